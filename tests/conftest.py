@@ -1,0 +1,33 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["UNIFRAME_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("UNIFRAME_TEST_DATA"):
+        pytest.skip("UNIFRAME_TEST_DATA does not name a folder of real datasets")
+    return Path(os.environ["UNIFRAME_TEST_DATA"])
+
+
+@pytest.fixture(params=["numpy", "torch", "jax"])
+def backend(request):
+    """Each backend's name, with jax keeping 64-bit values."""
+    framework = pytest.importorskip(request.param)
+    if request.param == "jax":
+        with framework.enable_x64(True):
+            yield request.param
+    else:
+        yield request.param

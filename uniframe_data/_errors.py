@@ -1,0 +1,52 @@
+"""Faults in data. Wrong arguments raise Python's own exceptions instead."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+
+class UniframeError(Exception):
+    """A fault in data: `cause` says what is wrong, `path` in which file, and `key` under which key."""
+
+    def __init__(self, cause: str, path: Any = None, key: str | None = None) -> None:
+        Exception.__init__(self, cause)
+        self.cause, self.path, self.key = cause, None if path is None else str(path), key
+
+    def __str__(self) -> str:
+        parts = (self.path, f"key {self.key!r}" if self.key else None, self.cause)
+        return ": ".join(part for part in parts if part)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.cause, self.path, self.key)
+
+
+class MissingFileError(UniframeError, FileNotFoundError):
+    """A file is absent, or only a pointer to it is there."""
+
+
+class CorruptDataError(UniframeError):
+    """A file is cut short, damaged, or contradicts another."""
+
+
+class UnknownFormatError(UniframeError):
+    """The data has a layout, version or encoding that this release cannot read."""
+
+
+class DataWarning(UserWarning):
+    """Something in a dataset is off, but its meaning is plain."""
+
+
+@contextmanager
+def naming_key(key: str) -> Iterator[None]:
+    """Adds `key` to the faults raised inside, which come from code that knows only files."""
+    try:
+        yield
+    except UniframeError as error:
+        error.key = error.key or key
+        raise
+
+
+def some_of(items: Sequence[Any], limit: int = 8, separator: str = ", ") -> str:
+    """A list for a message, cut to a readable length."""
+    text = separator.join(map(str, items[:limit]))
+    return text if len(items) <= limit else f"{text} and {len(items) - limit} more"

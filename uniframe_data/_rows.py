@@ -1,0 +1,69 @@
+"""Arithmetic on row numbers."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uniframe_interface._trees import KeyPath
+
+T = TypeVar("T")
+
+Rows: TypeAlias = NDArray[np.int64]
+# What a read asks for: a vector of valid rows for each leaf. Leaves that want the same rows share one array.
+Request: TypeAlias = dict[KeyPath, Rows]
+
+
+def map_shared(function: Callable[[Rows], T], request: Request) -> dict[KeyPath, T]:
+    """Applies `function` once to each distinct array of a request."""
+    done: dict[int, T] = {}
+    result = {}
+    for path, rows in request.items():
+        if id(rows) not in done:
+            done[id(rows)] = function(rows)
+        result[path] = done[id(rows)]
+    return result
+
+
+def groups(labels: NDArray[Any]) -> Iterator[tuple[int, Rows]]:
+    """Each distinct label, in ascending order, with the positions at which it stands."""
+    order = labels.argsort(kind="stable")
+    ordered = labels[order]
+    starts = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist()] if len(labels) else []
+    for label, start, stop in zip(ordered[starts].tolist(), starts, [*starts[1:], len(labels)], strict=False):
+        yield label, order[start:stop]
+
+
+def run_starts(values: NDArray[Any], step: int = 1) -> Rows:
+    """The positions at which a run of values that rise by `step` begins."""
+    return np.flatnonzero(np.concatenate([[True], np.diff(values) != step])[: len(values)])
+
+
+def ranges(starts: Rows, lengths: Rows) -> Rows:
+    """The ranges of these starts and lengths, end to end."""
+    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+
+
+class Parts:
+    """Parts of given lengths, laid end to end."""
+
+    def __init__(self, lengths: Any) -> None:
+        self.lengths: Rows = np.array(lengths, np.int64).reshape(-1)
+        self.ends: Rows = np.cumsum(self.lengths)
+        self.starts: Rows = self.ends - self.lengths
+        self.total = int(self.ends[-1]) if len(self.ends) else 0
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def find(self, rows: Rows) -> Rows:
+        """The part that holds each row."""
+        return self.ends.searchsorted(rows, "right")
+
+    def split(self, rows: Rows) -> Iterator[tuple[int, Rows, Rows]]:
+        """For each part that holds some of `rows`: its number, their positions in `rows`, and their rows in it."""
+        parts = self.find(rows)
+        local = rows - self.starts[parts]
+        for part, positions in groups(parts):
+            yield part, positions, local[positions]

@@ -1,0 +1,142 @@
+"""The Batch abstraction."""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from uniframe_interface import ComputeBackend, Space, Transform, get_backend
+from uniframe_interface._trees import Leaves, Pattern, Tree, describe_key, match_leaves, path_text
+from uniframe_interface.backends._lookup import backend_of
+
+from .._rows import Request, Rows
+from ._episodes import Episodes
+from ._index import check_index
+from ._plan import Finish, ReadPlan, Write
+
+
+class Batch(ABC):
+    """Rows of one `space`, grouped in `episodes`, that read as arrays of `backend`.
+
+    `batch[i]` is one row. A slice, a mask or an integer array of any shape gives rows stacked on leading axes, as
+    numpy would. What a read returns belongs to the caller. Views hold no data and nest in any order.
+    """
+
+    space: Space
+    backend: ComputeBackend
+    metadata: dict[str, Any]
+    """What the source says of itself as a whole, such as "format" and "fps"."""
+
+    @property
+    @abstractmethod
+    def episodes(self) -> Episodes: ...
+
+    @abstractmethod
+    def _plan(self, request: Request, plan: ReadPlan) -> Finish:
+        """Tells `plan` which stored rows `request` needs, and returns the function that builds the answer."""
+
+    def _route_write(self, rows: Rows, leaves: Leaves) -> list[Write]:
+        """Where these values would go. Nothing is written yet, so a refusal changes nothing."""
+        raise TypeError(f"a {type(self).__name__} is read-only; write to the Batch that it was made from")
+
+    def __len__(self) -> int:
+        return self.episodes._parts.total
+
+    def keys(self) -> list[Any]:
+        """The path of each leaf, with levels joined by "/". A path that this would confuse with another is a tuple."""
+        texts = [path_text(path) for path in self.space._leaves]
+        return [
+            path if texts.count(text) > 1 and "/" in "".join(path) else text
+            for path, text in zip(self.space._leaves, texts, strict=True)
+            if path
+        ]
+
+    def __getitem__(self, index: Any) -> Tree:
+        rows = check_index(index, len(self))
+        if rows.ndim == 1:
+            return self._read(rows)
+        leaves = self._read_leaves(rows.reshape(-1))
+        leaves = {path: value.reshape(rows.shape + tuple(value.shape[1:])) for path, value in leaves.items()}
+        leaves = self.backend._hand_over(leaves)
+        if rows.ndim == 0:
+            leaves = {path: value[()] if isinstance(value, np.ndarray) else value for path, value in leaves.items()}
+        return self.space._assemble(leaves)
+
+    def _read(self, rows: Rows) -> Tree:
+        """Reads a vector of rows that are known to be valid."""
+        return self.space._assemble(self.backend._hand_over(self._read_leaves(rows)))
+
+    def _read_leaves(self, rows: Rows) -> Leaves:
+        """The leaves as the storages and views give them, before the hand-over to `backend`."""
+        return self._plan(dict.fromkeys(self.space._leaves, rows), ReadPlan())()
+
+    def __setitem__(self, index: Any, values: Tree) -> None:
+        rows = check_index(index, len(self))
+        leaves = self.space._coerce(values, rows.shape)
+        # As in numpy, the last value for a repeated row wins; on a device that would be left to chance.
+        distinct, from_end = np.unique(rows.reshape(-1)[::-1], return_index=True)
+        for path, value in leaves.items():
+            value = value.reshape((rows.size, *self.space._leaves[path].shape))
+            leaves[path] = backend_of(value)._take(value, rows.size - 1 - from_end)
+        writes = self._route_write(distinct, leaves)
+        for write in writes:
+            for path in write.leaves:
+                if not write.storage._can_overwrite(path):
+                    raise TypeError(f"{describe_key(path)} is in a storage that cannot be overwritten")
+        for write in writes:
+            write.storage._write_leaves(write.rows, write.leaves)
+
+    def __iter__(self) -> Iterator[Tree]:
+        return (self[row] for row in range(len(self)))
+
+    def episode(self, number: int) -> "Batch":
+        """One episode."""
+        return self.subset(episodes=[operator.index(number)])
+
+    def subset(self, rows: Any = None, episodes: Any = None) -> "Batch":
+        """The given rows or episodes, in the given order. A gap in `rows` starts a new episode."""
+        from ._subset import subset_of_episodes, subset_of_rows
+
+        if (rows is None) == (episodes is None):
+            raise ValueError("pass either rows= or episodes=")
+        return subset_of_episodes(self, episodes) if rows is None else subset_of_rows(self, rows)
+
+    def select(self, *paths: Pattern) -> "Batch":
+        """Only these leaves or subtrees. `*` matches any characters; no match is a KeyError."""
+        from ._view import View
+
+        return View(self, self.space._keep(match_leaves(self.space._leaves, list(paths))))
+
+    def exclude(self, *paths: Pattern) -> "Batch":
+        """All but these leaves or subtrees."""
+        from ._view import View
+
+        unwanted = match_leaves(self.space._leaves, list(paths))
+        return View(self, self.space._keep([path for path in self.space._leaves if path not in unwanted]))
+
+    def to(self, backend: str | ComputeBackend | None = None, device: Any = None) -> "Batch":
+        """The same rows as arrays of another backend, or on another device."""
+        from ._view import View
+
+        if backend is None:
+            backend = self.backend if device is None else self.backend.name
+        return View(self, backend=get_backend(backend, device))
+
+    def map(self, fn: Transform | Callable[[Tree], Tree], keys: Pattern | Iterable[Pattern] | None = None) -> "Batch":
+        """Rows passed through `fn` as they are read.
+
+        `fn` gets the part of the rows that `keys` names (all by default), in this Batch's backend and with one
+        leading axis. What it returns takes that part's place. A plain function is tried on one row now, to learn
+        the space of its output.
+        """
+        from ._map import MapBatch
+
+        return MapBatch(self, fn, keys)
+
+    def __repr__(self) -> str:
+        lines = [f"{type(self).__name__}: {len(self):,} steps in {len(self.episodes):,} episodes, {self.backend}"]
+        width = max((len(path_text(path)) for path in self.space._leaves), default=0)
+        lines += [f"  {path_text(path):{width}}  {leaf._summary()}" for path, leaf in self.space._leaves.items()]
+        return "\n".join(lines)

@@ -1,0 +1,96 @@
+"""Batches end to end."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from uniframe_interface import Space
+from uniframe_interface._dtypes import empty
+from uniframe_interface._trees import Array, KeyPath, Leaves, describe_key, path_text
+from uniframe_interface.backends._lookup import backend_of
+
+from .._rows import Parts, Request, Rows, map_shared
+from ._base import Batch
+from ._episodes import Episodes
+from ._plan import Finish, ReadPlan, Write
+from ._view import check_batch
+
+
+def common_space(spaces: Sequence[Space]) -> Space:
+    """The space of the rows of all sources: bounds may differ, but not shapes, types or declared meanings."""
+    leaves = dict(spaces[0]._leaves)
+    for number, space in enumerate(spaces):
+        if space is spaces[0]:
+            continue
+        if difference := leaves.keys() ^ space._leaves.keys():
+            names = sorted(map(path_text, difference))
+            raise ValueError(f"cannot combine: the keys {names} are in only one of source 0 and source {number}")
+        for path, leaf in space._leaves.items():
+            try:
+                leaves[path] = leaves[path]._union(leaf)
+            except ValueError as error:
+                raise ValueError(f"cannot combine: {describe_key(path)} differs in source {number}: {error}") from None
+    return spaces[0]._replace(leaves)
+
+
+def interleave(pieces: list[tuple[Rows, Array]]) -> Array:
+    """One array with the values of each piece at its positions."""
+    if len(pieces) == 1:
+        return pieces[0][1]
+    positions, values = np.concatenate([piece[0] for piece in pieces]), [piece[1] for piece in pieces]
+    on_device = next((value for value in values if not isinstance(value, np.ndarray)), None)
+    if on_device is not None:
+        backend = backend_of(on_device)
+        return backend._take(backend.concatenate(backend.convert(tuple(values))), positions.argsort())
+    out = empty((len(positions), *values[0].shape[1:]), np.result_type(*{value.dtype for value in values}))
+    for where, value in pieces:
+        out[where] = value
+    return out
+
+
+class CombinedBatch(Batch):
+    """The rows of several Batches, end to end, in the backend of the first. Episodes stay apart."""
+
+    def __init__(self, batches: Iterable[Batch]) -> None:
+        if isinstance(batches, Batch):
+            raise TypeError("pass a list of Batches")
+        self._sources = [check_batch(batch) for batch in batches]
+        if not self._sources:
+            raise ValueError("there is nothing to combine")
+        first = self._sources[0]
+        self.space, self.backend = common_space([source.space for source in self._sources]), first.backend
+        self.metadata = {
+            name: value
+            for name, value in first.metadata.items()
+            if all(repr(source.metadata.get(name)) == repr(value) for source in self._sources)
+        }
+        self._parts = Parts([len(source) for source in self._sources])
+        self._episodes = Episodes._join([source.episodes for source in self._sources])
+
+    @property
+    def episodes(self) -> Episodes:
+        return self._episodes
+
+    def _plan(self, request: Request, plan: ReadPlan) -> Finish:
+        splits = map_shared(lambda rows: list(self._parts.split(rows)) or [(0, rows, rows)], request)
+        requests: dict[int, Request] = {}
+        for path, split in splits.items():
+            for source, _, local in split:
+                requests.setdefault(source, {})[path] = local
+        finishes = {source: self._sources[source]._plan(wanted, plan) for source, wanted in requests.items()}
+
+        def finish() -> dict[KeyPath, Array]:
+            answers = {source: answer() for source, answer in finishes.items()}
+            return {
+                path: interleave([(positions, answers[source][path]) for source, positions, _ in split])
+                for path, split in splits.items()
+            }
+
+        return finish
+
+    def _route_write(self, rows: Rows, leaves: Leaves) -> list[Write]:
+        writes = []
+        for source, positions, local in self._parts.split(rows):
+            share = {path: backend_of(value)._take(value, positions) for path, value in leaves.items()}
+            writes += self._sources[source]._route_write(local, share)
+        return writes

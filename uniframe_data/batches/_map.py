@@ -1,0 +1,113 @@
+"""The view that passes rows through a function."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from uniframe_interface import Space, Transform, infer_space
+from uniframe_interface._trees import Leaves, Pattern, Tree, describe_key, map_tree, match_leaves
+from uniframe_interface.backends._lookup import backend_of, framework_of
+from uniframe_interface.spaces._composite import merge
+from uniframe_interface.spaces._infer import as_array
+
+from .._rows import Request, Rows, map_shared
+from ._base import Batch
+from ._plan import Finish, ReadPlan
+from ._view import ComputedView
+
+
+class _Function:
+    """A function that pickles even if it is a lambda or was defined in a notebook, as spawned workers need."""
+
+    def __init__(self, function: Callable[..., Tree] | bytes) -> None:
+        if isinstance(function, bytes):
+            import pickle
+
+            function = pickle.loads(function)
+        self.call: Any = function
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle
+
+        return _Function, (cloudpickle.dumps(self.call),)
+
+
+class MapBatch(ComputedView):
+    def __init__(
+        self, parent: Batch, fn: Transform | Callable[[Tree], Tree], keys: Pattern | Iterable[Pattern] | None
+    ) -> None:
+        super().__init__(parent)
+        inputs = match_leaves(parent.space._leaves, keys)
+        self._input = parent.space._keep(inputs)
+        self._transform = fn if isinstance(fn, Transform) else None
+        if isinstance(fn, Transform):
+            self._output = fn.output_space(self._input)
+        elif callable(fn):
+            self._function = _Function(fn)
+            self._output = self._probe()
+        else:
+            raise TypeError(f"expected a Transform or a function, got {fn!r:.60}")
+        self.space = self._output
+        if others := [path for path in parent.space._leaves if path not in inputs]:
+            self.space = self._beside(parent.space._keep(others))
+
+    def _probe(self) -> Space:
+        if len(self._parent):
+            request = dict.fromkeys(self._input._leaves, np.zeros(1, np.int64))
+            example = self._parent._plan(request, ReadPlan())()
+        else:
+            example = {path: leaf._blank(1) for path, leaf in self._input._leaves.items()}
+        return infer_space(self._call(example), batched=True)
+
+    def _beside(self, others: Space) -> Space:
+        try:
+            merged = merge(others, self._output)
+        except ValueError as error:
+            raise ValueError(f"with keys=, the function must return a dict that hides no other key: {error}") from None
+        # Where the keys are the same as before, their order and any tuples stay as they were.
+        same_keys = merged._leaves.keys() == self._parent.space._leaves.keys()
+        return self._parent.space._replace(merged._leaves) if same_keys else merged
+
+    def _call(self, leaves: Leaves) -> Tree:
+        rows = self._input._assemble(self.backend._hand_over(leaves))
+        result = self._function.call(rows) if self._transform is None else self._transform.apply(rows, self._input)
+        return map_tree(self._as_known_array, result)
+
+    def _as_known_array(self, value: Any) -> Any:
+        """Views index and pad only the arrays of the built-in backends."""
+        if framework_of(value) is None and self.backend.owns(value):
+            return self.backend.to_numpy(value)
+        value = as_array(value)
+        if isinstance(value, np.ndarray) and value.dtype.kind in "UT":
+            return value.astype(object)
+        return value
+
+    def _apply(self, leaves: Leaves, count: int) -> Leaves:
+        result = self._output._split(self._call(leaves))
+        for path, value in result.items():
+            expected = (count, *self._output._leaves[path].shape)
+            if tuple(value.shape) != expected:
+                got = tuple(value.shape)
+                raise ValueError(f"the mapped function gave {describe_key(path)} the shape {got}, expected {expected}")
+        return result
+
+    def _plan(self, request: Request, plan: ReadPlan) -> Finish:
+        mapped = {path: rows for path, rows in request.items() if path in self._output._leaves}
+        others = self._parent._plan({path: rows for path, rows in request.items() if path not in mapped}, plan)
+        if not mapped:
+            return others
+        distinct = list({id(rows): rows for rows in mapped.values()}.values())
+        needed: Rows = distinct[0] if len(distinct) == 1 else np.unique(np.concatenate(distinct))
+        if len(needed) == 0:  # Few functions expect to get no rows.
+            return lambda: others() | {path: self._output._leaves[path]._blank(0) for path in mapped}
+        inputs = self._parent._plan(dict.fromkeys(self._input._leaves, needed), plan)
+
+        def finish() -> Leaves:
+            outputs = self._apply(inputs(), len(needed))
+            if len(distinct) == 1:
+                return others() | {path: outputs[path] for path in mapped}
+            picks = map_shared(needed.searchsorted, mapped)
+            return others() | {path: backend_of(outputs[path])._take(outputs[path], at) for path, at in picks.items()}
+
+        return finish

@@ -1,0 +1,63 @@
+"""Gathers what a stack of views wants from each storage, so that one read reaches each storage once."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from uniframe_interface._trees import Leaves
+
+from .._rows import Request, Rows
+from ..storages import Storage
+
+# The second half of a read. It is called once, after every view has said what it wants.
+Finish: TypeAlias = Callable[[], Leaves]
+
+
+class Write(NamedTuple):
+    storage: Storage
+    rows: Rows
+    leaves: Leaves
+
+
+class _Demand:
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        self.requests: list[Request] = []
+        self._answers: list[Leaves] | None = None
+
+    def answer(self, number: int) -> Leaves:
+        if len(self.requests) == 1:
+            return self.storage._read_leaves(self.requests[0])
+        if self._answers is None:
+            self._answers = self._read_together()
+        return self._answers[number]
+
+    def _read_together(self) -> list[Leaves]:
+        joined: dict[tuple[int, ...], Rows] = {}
+        merged: Request = {}
+        for path in dict.fromkeys(path for request in self.requests for path in request):
+            parts = [request[path] for request in self.requests if path in request]
+            if (identity := tuple(map(id, parts))) not in joined:
+                joined[identity] = np.concatenate(parts)
+            merged[path] = joined[identity]
+        leaves = self.storage._read_leaves(merged)
+        used = dict.fromkeys(merged, 0)
+        answers: list[Leaves] = []
+        for request in self.requests:
+            answers.append({path: leaves[path][used[path] : used[path] + len(rows)] for path, rows in request.items()})
+            used.update({path: used[path] + len(rows) for path, rows in request.items()})
+        return answers
+
+
+class ReadPlan:
+    def __init__(self) -> None:
+        self._demands: dict[int, _Demand] = {}
+
+    def add(self, storage: Storage, request: Request) -> Finish:
+        if not request:
+            return dict
+        demand = self._demands.get(id(storage)) or self._demands.setdefault(id(storage), _Demand(storage))
+        demand.requests.append(request)
+        return functools.partial(demand.answer, len(demand.requests) - 1)

@@ -1,0 +1,182 @@
+"""Views that give each row a window of its neighbours."""
+
+import operator
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from uniframe_interface import BoxSpace, DictSpace
+from uniframe_interface._dtypes import Host
+from uniframe_interface._trees import Array, KeyPath, Leaves, Pattern, is_under, match_leaves, match_nodes, path_text
+from uniframe_interface.backends._lookup import NUMPY, backend_of
+from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.spaces._composite import CompositeSpace, merge, nest
+
+from .._rows import Request, Rows, map_shared
+from ._base import Batch
+from ._episodes import Episodes
+from ._plan import Finish, ReadPlan
+from ._subset import Runs
+from ._view import ComputedView, check_batch
+
+Pad: TypeAlias = Literal["edge", "zero", "drop"]
+Offsets: TypeAlias = tuple[int, ...]
+
+_FARTHEST_OFFSET = 1 << 60  # Beyond this, adding a row could overflow.
+
+
+def _check_offsets(offsets: Any) -> Offsets:
+    try:
+        steps = tuple(map(operator.index, offsets))
+    except TypeError:
+        raise TypeError(f"offsets are a list or range of integers, got {offsets!r:.60}") from None
+    if not steps or max(map(abs, steps)) > _FARTHEST_OFFSET:
+        raise ValueError(f"a window needs at least one offset, within reach of a row number; got {steps}")
+    return steps
+
+
+class _WindowBatch(ComputedView):
+    """`windows` gives the offsets of each stacked leaf, and `masks` those of each added padding mask."""
+
+    def __init__(self, parent: Batch, windows: dict[KeyPath, Offsets], masks: dict[KeyPath, Offsets], pad: Pad) -> None:
+        if pad not in ("edge", "zero", "drop"):
+            raise ValueError(f"pad is 'edge', 'zero' or 'drop', got {pad!r}")
+        stacked = {path: parent.space._leaves[path]._stacked((len(steps),)) for path, steps in windows.items()}
+        space = parent.space._replace(parent.space._leaves | stacked)
+        if masks:
+            mask_spaces = {path: BoxSpace(None, None, len(steps), bool) for path, steps in masks.items()}
+            space = merge(space, nest(mask_spaces))
+        super().__init__(parent, space)
+        # Equal offsets share one array, and so one computation for each read.
+        arrays = {steps: np.array(steps, np.int64) for steps in (*windows.values(), *masks.values())}
+        self._offsets = {path: arrays[steps] for path, steps in (windows | masks).items()}
+        self._masks, self._pad = frozenset(masks), pad
+        steps = [0, *(step for window in arrays for step in window)]
+        self._reach = -min(steps), max(steps)
+        self._kept: tuple[Episodes, Runs] | None = None
+
+    @property
+    def episodes(self) -> Episodes:
+        return self._whole_windows().episodes if self._pad == "drop" else self._parent.episodes
+
+    def _whole_windows(self) -> Runs:
+        source, kept = self._parent.episodes, self._kept
+        if kept is None or kept[0] is not source:
+            lengths = source.lengths - sum(self._reach)
+            fit = np.flatnonzero(lengths > 0)
+            kept = self._kept = source, Runs(source, fit, source.starts[fit] + self._reach[0], lengths[fit])
+        return kept[1]
+
+    def _bounds(self, rows: Rows) -> tuple[Rows, Rows]:
+        parts = self._parent.episodes._parts
+        episodes = parts.find(rows)
+        return parts.starts[episodes][:, None], parts.ends[episodes][:, None] - 1
+
+    def _window(self, rows: Rows, offsets: Rows, bounds: dict[int, tuple[Rows, Rows]]) -> tuple[Rows, Host | None]:
+        """The rows to read for these windows, and which of them are padding."""
+        wanted = rows[:, None] + offsets
+        if self._pad == "drop":
+            return wanted.reshape(-1), None
+        first, last = bounds.get(id(rows)) or bounds.setdefault(id(rows), self._bounds(rows))
+        inside = np.minimum(np.maximum(wanted, first), last)
+        padding = inside != wanted
+        if self._pad == "zero" and padding.any() and not padding.all():
+            inside[padding] = inside[~padding][0]  # A row that is read anyway costs no decoding.
+        return inside.reshape(-1), padding
+
+    def _plan(self, request: Request, plan: ReadPlan) -> Finish:
+        if self._pad == "drop":
+            request = map_shared(self._whole_windows().to_source, request)
+        bounds: dict[int, tuple[Rows, Rows]] = {}
+        windows: dict[tuple[int, int], tuple[Rows, Host | None]] = {}
+        below: Request = {}
+        paddings: dict[KeyPath, Any] = {}
+        for path, rows in request.items():
+            if (offsets := self._offsets.get(path)) is not None:
+                if (identity := (id(rows), id(offsets))) not in windows:
+                    windows[identity] = self._window(rows, offsets, bounds)
+                rows, paddings[path] = windows[identity]
+            if path not in self._masks:
+                below[path] = rows
+        answer = self._parent._plan(below, plan)
+
+        def finish() -> Leaves:
+            leaves = answer()
+            for path, padding in paddings.items():
+                if path in self._masks:
+                    leaves[path] = padding.copy()
+                    continue
+                value = leaves[path]
+                if self._pad == "zero" and padding.any():
+                    value = _blank_out(value, padding.reshape(-1), self._parent.space._leaves[path])
+                leaves[path] = value.reshape((len(request[path]), len(self._offsets[path]), *value.shape[1:]))
+            return leaves
+
+        return finish
+
+
+def _blank_out(value: Array, padding: Host, space: LeafSpace) -> Array:
+    """A copy with blank rows as padding. A mapped function may have returned one array under two keys."""
+    if isinstance(value, np.ndarray):
+        value = NUMPY._take(value, np.arange(len(value)))
+        value[padding] = space._blank(int(padding.sum()))
+        return value
+    # A gather keeps the shapes the same from read to read, so jax compiles it once.
+    backend = backend_of(value)
+    extended = backend.concatenate([value, backend.zeros((1, *space.shape), value.dtype)])
+    return backend._take(extended, np.where(padding, len(value), np.arange(len(value))))
+
+
+class FrameStackBatch(_WindowBatch):
+    """Each row with the `size - 1` rows before it, oldest first, on a new axis of `keys` (all by default).
+
+    At the start of an episode, `pad="edge"` repeats its first row, "zero" fills, and "drop" leaves the row out.
+    """
+
+    def __init__(
+        self, batch: Batch, size: int, keys: Pattern | Iterable[Pattern] | None = None, pad: Pad = "edge"
+    ) -> None:
+        if operator.index(size) < 1:
+            raise ValueError(f"a frame stack holds at least one frame, got {size}")
+        leaves = match_leaves(check_batch(batch).space._leaves, keys)
+        super().__init__(batch, dict.fromkeys(leaves, tuple(range(1 - size, 1))), {}, pad)
+
+
+class SliceStackBatch(_WindowBatch):
+    """Each row with the rows at `offsets` from it, on a new axis: one list for all keys, or a list for each path.
+
+    A window never leaves its episode. `pad="edge"` repeats the end row, "zero" fills, and "drop" keeps only the rows
+    whose windows fit. With padding, `row[mask_key]` says which entries are padding: one mask for one list of
+    offsets, or else a tree of masks that mirrors the paths.
+    """
+
+    def __init__(
+        self,
+        batch: Batch,
+        offsets: Iterable[int] | Mapping[Any, Iterable[int]],
+        pad: Pad = "edge",
+        *,
+        mask_key: str = "is_pad",
+    ) -> None:
+        space = check_batch(batch).space
+        nodes: dict[KeyPath, Offsets] = {}
+        if isinstance(offsets, Mapping):
+            for pattern, given in offsets.items():
+                steps = _check_offsets(given)
+                for node in match_nodes(space._leaves, pattern):
+                    if any(is_under(node, other) or is_under(other, node) for other in nodes):
+                        raise ValueError(f"{path_text(node)!r} is given offsets twice")
+                    nodes[node] = steps
+        else:
+            nodes[()] = _check_offsets(offsets)
+        masks = {} if pad == "drop" else {(mask_key, *node): steps for node, steps in nodes.items()}
+        if masks and not isinstance(space, CompositeSpace):
+            raise ValueError("rows that are a bare array have no place for a padding mask; put the array in a dict")
+        if masks and isinstance(space, DictSpace) and mask_key in space.keys():
+            raise ValueError(
+                f"the padding mask would hide the key {mask_key!r}; rename the mask with mask_key='...', "
+                f"rename the key with map(), or drop it with exclude({mask_key!r})"
+            )
+        windows = {leaf: steps for node, steps in nodes.items() for leaf in space._leaves if is_under(leaf, node)}
+        super().__init__(batch, windows, masks, pad)

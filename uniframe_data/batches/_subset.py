@@ -1,0 +1,64 @@
+"""Views of some of the rows."""
+
+from typing import Any
+
+import numpy as np
+
+from uniframe_interface._trees import Leaves
+
+from .._rows import Request, Rows, map_shared
+from ._base import Batch
+from ._episodes import Episodes
+from ._index import check_index
+from ._plan import Finish, ReadPlan, Write
+from ._view import View
+
+
+class Runs:
+    """Runs of consecutive rows, each within one episode of a Batch, as episodes of their own."""
+
+    def __init__(self, source: Episodes, origins: Rows, starts: Rows, lengths: Rows) -> None:
+        self.episodes = source._pieces(origins, lengths)
+        self._shifts = starts - self.episodes._parts.starts
+
+    def to_source(self, rows: Rows) -> Rows:
+        return rows + self._shifts[self.episodes._parts.find(rows)]
+
+
+class SubsetBatch(View):
+    def __init__(self, parent: Batch, runs: Runs) -> None:
+        super().__init__(parent)
+        self._runs = runs
+
+    @property
+    def episodes(self) -> Episodes:
+        return self._runs.episodes
+
+    def _plan(self, request: Request, plan: ReadPlan) -> Finish:
+        return self._parent._plan(map_shared(self._runs.to_source, request), plan)
+
+    def _route_write(self, rows: Rows, leaves: Leaves) -> list[Write]:
+        return self._parent._route_write(self._runs.to_source(rows), leaves)
+
+
+def subset_of_episodes(parent: Batch, index: Any) -> Batch:
+    source = parent.episodes
+    chosen = check_index(list(index) if isinstance(index, tuple) else index, len(source), "episodes").reshape(-1)
+    return SubsetBatch(parent, Runs(source, chosen, source.starts[chosen], source.lengths[chosen]))
+
+
+def subset_of_rows(parent: Batch, index: Any) -> Batch:
+    source = parent.episodes
+    parts = source._parts
+    span = range(parts.total)[index] if isinstance(index, slice) else index
+    if isinstance(span, range) and span.step == 1 and span.start >= 0 and span.stop <= parts.total:
+        starts, ends = np.maximum(parts.starts, span.start), np.minimum(parts.ends, span.stop)
+        origins = np.flatnonzero(ends > starts)
+        return SubsetBatch(parent, Runs(source, origins, starts[origins], (ends - starts)[origins]))
+    rows = check_index(list(index) if isinstance(index, tuple) else index, parts.total)
+    if rows.ndim > 1:
+        raise ValueError(f"the rows of a subset lie along one axis, got shape {rows.shape}")
+    rows = rows.reshape(-1)
+    origins = parts.find(rows)
+    firsts = np.flatnonzero((np.diff(rows, prepend=-2) != 1) | (np.diff(origins, prepend=-1) != 0))
+    return SubsetBatch(parent, Runs(source, origins[firsts], rows[firsts], np.diff(firsts, append=len(rows))))

@@ -1,0 +1,5 @@
+"""The `uniframe` command: arguments and printing only."""
+
+from ._main import main
+
+__all__ = ["main"]

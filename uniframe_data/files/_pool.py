@@ -1,0 +1,73 @@
+"""A bounded cache for things that are costly to open or to work out."""
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from .._threads import Lock
+
+T = TypeVar("T")
+
+
+class Pool:
+    """Keeps the most recently used values, up to a total weight.
+
+    Eviction only drops the pool's reference, so a handle closes when the last thread that uses it is done.
+    """
+
+    def __init__(self, capacity: int, weigh: Callable[[Any], int] = lambda value: 1, inherit: bool = True) -> None:
+        self._capacity, self._weigh, self._inherit = capacity, weigh, inherit
+        self._values: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._making: dict[Hashable, threading.Lock] = {}
+        self._weight = 0
+        self._lock = Lock()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._after_fork)
+
+    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        """The value for `key`. Threads that want the same missing value wait for one of them to make it."""
+        with self._lock:
+            if key in self._values:
+                self._values.move_to_end(key)
+                return self._values[key][0]
+            making = self._making.setdefault(key, threading.Lock())
+        with making:
+            try:
+                if (entry := self._values.get(key)) is not None:
+                    return entry[0]
+                value = make()
+                self.put(key, value)
+                return value
+            finally:
+                self._making.pop(key, None)
+
+    def put(self, key: Hashable, value: Any) -> None:
+        weight = self._weigh(value)
+        with self._lock:
+            # Closing a handle may take another library's lock, so the evicted ones outlive ours.
+            evicted = [self.take(key)]
+            self._values[key] = value, weight
+            self._weight += weight
+            while self._weight > self._capacity and len(self._values) > 1:
+                evicted.append(self.take(next(iter(self._values))))
+
+    def take(self, key: Hashable) -> Any:
+        """Removes and returns the value for `key`, or None."""
+        with self._lock:
+            value, weight = self._values.pop(key, (None, 0))
+            self._weight -= weight
+            return value
+
+    def _after_fork(self) -> None:
+        self._making.clear()
+        if not self._inherit:
+            self._values.clear()
+        self._weight = sum(weight for _, weight in self._values.values())
+
+
+# Every file descriptor that outlives a read is here. A forked child opens its own.
+HANDLES = Pool(96, inherit=False)
+# Tables worked out from files, such as packet and chunk indexes.
+INDEXES = Pool(512 << 20, lambda index: index.nbytes + 2048)

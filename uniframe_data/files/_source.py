@@ -1,0 +1,122 @@
+"""Files that are read in place."""
+
+import io
+import mmap
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+from .._errors import CorruptDataError, MissingFileError, UniframeError
+from ._pool import HANDLES
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+_POINTERS = {b"version https://git-lfs": "Git LFS", b"/annex/objects/": "git-annex"}
+_MAX_POINTER_BYTES = 1024
+
+
+def absolute(path: PathLike) -> Path:
+    """A path that survives a change of directory. Links stay, since a file's neighbours are those of its link."""
+    return Path(path).expanduser().absolute()
+
+
+def natural_order(name: object) -> list[str | int]:
+    """A sort key that puts demo_2 before demo_10."""
+    return [int(part) if position % 2 else part for position, part in enumerate(re.split(r"(\d+)", str(name)))]
+
+
+def walk(directory: Path, *suffixes: str) -> list[Path]:
+    """The files below `directory` with one of these suffixes, in natural order and without hidden ones."""
+    seen: set[str] = set()
+
+    def visit(folder: str) -> Iterator[Path]:
+        if (real := os.path.realpath(folder)) in seen:
+            return
+        seen.add(real)
+        with os.scandir(folder) as scan:
+            entries = [entry for entry in scan if not entry.name.startswith(".") and entry.name != "__MACOSX"]
+        for entry in sorted(entries, key=lambda entry: natural_order(entry.name)):
+            if entry.is_dir():
+                yield from visit(entry.path)
+            elif not suffixes or entry.name.lower().endswith(suffixes):
+                yield Path(entry.path)
+
+    return list(visit(str(directory))) if directory.is_dir() else []
+
+
+def inside(root: Path, relative: str, named_by: Path) -> Path:
+    """`root / relative`, for a path from a dataset's own metadata, which must not leave the dataset."""
+    parts = relative.replace("\\", "/").split("/")
+    if not parts[0] or ".." in parts or ":" in parts[0][:2] or "\0" in relative:
+        raise CorruptDataError(f"the path {relative!r} leaves the dataset's directory", named_by)
+    return root.joinpath(*parts)
+
+
+def _open(path: str) -> io.FileIO:
+    try:
+        return io.FileIO(path)
+    except FileNotFoundError:
+        cause = "the link's target is missing" if os.path.islink(path) else "the file is missing"
+        raise MissingFileError(cause, path) from None
+    except OSError as error:
+        raise UniframeError(f"cannot be read: {error.strerror}", path) from None
+
+
+@dataclass(frozen=True, slots=True)
+class SourceFile:
+    """A file as it was when first seen. It holds no handle, so it pickles, and is a key for what is derived from it.
+
+    Offsets worked out earlier would give wrong rows in a file that has changed, so that is an error. An append-only
+    file has no `modified` time, and only has to keep its first `size` bytes.
+    """
+
+    path: str
+    size: int
+    modified: int | None
+
+    @staticmethod
+    def at(path: PathLike) -> "SourceFile":
+        """The file at `path`, or an error that says why its content is not there."""
+        name = str(absolute(path))
+        with _open(name) as file:
+            status = os.fstat(file.fileno())
+            head = file.read(64) if status.st_size < _MAX_POINTER_BYTES else b""
+        for start, tool in _POINTERS.items():
+            if head.startswith(start):
+                remedy = "git lfs pull" if tool == "Git LFS" else "git annex get"
+                raise MissingFileError(f"is a {tool} pointer, not the file itself; fetch it with `{remedy}`", name)
+        return SourceFile(name, status.st_size, status.st_mtime_ns)
+
+    def open(self) -> io.FileIO:
+        file = _open(self.path)
+        status = os.fstat(file.fileno())
+        if status.st_size < self.size or self.modified not in (None, status.st_mtime_ns):
+            file.close()
+            raise self._changed(status.st_size)
+        return file
+
+    def read(self, start: int = 0, count: int | None = None) -> bytes:
+        with io.BufferedReader(self.open()) as file:
+            file.seek(start)
+            return file.read(self.size - start if count is None else count)
+
+    def map(self) -> mmap.mmap | bytes:
+        """The file's bytes, memory-mapped and read-only."""
+        if self.size == 0:
+            return b""
+        mapped = HANDLES.get(self, self._map)
+        if mapped.size() < self.size:  # Touching the lost pages would kill the process.
+            raise self._changed(mapped.size())
+        return mapped
+
+    def _map(self) -> mmap.mmap:
+        with self.open() as file:
+            return mmap.mmap(file.fileno(), self.size, access=mmap.ACCESS_READ)
+
+    def _changed(self, size: int) -> CorruptDataError:
+        if size < self.size:
+            return CorruptDataError(f"is cut short: it has {size} bytes of {self.size}", self.path)
+        return CorruptDataError("has changed since it was opened; open the dataset again", self.path)

@@ -1,0 +1,84 @@
+"""What a format is given, and what it returns."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from uniframe_interface._trees import KeyPath, Pattern, match_leaves
+
+from .._errors import MissingFileError, UniframeError, some_of
+from ..batches._episodes import Describe
+from ..batches._index import check_index
+from ..storages import Storage
+
+
+@dataclass
+class Contents:
+    """An opened dataset: the chosen keys of the chosen episodes, end to end."""
+
+    storage: Storage
+    episode_lengths: Any
+    describe_episode: Describe | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class OpenRequest:
+    """The arguments of `open_dataset`, with the rules that every format applies to them."""
+
+    path: Path
+    keys: Pattern | Iterable[Pattern] | None = None
+    episodes: Any = None
+    split: str | None = None
+    missing: str = "error"
+    video_size: tuple[int, int] | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        """Records something that is off but plain in meaning. All notes become one warning."""
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def choose_keys(self, available: Iterable[KeyPath]) -> list[KeyPath]:
+        chosen = match_leaves(available, self.keys)
+        if not chosen and self.keys is not None:
+            raise ValueError("keys= names no key")
+        return chosen
+
+    def choose_episodes(self, count: int, splits: Mapping[str, Sequence[int]] | None = None) -> list[int]:
+        """The positions of the wanted episodes. `episodes=` counts within the split, if one is named."""
+        pool: Sequence[int] = range(count)
+        if self.split is not None:
+            if self.split not in (splits or {}):
+                raise KeyError(f"{self.path} has no split {self.split!r}; its splits are {list(splits or {})}")
+            pool = (splits or {})[self.split]
+        if self.episodes is not None:
+            index = list(self.episodes) if isinstance(self.episodes, tuple) else self.episodes
+            pool = [pool[position] for position in check_index(index, len(pool), "episodes").reshape(-1).tolist()]
+        if not pool:
+            if self.episodes is not None:
+                raise ValueError("episodes= names no episode")
+            raise MissingFileError(f"has no episodes{f' in the split {self.split!r}' if self.split else ''}", self.path)
+        return list(pool)
+
+    def drop_incomplete(self, chosen: Sequence[int], faults: Mapping[int, UniframeError]) -> list[int]:
+        """The episodes that have no fault. Any fault is an error that names them all, unless `missing="skip"`."""
+        complete = [episode for episode in chosen if episode not in faults]
+        broken = sorted({episode for episode in chosen if episode in faults})
+        if not broken:
+            return complete
+        causes = list(dict.fromkeys(str(faults[episode]) for episode in broken))
+        summary = f"episodes {some_of(broken, 20)} are incomplete ({some_of(causes, 3, '; ')})"
+        if self.missing == "skip" and complete:
+            self.note(f"{summary}, and are skipped")
+            return complete
+        remedy = '; pass missing="skip" to open the others' if complete else ""
+        raise type(faults[broken[0]])(summary + remedy, self.path)
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    detect: Callable[[Path], bool]
+    open: Callable[[OpenRequest], Contents]

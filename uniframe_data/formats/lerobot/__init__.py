@@ -1,0 +1,19 @@
+"""LeRobot v2.0, v2.1 and v3.0: rows in parquet, cameras in MP4, and metadata beside them."""
+
+from pathlib import Path
+
+from .._base import Contents, Format, OpenRequest
+
+
+def _detect(path: Path) -> bool:
+    info = path / "meta" / "info.json"
+    return info.exists() or info.is_symlink()
+
+
+def _open(request: OpenRequest) -> Contents:
+    from ._open import open_lerobot  # Imports pyarrow, which other formats need not wait for.
+
+    return open_lerobot(request)
+
+
+FORMAT = Format("lerobot", _detect, _open)

@@ -1,0 +1,48 @@
+"""Depth video, whose pixels are 12-bit codes."""
+
+import numpy as np
+
+from uniframe_interface._dtypes import Host, empty
+
+from ..._errors import CorruptDataError
+from ..._rows import Rows
+from ...storages import Storage, VideoStorage
+from ...storages._image import picture_space
+from ._meta import Meta, is_number
+
+_HIGHEST_CODE = 4095
+_DEFAULTS = {"video.depth_min": 0.01, "video.depth_max": 10.0, "video.shift": 3.5}
+
+
+class DepthVideo(Storage):
+    """float32 depth in the unit in which it was recorded; millimetres, as in LeRobot, if none is declared."""
+
+    def __init__(self, codes: VideoStorage, meta: Meta, key: str) -> None:
+        settings = meta.settings(key)
+        near, far, shift = (
+            default if settings.get(name) is None else settings[name] for name, default in _DEFAULTS.items()
+        )
+        logarithmic, unit = settings.get("video.use_log", True), settings.get("depth_unit") or "mm"
+        valid = all(map(is_number, (near, far, shift))) and near < far and (near + shift > 0 or not logarithmic)
+        if not valid or unit not in ("m", "mm"):
+            raise CorruptDataError(f"cannot make depth of the codes with {settings}", meta.info_path, key)
+        fraction = np.arange(_HIGHEST_CODE + 1) / _HIGHEST_CODE
+        if logarithmic:
+            metres = (near + shift) * ((far + shift) / (near + shift)) ** fraction - shift
+        else:
+            metres = near + fraction * (far - near)
+        self._codes, self._depths = codes, (metres * (1000 if unit == "mm" else 1)).astype(np.float32)
+        self._shape = codes.space.shape
+        self.space = picture_space(self._shape, np.float32, unit)
+
+    def __len__(self) -> int:
+        return len(self._codes)
+
+    def read(self, rows: Rows) -> Host:
+        codes = self._codes.read(rows)
+        if codes.max(initial=0) > _HIGHEST_CODE:
+            raise CorruptDataError(f"holds the depth code {codes.max()}, beyond 12 bits", self._codes._files[0].path)
+        out = empty((len(rows), *self._shape), self._depths.dtype)
+        for frame, target in zip(codes, out, strict=True):  # take() widens its indices to 64 bits.
+            self._depths.take(frame, out=target, mode="clip")
+        return out

@@ -1,0 +1,198 @@
+"""Puts a LeRobot dataset's tables, videos and tasks together."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from uniframe_interface import BoxSpace
+
+from ..._errors import CorruptDataError, UniframeError, UnknownFormatError, naming_key, some_of
+from ...storages import DictStorage, ImageStorage, Storage, VideoStorage
+from ...storages._image import picture_space
+from ...storages._lookup import CodedText, EpisodeText
+from ...storages.arrow._columns import open_column
+from ...storages.arrow._table import Table
+from ...storages.video._storage import Clip
+from .._base import Contents, OpenRequest
+from ._depth import DepthVideo
+from ._meta import Meta
+from ._rows import EpisodeRows, RowFinder
+from ._videos import VideoFinder
+
+_BOOKKEEPING = ("data/", "videos/", "meta/", "stats", "dataset_from_index", "dataset_to_index")
+
+
+def _splits(request: OpenRequest, meta: Meta, numbers: list[int]) -> dict[str, list[int]]:
+    splits = {}
+    for name, span in meta.splits().items():
+        if members := [position for position, number in enumerate(numbers) if number in span]:
+            splits[name] = members
+        if span.stop > numbers[-1] + 1 or not members:
+            outcome = f"has only {len(members)} of them" if members else "has none of them and is left out"
+            request.note(f"the split {name!r} declares episodes {span.start}:{span.stop}, but {outcome}")
+    return splits
+
+
+def _note_counts(request: OpenRequest, meta: Meta, rows: dict[int, EpisodeRows], total_episodes: int) -> None:
+    lengths = {number: found.range.length for number, found in rows.items()}
+    wrong = [
+        number for number, length in lengths.items() if meta.episodes.get(number, {}).get("length", length) != length
+    ]
+    if wrong:
+        request.note(f"the declared length of episodes {some_of(wrong)} is not their number of rows, which is used")
+    totals = {"total_episodes": total_episodes}
+    if len(rows) == total_episodes:
+        totals["total_frames"] = sum(lengths.values())
+    for name, count in totals.items():
+        if meta.info.get(name, count) != count:
+            request.note(f"{name} is {meta.info[name]}, but there are {count}")
+
+
+def _declare(request: OpenRequest, meta: Meta, key: str, storage: Storage) -> Storage:
+    """Adds what the metadata knows to the space, and notes where it contradicts the data."""
+    space, feature = storage.space, meta.features.get(key)
+    if feature is None or not isinstance(space, BoxSpace):
+        return storage
+    declared = feature.get("shape")
+    declared = tuple(declared) if isinstance(declared, list) else space.shape
+    if isinstance(storage, ImageStorage | VideoStorage | DepthVideo):
+        height, width, channels = space.shape
+        resized = request.video_size is not None and not isinstance(storage, ImageStorage)
+        fits = resized or declared in (space.shape, (channels, height, width), (height, width))
+        if isinstance(storage, ImageStorage):
+            storage.space = picture_space(space.shape, space.dtype, meta.settings(key).get("depth_unit"))
+    else:
+        fits = declared == space.shape or (declared == (1,) and math.prod(space.shape) == 1)
+        storage.space = BoxSpace(None, None, space.shape, space.dtype, names=meta.names(key, space.shape))
+    if not fits:
+        request.note(f"{key!r} is declared with shape {list(declared)}, but has {list(space.shape)}")
+    return storage
+
+
+def _open_video(request: OpenRequest, meta: Meta, key: str, clips: list[Clip]) -> Storage:
+    video, settings = VideoStorage(clips, request.video_size), meta.settings(key)
+    if not (settings.get("is_depth_map") or settings.get("video.is_depth_map")):
+        return video
+    if video.space.kind != "depth":
+        request.note(f"{key!r} is declared as depth, but its video holds 8-bit pictures, which are given as they are")
+        return video
+    return DepthVideo(video, meta, key)
+
+
+def _episode_task(meta: Meta, number: int) -> str | None:
+    """An episode's task, if it lists only one."""
+    tasks = meta.episodes.get(number, {}).get("tasks")
+    tasks = [tasks] if isinstance(tasks, str) else tasks
+    return tasks[0] if isinstance(tasks, list) and len(tasks) == 1 and isinstance(tasks[0], str) else None
+
+
+class _Describe:
+    def __init__(self, meta: Meta, numbers: list[int], tasks: Storage | None, lengths: list[int]) -> None:
+        entries = (meta.episodes.get(number, {}) | {"episode_index": number} for number in numbers)
+        self._entries = [{k: v for k, v in entry.items() if not k.startswith(_BOOKKEEPING)} for entry in entries]
+        self._tasks, self._lengths, self._starts = tasks, lengths, np.cumsum(lengths) - lengths
+
+    def __call__(self, number: int) -> dict[str, Any]:
+        task = {} if self._tasks is None else {"task": self._tasks.read(self._starts[number : number + 1])[0]}
+        return self._entries[number] | {"length": self._lengths[number]} | task
+
+
+def _columns(request: OpenRequest, meta: Meta, rows: dict[int, EpisodeRows], cameras: list[str]) -> list[str]:
+    """The columns in the order of the declared features, without those that only some files have."""
+    footers = {found.range.footer.file.path: found.range.footer for found in rows.values()}
+    present = dict.fromkeys(name for footer in footers.values() for name in footer.types if name not in cameras)
+    for name in meta.features:
+        if footers and name not in present and name not in cameras:
+            request.note(f"the declared key {name!r} is in no table, and is left out")
+    for name in list(present) if request.keys is None else ():
+        if lacking := [path for path, footer in footers.items() if name not in footer.types]:
+            request.note(f"{name!r} is left out, because {some_of(lacking, 3)} lack it; name it in keys= to insist")
+            del present[name]
+    return [name for name in present if not name.startswith("__index_level_")]
+
+
+class _Opening:
+    """The steps of opening, which share what was found so far."""
+
+    def __init__(self, request: OpenRequest) -> None:
+        self.request, self.meta = request, Meta(request.path)
+        finder = RowFinder(request, self.meta)
+        self.splits = _splits(request, self.meta, finder.numbers)
+        self.chosen = [finder.numbers[at] for at in request.choose_episodes(len(finder.numbers), self.splits)]
+        found = finder.find(self.chosen)
+        self.rows = {number: value for number, value in found.items() if isinstance(value, EpisodeRows)}
+        self.faults = {number: value for number, value in found.items() if isinstance(value, UniframeError)}
+        if not self.rows:
+            request.drop_incomplete(self.chosen, self.faults)
+        _note_counts(request, self.meta, self.rows, len(finder.numbers))
+        self.videos = VideoFinder(request, self.meta)
+        self.clips: dict[str, dict[int, list[Clip]]] = {}
+
+    def choose_keys(self) -> list[str]:
+        request, meta = self.request, self.meta
+        declared = [key for key, feature in meta.features.items() if feature.get("dtype") == "video"]
+        self.columns = _columns(request, meta, self.rows, declared)
+        self.cameras = [key for key in declared if self.videos.has_files(key, self.chosen)]
+        for key in declared:
+            if key not in self.cameras:
+                request.note(f"the declared video {key!r} has no files, and is left out")
+        available = [key for key in meta.features if key in self.columns or key in self.cameras] + self.columns
+        self.has_coded_tasks = bool(meta.tasks[0]) and all(
+            "task_index" in rows.range.footer.types for rows in self.rows.values()
+        )
+        self.has_listed_tasks = all(_episode_task(meta, number) is not None for number in self.rows)
+        if self.has_coded_tasks or self.has_listed_tasks:
+            available.append("task")
+        elif "task_index" in self.columns and "task" not in self.columns:
+            request.note(f"there is no key 'task', because {meta.tasks[1].name} or a task_index is missing")
+        return [path[0] for path in request.choose_keys((key,) for key in dict.fromkeys(available))]
+
+    def complete_episodes(self, keys: list[str]) -> list[int]:
+        for key in keys:
+            if key in self.cameras:
+                found = self.videos.find(key, self.rows)
+                self.clips[key] = {number: value for number, value in found.items() if isinstance(value, list)}
+                self.faults |= {number: value for number, value in found.items() if isinstance(value, UniframeError)}
+            elif key in self.columns:
+                for number, rows in self.rows.items():
+                    if key not in rows.range.footer.types:
+                        self.faults[number] = CorruptDataError("lacks this column", rows.range.footer.file.path, key)
+        return self.request.drop_incomplete(self.chosen, self.faults)
+
+    def contents(self, keys: list[str], numbers: list[int]) -> Contents:
+        request, meta = self.request, self.meta
+        pieces = [self.rows[number].range for number in numbers]
+        table, lengths = Table(pieces), [piece.length for piece in pieces]
+        footers = list({piece.footer.file: piece.footer for piece in pieces}.values())
+        tasks: Storage | None = None
+        if self.has_coded_tasks:
+            tasks = CodedText(open_column(table, footers, "task_index", meta.root), *meta.tasks)
+        elif self.has_listed_tasks:
+            tasks = EpisodeText([_episode_task(meta, number) or "" for number in numbers], lengths)
+
+        def open_key(key: str) -> Storage:
+            if key in self.clips:
+                return _open_video(request, meta, key, [clip for number in numbers for clip in self.clips[key][number]])
+            if key in self.columns or tasks is None:
+                return open_column(table, footers, key, meta.root)
+            return tasks
+
+        parts: dict[str, Storage] = {}
+        for key in keys:
+            try:
+                with naming_key(key):
+                    parts[key] = _declare(request, meta, key, open_key(key))
+            except UnknownFormatError as error:
+                if request.keys is not None:
+                    raise
+                request.note(f"{key!r} is left out, because it {error.cause}")
+        metadata = {"version": meta.version, "fps": meta.fps, "robot_type": meta.info.get("robot_type")}
+        describe = _Describe(meta, numbers, tasks, lengths)
+        return Contents(DictStorage(parts), lengths, describe, metadata | {"splits": list(self.splits)})
+
+
+def open_lerobot(request: OpenRequest) -> Contents:
+    opening = _Opening(request)
+    keys = opening.choose_keys()
+    return opening.contents(keys, opening.complete_episodes(keys))

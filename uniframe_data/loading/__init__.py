@@ -1,0 +1,5 @@
+"""Shuffled, prefetched batches."""
+
+from ._loader import Loader
+
+__all__ = ["Loader"]

@@ -1,0 +1,3 @@
+"""Which rows to read."""
+
+__all__: list[str] = []

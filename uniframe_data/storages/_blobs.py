@@ -1,0 +1,35 @@
+"""Sources of one byte string for each row, which other storages decode."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from .._rows import Rows
+from ..files._source import SourceFile
+
+
+class Blobs(Protocol):
+    def __len__(self) -> int: ...
+
+    def fetch(self, rows: Rows) -> list[Any]:
+        """A bytes-like object for each row."""
+
+    def origin(self, row: int) -> str:
+        """The file that holds a row, for messages."""
+
+
+class ListedBlobs:
+    """Each row is bytes in memory, or the path of a file."""
+
+    def __init__(self, items: Sequence[bytes | str]) -> None:
+        self._items = items
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def fetch(self, rows: Rows) -> list[Any]:
+        items = (self._items[row] for row in rows.tolist())
+        return [SourceFile.at(item).read() if isinstance(item, str) else item for item in items]
+
+    def origin(self, row: int) -> str:
+        item = self._items[row]
+        return item if isinstance(item, str) else "<bytes>"

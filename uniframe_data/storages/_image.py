@@ -1,0 +1,72 @@
+"""One encoded picture for each row."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from uniframe_interface import BoxSpace
+from uniframe_interface._dtypes import Host, empty
+
+from .._errors import CorruptDataError
+from .._rows import Rows
+from .._threads import run_parallel
+from ..files._source import PathLike, absolute
+from ._base import Storage, copy_repeats, first_occurrences
+from ._blobs import Blobs, ListedBlobs
+
+
+def picture_space(shape: tuple[int, ...], dtype: Any, units: str | None = None) -> BoxSpace:
+    kind = "depth" if dtype != np.uint8 else "rgb" if shape[2:] == (3,) else None
+    return BoxSpace(None, None, shape, dtype, kind=kind, units=units)
+
+
+class ImageStorage(Storage):
+    """JPEG, PNG or TIFF pictures of one size. Colour reads as uint8 RGB; depth keeps its values, in one channel."""
+
+    space: BoxSpace
+
+    def __init__(self, _blobs: Blobs, _space: BoxSpace | None = None) -> None:
+        self._blobs = _blobs
+        self.space = self._first_space() if _space is None else _space
+
+    @classmethod
+    def open(cls, images: Iterable[bytes | PathLike], space: BoxSpace | None = None) -> "ImageStorage":
+        """Reads pictures given as bytes or as paths. Without `space`, the first one sets the shape and dtype."""
+        items = [bytes(item) if isinstance(item, bytes | bytearray) else str(absolute(item)) for item in images]
+        return cls(ListedBlobs(items), space)
+
+    def _first_space(self) -> BoxSpace:
+        from . import _image_codecs as codecs
+
+        if not len(self._blobs):
+            raise ValueError("there is no picture to take the shape from; pass space=")
+        try:
+            pixels = codecs.decode(self._blobs.fetch(np.zeros(1, np.int64))[0])
+        except codecs.DECODE_ERRORS as error:
+            raise self._undecodable(0, error) from None
+        return picture_space(pixels.shape, pixels.dtype)
+
+    def __len__(self) -> int:
+        return len(self._blobs)
+
+    def read(self, rows: Rows) -> Host:
+        from . import _image_codecs as codecs
+
+        out = empty((len(rows), *self.space.shape), self.space.dtype)
+        distinct, positions, origins = first_occurrences(rows)
+
+        def decode(task: tuple[int, int, Any]) -> None:
+            row, position, data = task
+            try:
+                codecs.decode_into(data, out[position])
+            except codecs.DECODE_ERRORS as error:
+                raise self._undecodable(row, error) from None
+
+        tasks = zip(distinct.tolist(), positions.tolist(), self._blobs.fetch(distinct), strict=True)
+        run_parallel(decode, list(tasks))
+        copy_repeats(out, origins)
+        return out
+
+    def _undecodable(self, row: int, error: Exception) -> CorruptDataError:
+        return CorruptDataError(f"cannot decode the picture of row {row}: {error}", self._blobs.origin(row))

@@ -1,0 +1,48 @@
+"""JPEG, PNG and TIFF bytes as arrays."""
+
+import io
+from typing import Any
+
+import numpy as np
+import simplejpeg
+from PIL import Image, ImageOps
+
+from uniframe_interface._dtypes import Host, as_dtype, cast_exactly
+
+_JPEG = b"\xff\xd8\xff"
+_SIGNATURES = (_JPEG, b"\x89PNG\r\n\x1a\n", b"II*\0", b"MM\0*")
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+DECODE_ERRORS = (ValueError, OSError, SyntaxError, Image.DecompressionBombError)
+
+
+def looks_like_image(data: Any) -> bool:
+    return bytes(data[:8]).startswith(_SIGNATURES)
+
+
+def decode(data: Any, channels: int = 3) -> Host:
+    """Height x width x channel, upright. Colour has `channels` channels; depth has one, and keeps its values."""
+    if not looks_like_image(data):
+        raise ValueError(f"it starts with {bytes(data[:8])!r}, which is no JPEG, PNG or TIFF")
+    image: Image.Image = Image.open(io.BytesIO(data), formats=("JPEG", "PNG", "TIFF"))
+    ImageOps.exif_transpose(image, in_place=True)
+    if not image.mode.startswith(("I", "F")) and image.mode != _MODES[channels]:
+        image = (image.convert("RGBA") if image.mode == "P" else image).convert(_MODES[channels])
+    pixels = np.asarray(image)
+    return pixels.astype(as_dtype(pixels.dtype), copy=False).reshape(image.height, image.width, -1)
+
+
+def decode_into(data: Any, out: Host) -> None:
+    """Decodes into `out`, whose shape and dtype the picture must have."""
+    head = bytes(data[:256])
+    if head.startswith(_JPEG) and b"Exif" not in head and out.shape[2:] == (3,) and out.dtype == np.uint8:
+        try:
+            if simplejpeg.decode_jpeg(data, fastdct=False, fastupsample=False, buffer=out).shape == out.shape:
+                return
+        except ValueError as error:
+            if "buffer" not in str(error):  # A picture that is too large is reported below, with its size.
+                raise
+    shape = out.shape if out.ndim == 3 else (*out.shape, 1)
+    pixels = decode(data, shape[2])
+    if pixels.shape != shape or (pixels.dtype == np.uint8) != (out.dtype == np.uint8):
+        raise ValueError(f"it is {pixels.dtype} {pixels.shape}, where the other rows are {out.dtype} {out.shape}")
+    out[...] = cast_exactly(pixels, out.dtype).reshape(out.shape)

@@ -1,0 +1,28 @@
+"""Gathers rows from any byte offsets of a memory map."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from uniframe_interface._dtypes import DType, Host, empty
+
+from .._rows import Rows
+
+_COPY_ONE_BY_ONE_BYTES = 8192
+
+
+def gather_at(buffer: Any, offsets: Rows, shape: tuple[int, ...], dtype: DType) -> Host:
+    """The rows that start at these offsets, which need not be aligned."""
+    size = math.prod(shape) * dtype.itemsize
+    if size == 0 or len(offsets) == 0:
+        return np.empty((len(offsets), *shape), dtype)
+    if size < _COPY_ONE_BY_ONE_BYTES:
+        # A row begins at every byte of this array, so one fancy index serves rows of many datasets.
+        windows: Host = np.ndarray((len(buffer) - size + 1,), f"V{size}", buffer, strides=(1,))
+        return np.ndarray((len(offsets), *shape), dtype, windows[offsets])
+    out = empty((len(offsets), *shape), dtype)
+    source, target = np.frombuffer(buffer, np.uint8), out.reshape(len(offsets), -1).view(np.uint8)
+    for position, offset in enumerate(offsets.tolist()):
+        target[position] = source[offset : offset + size]
+    return out

@@ -1,0 +1,5 @@
+"""Columns of parquet and Arrow files."""
+
+from ._storage import ArrowStorage
+
+__all__ = ["ArrowStorage"]

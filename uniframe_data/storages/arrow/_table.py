@@ -1,0 +1,132 @@
+"""A table whose rows lie in ranges of many files."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from uniframe_interface._dtypes import Host, empty
+from uniframe_interface.spaces._base import LeafSpace
+
+from ..._errors import CorruptDataError, UniframeError
+from ..._rows import Parts, Rows, groups, ranges
+from ..._threads import Lock
+from ...files._atomic import replacing
+from ...files._cache import cache_path
+from ...files._pool import HANDLES
+from ...files._source import SourceFile
+from . import _convert as convert
+from ._file import TableFile, opened
+
+# A column up to this size is read whole on first use. A larger one is unpacked to the cache directory, a row group
+# at a time as it is needed, and memory-mapped: parquet itself offers no access to a single row.
+RESIDENT_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class Footer:
+    """What a file says of itself."""
+
+    file: SourceFile
+    types: dict[str, Any]
+    group_lengths: list[int]
+    value_counts: dict[str, int]
+
+    @staticmethod
+    def of(file: SourceFile, table: TableFile) -> "Footer":
+        return Footer(
+            file, {field.name: field.type for field in table.schema}, table.group_lengths, table.value_counts()
+        )
+
+
+class Range(NamedTuple):
+    footer: Footer
+    start: int
+    length: int
+
+
+class Table:
+    """The columns of some ranges of rows, end to end."""
+
+    def __init__(self, pieces: Sequence[Range]) -> None:
+        numbers: dict[SourceFile, int] = {}
+        self._file_numbers = np.array([numbers.setdefault(piece.footer.file, len(numbers)) for piece in pieces])
+        self._files = list(numbers)
+        self._groups = [Parts(lengths) for lengths in {p.footer.file: p.footer.group_lengths for p in pieces}.values()]
+        self._parts = Parts([piece.length for piece in pieces])
+        self._starts = np.array([piece.start for piece in pieces], np.int64)
+        self._small: dict[str, LeafSpace] = {}
+        self._resident: dict[str, Host | UniframeError] = {}
+        self._lock = Lock()
+
+    def __len__(self) -> int:
+        return self._parts.total
+
+    def file_of(self, row: int) -> SourceFile:
+        return self._files[self._file_numbers[self._parts.find(np.array([row]))[0]]]
+
+    def keep_resident(self, name: str, space: LeafSpace) -> bool:
+        """Marks a column to be read whole with the other small ones, if it is small."""
+        if space._row_bytes * len(self) <= RESIDENT_BYTES:
+            self._small[name] = space
+        return name in self._small
+
+    def resident(self, name: str) -> Host:
+        if name not in self._resident:
+            with self._lock:
+                if name not in self._resident:
+                    self._load([small for small in self._small if small not in self._resident])
+        column = self._resident[name]
+        if isinstance(column, UniframeError):
+            raise CorruptDataError(column.cause, column.path, name)
+        return column
+
+    def _load(self, names: list[str]) -> None:
+        """One pass for all the columns, since opening a file costs more than reading a small column of it."""
+        columns: dict[str, Any] = {
+            name: empty((len(self), *self._small[name].shape), self._small[name].dtype) for name in names
+        }
+        for number, pieces in groups(self._file_numbers):
+            file, lengths = self._files[number], self._parts.lengths[pieces]
+            source, target = ranges(self._starts[pieces], lengths), ranges(self._parts.starts[pieces], lengths)
+            with opened(file) as handle:
+                table = handle.read(names)
+                if not np.array_equal(source, np.arange(table.num_rows)):
+                    table = table.take(source)
+                for name in names:
+                    try:
+                        if not isinstance(columns[name], UniframeError):
+                            columns[name][target] = convert.to_numpy(table.column(name), self._small[name])
+                    except ValueError as error:  # Kept for whoever reads this column; the others are sound.
+                        columns[name] = CorruptDataError(str(error), file.path)
+        self._resident.update(columns)
+
+    def take(self, name: str, rows: Rows) -> Iterator[tuple[SourceFile, Rows, Any]]:
+        """For each row group that holds some of `rows`: its file, their positions in `rows`, and an Arrow array."""
+        parts = self._parts.find(rows)
+        in_file = rows - self._parts.starts[parts] + self._starts[parts]
+        for number, positions in groups(self._file_numbers[parts]):
+            file = self._files[number]
+            for group, chosen, local in self._groups[number].split(in_file[positions]):
+                column = HANDLES.get((file, name, group), lambda: _unpack(file, name, group))  # noqa: B023
+                # Slices, because take() would first join all the chunks.
+                pieces = [chunk for row in local.tolist() for chunk in column.slice(row, 1).chunks]
+                yield file, positions[chosen], pa.concat_arrays(pieces)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_resident": {}}
+
+
+def _unpack(file: SourceFile, name: str, group: int) -> Any:
+    path = cache_path("columns", (file, name, group), ".arrow")
+    if not path.exists():
+        with opened(file) as handle:
+            table = handle.read([name], [group])
+            if handle.is_mapped:
+                return table.column(name)
+        with replacing(path) as output, pa.ipc.new_file(output, table.schema) as writer:
+            writer.write_table(table)
+    with opened(SourceFile.at(path)) as handle:
+        return handle.read([name]).column(name)

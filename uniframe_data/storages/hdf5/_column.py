@@ -1,0 +1,88 @@
+"""One key, laid over the datasets of many episodes."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from uniframe_interface._dtypes import DType, Host, empty
+
+from ..._rows import Parts, Rows, groups
+from ..._threads import run_parallel
+from .._base import copy_repeats, first_occurrences
+from .._mapped import gather_at
+from ._chunks import chunk_index
+from ._file import Dataset
+from ._heap import heap_extents
+
+
+def read_dataset(dataset: Dataset, rows: Rows) -> Iterator[tuple[Rows, Any]]:
+    """Splits a read of one dataset into tasks: positions in `rows`, and a function that reads those rows."""
+    if dataset.offset is not None and not dataset.dtype.hasobject:
+        shape, dtype = dataset.shape[1:], dataset.dtype
+        offsets = dataset.offset + rows * (int(np.prod(shape)) * dtype.itemsize)
+        yield np.arange(len(rows)), lambda: gather_at(dataset.file.map(), offsets, shape, dtype)
+        return
+    index = chunk_index(dataset)
+    for block, positions in groups(rows // index.block_rows):
+        local = rows[positions] - block * index.block_rows
+        yield positions, lambda block=block, local=local: index.read_block(block, local)
+
+
+class Column:
+    """`lengths[i]` rows of `datasets[i]`, from its row `starts[i]`, end to end. As `Blobs`, each row is bytes."""
+
+    def __init__(self, datasets: Sequence[Dataset], lengths: Any = None, starts: Any = 0) -> None:
+        self.datasets = list(datasets)
+        self.parts = Parts([dataset.shape[0] for dataset in datasets] if lengths is None else lengths)
+        self._shifts: Rows = starts - self.parts.starts
+
+    def __len__(self) -> int:
+        return self.parts.total
+
+    def origin(self, row: int) -> str:
+        dataset = self.datasets[int(self.parts.find(np.array([row]))[0])]
+        return f"{dataset.file.path}[{dataset.name}]"
+
+    def byte_shifts(self, row_bytes: int) -> Rows:
+        """For each contiguous dataset, what to add to `row * row_bytes` to get that row's place in its file."""
+        return np.array([dataset.offset or 0 for dataset in self.datasets], np.int64) + self._shifts * row_bytes
+
+    def _split(self, rows: Rows) -> Iterator[tuple[Dataset, Rows, Rows]]:
+        for part, positions in groups(self.parts.find(rows)):
+            yield self.datasets[part], positions, rows[positions] + self._shifts[part]
+
+    def read(self, rows: Rows, shape: tuple[int, ...], dtype: DType) -> Host:
+        """Reads datasets of any layout. Each block that holds a wanted row is decompressed once."""
+        out = empty((len(rows), *shape), dtype)
+        distinct, first, origins = first_occurrences(rows)
+
+        def run(task: tuple[Rows, Any]) -> None:
+            out[task[0]] = task[1]()
+
+        tasks = [
+            (first[positions[chosen]], reader)
+            for dataset, positions, local in self._split(distinct)
+            for chosen, reader in read_dataset(dataset, local)
+        ]
+        run_parallel(run, tasks)
+        if out[:1].nbytes < 1024:
+            return out[origins]
+        copy_repeats(out, origins)
+        return out
+
+    def fetch(self, rows: Rows) -> list[Any]:
+        found: list[Any] = [None] * len(rows)
+        for dataset, positions, local in self._split(rows):
+            if dataset.dtype.hasobject and (extents := heap_extents(dataset)) is not None:
+                mapped = memoryview(dataset.file.map())
+                for position, (offset, size) in zip(positions.tolist(), extents[local].tolist(), strict=True):
+                    found[position] = mapped[offset : offset + size]
+                continue
+            for chosen, reader in read_dataset(dataset, local):
+                values = reader()
+                if not dataset.dtype.hasobject:  # As raw bytes, since numpy strips the zeros that end a string.
+                    values = np.ascontiguousarray(values).reshape(len(values), -1).view(np.uint8)
+                for position, value in zip(positions[chosen].tolist(), values, strict=True):
+                    found[position] = value
+        return found

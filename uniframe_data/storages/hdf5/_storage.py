@@ -1,0 +1,129 @@
+"""The storage over HDF5 datasets."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from uniframe_interface import BoxSpace, RaggedSpace, TextSpace
+from uniframe_interface._dtypes import Host, as_dtype, empty, is_numeric, object_array
+from uniframe_interface.backends._lookup import NUMPY
+from uniframe_interface.spaces._base import LeafSpace
+
+from ..._errors import CorruptDataError, UnknownFormatError
+from ..._rows import Rows, groups
+from ..._threads import Lock
+from ...files._source import PathLike, SourceFile
+from .._base import Storage
+from .._mapped import gather_at
+from ._column import Column
+from ._file import Dataset, describe, opened
+
+# A key with small rows that cannot be mapped from one file is read whole on first use, if it is this small too.
+_SMALL_ROW_BYTES = 2048
+_RESIDENT_BYTES = 128 << 20
+
+
+def row_space(dataset: Dataset) -> LeafSpace:
+    import h5py
+
+    shape, element = dataset.shape[1:], h5py.check_vlen_dtype(dataset.dtype)
+    if h5py.check_string_dtype(dataset.dtype):
+        return TextSpace(shape)
+    if element is not None and is_numeric(np.dtype(element)):
+        return RaggedSpace(BoxSpace(None, None, (), element), shape)
+    if is_numeric(dataset.dtype):
+        return BoxSpace(None, None, shape, np.dtype(dataset.dtype.str))
+    raise UnknownFormatError(f"{dataset.name} has the element type {dataset.dtype}", dataset.file.path)
+
+
+def common_space(datasets: Sequence[Dataset]) -> LeafSpace:
+    """The space that holds the rows of all these datasets exactly."""
+    kinds = {(dataset.shape[1:], dataset.dtype, str(dataset.dtype.metadata)): dataset for dataset in datasets}
+    first, *others = kinds.values()
+    space = row_space(first)
+    for dataset in others:
+        other = row_space(dataset)
+        if isinstance(space, BoxSpace) and space.shape == other.shape and space.dtype.kind == other.dtype.kind:
+            space = BoxSpace(None, None, space.shape, np.promote_types(space.dtype, other.dtype))
+        elif other != space:
+            raise CorruptDataError(f"{dataset.name} holds {other}, but {first.name} holds {space}", dataset.file.path)
+    return space
+
+
+class HDF5Storage(Storage):
+    """Rows along the first axis of HDF5 datasets.
+
+    Contiguous datasets are memory-mapped. Chunked ones are decompressed a chunk at a time, in parallel.
+    """
+
+    space: LeafSpace
+
+    def __init__(self, _column: Column, _space: LeafSpace | None = None) -> None:
+        self.space = common_space(_column.datasets) if _space is None else _space
+        self._lock = Lock()
+        self._use(_column)
+
+    def _use(self, column: Column) -> None:
+        self._column = column
+        self._resident: Host | None = None
+        used = [dataset for dataset, length in zip(column.datasets, column.parts.lengths, strict=True) if length]
+        self._mappable = not self.space.dtype.hasobject and all(
+            dataset.offset is not None and dataset.dtype == self.space.dtype for dataset in used
+        )
+        numbers: dict[SourceFile, int] = {}
+        self._file_numbers = np.array([numbers.setdefault(dataset.file, len(numbers)) for dataset in column.datasets])
+        self._files = list(numbers)
+        self._row_bytes = self.space._row_bytes
+        self._shifts = column.byte_shifts(self._row_bytes)
+        small = self._row_bytes <= _SMALL_ROW_BYTES and self._row_bytes * len(column) <= _RESIDENT_BYTES
+        self._keep_resident = small and not isinstance(self.space, RaggedSpace)
+
+    @classmethod
+    def open(cls, path: PathLike, datasets: str | Sequence[str]) -> "HDF5Storage":
+        """Reads one dataset of any HDF5 file, or several end to end."""
+        file, found = SourceFile.at(path), []
+        with opened(file, keep=False) as root:
+            for name in [datasets] if isinstance(datasets, str) else datasets:
+                if not getattr(root.get(name), "shape", None):
+                    raise CorruptDataError("is no dataset with rows", file.path, name)
+                found.append(describe(file, root, name, root[name].id))
+        if not found:
+            raise ValueError("name at least one dataset")
+        return cls(Column(found))
+
+    def __len__(self) -> int:
+        return len(self._column)
+
+    def read(self, rows: Rows) -> Host:
+        if self._mappable and len(self._files) == 1:
+            offsets = rows * self._row_bytes + self._shifts[self._column.parts.find(rows)]
+            return gather_at(self._files[0].map(), offsets, self.space.shape, self.space.dtype)
+        if self._keep_resident and len(rows):
+            with self._lock:
+                if self._resident is None:
+                    self._resident = self._read_files(np.arange(len(self)))
+            return NUMPY._take(self._resident, rows)
+        return self._read_files(rows)
+
+    def _read_files(self, rows: Rows) -> Host:
+        shape, dtype = self.space.shape, self.space.dtype
+        if not self._mappable:
+            values = self._column.read(rows, shape, dtype)
+            return object_array(map(self._decode, values.flat)).reshape(values.shape) if dtype.hasobject else values
+        out, parts = empty((len(rows), *shape), dtype), self._column.parts.find(rows)
+        offsets = rows * self._row_bytes + self._shifts[parts]
+        for number, positions in groups(self._file_numbers[parts]):
+            out[positions] = gather_at(self._files[number].map(), offsets[positions], shape, dtype)
+        return out
+
+    def _decode(self, item: Any) -> Any:
+        if not isinstance(item, bytes):
+            return np.array(item, as_dtype(item.dtype))
+        try:
+            return item.decode()
+        except UnicodeDecodeError:
+            raise CorruptDataError(f"holds {item!r:.40}, which is not UTF-8 text", self._column.origin(0)) from None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_resident": None}

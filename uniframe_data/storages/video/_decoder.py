@@ -1,0 +1,87 @@
+"""Bare decoders, which are fed packets straight from the file, and the bounded pool that keeps them."""
+
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+import av
+from av.packet import PacketSideData, packet_sidedata_type_from_literal
+from av.video.reformatter import VideoReformatter
+
+from ..._errors import CorruptDataError
+from ...files._pool import Pool
+from ._index import PacketIndex, Stream
+
+
+class Decoder:
+    """One single-threaded codec context. Separate decoders in separate threads scale better than FFmpeg's threads."""
+
+    def __init__(self, stream: Stream) -> None:
+        context: Any = av.CodecContext.create(stream.codec, "r")
+        context.thread_count = 1
+        context.extradata = stream.extradata or None
+        context.width, context.height = stream.width, stream.height
+        context.bits_per_coded_sample, context.reorder_depth = stream.bits_per_coded_sample, stream.reorder_depth
+        context.color_range, context.colorspace = stream.color_range, stream.colorspace
+        if stream.pixel_format:
+            context.pix_fmt = stream.pixel_format
+        if len(stream.codec_tag) == 4:
+            context.codec_tag = stream.codec_tag
+        self._context = context
+        self.reformatter = VideoReformatter()
+        self.nbytes = max(4 << 20, stream.width * stream.height * 16)  # About ten frames.
+
+    def decode(self, index: PacketIndex, numbers: Iterable[int]) -> Iterator[Any]:
+        """The frames that these packets give, from a clean state. A frame's `pts` is the number of its packet."""
+        if self._context.is_open:
+            self._context.flush_buffers()
+        with index.data.open() as handle:
+            for number in numbers:
+                yield from self._context.decode(_read_packet(index, handle, number))
+        yield from self._context.decode(None)
+
+
+def _read_packet(index: PacketIndex, handle: BinaryIO, number: int) -> Any:
+    offset, size = index.packets[number].item()[:2]
+    if not 0 < size <= index.data.size - offset or offset < 0:
+        raise CorruptDataError(f"packet {number} lies outside the file", index.file.path)
+    packet: Any = av.Packet(size)  # Unlike a wrapped buffer, this has the zero padding that decoders read into.
+    handle.seek(offset)
+    if handle.readinto(packet) != size:  # type: ignore[attr-defined]
+        raise CorruptDataError(f"is cut short in packet {number}", index.file.path)
+    packet.pts = number
+    for kind, data in index.side_data.get(number, {}).items():
+        side: Any = PacketSideData(packet_sidedata_type_from_literal(kind), len(data))  # type: ignore[call-arg, arg-type]
+        side.update(data)
+        packet.set_sidedata(side)
+    return packet
+
+
+_DECODERS = Pool(256 << 20, lambda decoder: decoder.nbytes, inherit=False)
+
+
+@contextmanager
+def borrowed_decoder(index: PacketIndex) -> Iterator[Decoder]:
+    """A decoder from the pool. One that fails is not put back."""
+    # An irregular stream may leave state behind that must not reach another file.
+    key = index.stream, index.file if index.checksummed else None, threading.get_ident()
+    decoder = _DECODERS.take(key) or Decoder(index.stream)
+    yield decoder
+    _DECODERS.put(key, decoder)
+
+
+class Cursor:
+    """A decoder that stays where it is between reads, so that reading a long group of pictures in order is linear."""
+
+    KEPT = 8  # A window that moves on by one frame asks for the last few again.
+
+    def __init__(self, index: PacketIndex, entry: int) -> None:
+        self.decoder = Decoder(index.stream)
+        self.frames = self.decoder.decode(index, range(entry, len(index.packets)))
+        self.recent: deque[Any] = deque(maxlen=self.KEPT)
+        self.next_frame: int | None = None
+
+
+CURSORS = Pool(8, inherit=False)

@@ -1,0 +1,79 @@
+"""What the first few bytes of a container say, without FFmpeg: cheap enough to ask of every file in a dataset."""
+
+import struct
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from ...files._source import SourceFile
+
+_MP4_STARTS = (b"ftyp", b"moov", b"mdat", b"free", b"wide", b"skip", b"styp")
+_EBML, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
+
+
+def is_video(head: bytes) -> bool:
+    """Whether these are the first bytes of an MP4, MOV, Matroska, WebM or AVI file."""
+    return head[4:8] in _MP4_STARTS or head.startswith(_EBML) or (head[:4], head[8:12]) == (b"RIFF", b"AVI ")
+
+
+def boxes(handle: BinaryIO, start: int, end: int) -> Iterator[tuple[bytes, int, int]]:
+    """The type, first byte of content and end of each MP4 box in a range."""
+    while start + 8 <= end:
+        handle.seek(start)
+        header = handle.read(16)
+        size, kind = struct.unpack_from(">I4s", header.ljust(8, b"\0"))
+        size, content = (int.from_bytes(header[8:]), start + 16) if size == 1 else (size or end - start, start + 8)
+        if start + size < content:
+            return
+        yield kind, content, start + size
+        start += size
+
+
+def find_box(handle: BinaryIO, start: int, end: int, *path: bytes) -> tuple[int, int] | None:
+    for name in path:
+        found = next(((first, last) for kind, first, last in boxes(handle, start, end) if kind == name), None)
+        if found is None:
+            return None
+        start, end = found[0], min(found[1], end)
+    return start, end
+
+
+def _ebml_size(head: bytes, position: int) -> tuple[int | None, int]:
+    """An element's size (None if the writer did not know it), and where its content starts."""
+    width = 9 - head[position].bit_length() if position < len(head) else 9
+    if width > 8:
+        return None, position
+    mask = (1 << 7 * width) - 1
+    size = int.from_bytes(head[position : position + width]) & mask
+    return (None if size == mask else size), position + width
+
+
+def declared_size(file: SourceFile) -> int:
+    """How many bytes the container says that it has, at least."""
+    with file.open() as handle:
+        head = handle.read(256)
+        if head[4:8] in _MP4_STARTS:
+            needed = (b"moov", b"mdat", b"moof")
+            return max((end for kind, _, end in boxes(handle, 0, file.size) if kind in needed), default=0)
+    if head.startswith(b"RIFF") and head[4:8] != b"\xff" * 4:
+        return int.from_bytes(head[4:8], "little") + 8
+    if head.startswith(_EBML) and (position := head.find(_SEGMENT)) >= 0:
+        size, content = _ebml_size(head, position + 4)
+        return 0 if size is None else content + size
+    return 0
+
+
+def declared_frames(file: SourceFile) -> int | None:
+    """The packets of a whole MP4's first video track. An edit list may hide some; None if it cannot be told."""
+    with file.open() as handle:
+        top = {kind: (start, end) for kind, start, end in boxes(handle, 0, file.size)}
+        if b"moov" not in top or b"moof" in top or any(end > file.size for _, end in top.values()):
+            return None
+        for kind, start, end in boxes(handle, *top[b"moov"]):
+            handler = kind == b"trak" and find_box(handle, start, end, b"mdia", b"hdlr")
+            sizes = handler and find_box(handle, start, end, b"mdia", b"minf", b"stbl", b"stsz")
+            if handler and sizes:
+                handle.seek(handler[0] + 8)
+                if handle.read(4) == b"vide":
+                    handle.seek(sizes[0] + 8)
+                    return int.from_bytes(handle.read(4))
+    return None

@@ -1,0 +1,77 @@
+"""A video file's packet index: where each frame's bytes are, and where decoding must start."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from uniframe_interface._dtypes import Host
+
+from ...files._source import SourceFile
+
+PACKET = np.dtype([("offset", "<i8"), ("size", "<u4"), ("skippable", "?")])
+# `entry` is the packet at which decoding starts, and `packet` the last one that the frame needs.
+FRAME = np.dtype([("entry", "<i8"), ("packet", "<i8"), ("time", "<f8"), ("checksum", "<u4")])
+
+
+class Stream(NamedTuple):
+    """What a bare decoder must be told. Streams that agree on all of it share decoders."""
+
+    codec: str
+    extradata: bytes
+    width: int
+    height: int
+    pixel_format: str
+    codec_tag: str
+    bits_per_coded_sample: int
+    reorder_depth: int
+    color_range: int
+    colorspace: int
+
+
+class Picture(NamedTuple):
+    """A decoded frame, and how a player shows it: transposed first, then flipped."""
+
+    height: int
+    width: int
+    is_depth: bool = False
+    transpose: bool = False
+    flip_rows: bool = False
+    flip_columns: bool = False
+
+    @property
+    def shown_size(self) -> tuple[int, int]:
+        return (self.width, self.height) if self.transpose else (self.height, self.width)
+
+
+@dataclass(frozen=True)
+class PacketIndex:
+    """`packets` are in decoding order and `frames` in the order of a sequential decode.
+
+    If the headers could not prove which packet gives which frame, the file was decoded once: the index is then
+    `checksummed`, and a frame is recognised by its pixels.
+    """
+
+    file: SourceFile
+    data: SourceFile  # Holds the packets: the file itself, unless its container does not keep them in one piece.
+    stream: Stream
+    picture: Picture
+    fps: float | None
+    packets: Host
+    frames: Host
+    checksummed: bool
+    side_data: dict[int, dict[str, bytes]]
+
+    @property
+    def nbytes(self) -> int:
+        return self.packets.nbytes + self.frames.nbytes
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+
+def entries_of(packet_of_frame: Host, entry_packets: Host) -> Host:
+    """For each frame, the last entry that both is decoded and is shown no later than it, or else packet 0."""
+    own = np.where(np.isin(packet_of_frame, entry_packets), packet_of_frame, 0)
+    before = np.concatenate([[0], entry_packets])[entry_packets.searchsorted(packet_of_frame, "right")]
+    return np.minimum(np.maximum.accumulate(own), before)

@@ -1,0 +1,214 @@
+"""Builds the packet index of any video file, once."""
+
+import json
+import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+
+from uniframe_interface._dtypes import Host
+
+from ..._errors import CorruptDataError, UniframeError
+from ...files._atomic import replacing
+from ...files._cache import cache_path
+from ...files._pool import INDEXES
+from ...files._source import SourceFile
+from ._bitstream import Traits, inspector
+from ._index import FRAME, PACKET, PacketIndex, Picture, Stream, entries_of
+from ._pixels import checksum, picture_of
+
+_CACHE_VERSION = 1
+_WORTH_CACHING_BYTES = 8 << 20
+# Real containers only: a playlist would make FFmpeg open other files and hosts.
+_OPEN_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv,ivf,nut,asf,ogg", "protocol_whitelist": "none"}
+_STORES_TIMES = ("mov", "matroska")  # Elsewhere FFmpeg guesses when a frame is shown.
+_DECODER_SIDE_DATA = ("new_extradata", "palette")
+_MAX_BLOCK_HEADER = 64
+
+
+@contextmanager
+def _demuxing(file: SourceFile) -> Iterator[tuple[Any, Iterator[Any]]]:
+    """The first video stream, and its packets."""
+    try:
+        with file.open() as handle, av.open(handle, "r", options=_OPEN_OPTIONS, metadata_errors="replace") as container:
+            streams = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
+            if not streams or streams[0].codec_context is None:
+                raise CorruptDataError("has no video stream that FFmpeg can decode", file.path)
+            streams[0].codec_context.thread_count = 1
+            yield streams[0], (packet for packet in container.demux(streams[0]) if packet.size)
+    except (av.FFmpegError, OSError) as error:
+        if isinstance(error, UniframeError):
+            raise
+        cause = f"is no whole video; was its writing or download cut short? ({error.strerror})"
+        raise CorruptDataError(cause, file.path) from None
+
+
+def stream_of(context: Any) -> Stream:
+    try:
+        tag = context.codec_tag
+    except UnicodeDecodeError:
+        tag = ""
+    return Stream(
+        context.codec.name,
+        context.extradata or b"",
+        context.width,
+        context.height,
+        context.pix_fmt or "",
+        tag,
+        context.bits_per_coded_sample if context.is_decoder else 0,
+        context.reorder_depth,
+        context.color_range,
+        context.colorspace,
+    )
+
+
+class _Scan:
+    """One pass over the packets, which decodes only the first frame."""
+
+    def __init__(self, file: SourceFile) -> None:
+        self.picture: Picture | None = None
+        self.side_data: dict[int, dict[str, bytes]] = {}
+        rows: list[tuple[int, ...]] = []
+        with _demuxing(file) as (stream, packets):
+            context, mapped = stream.codec_context, file.map()
+            self.stream = stream_of(context)
+            self.fps = float(stream.average_rate) if stream.average_rate else None
+            self.tick = float(stream.time_base)
+            self.stores_times = stream.container.format.name.startswith(_STORES_TIMES)
+            inspect = inspector(context.codec.canonical_name, self.stream.extradata, context.codec.intra_only)
+            for packet in packets:
+                data = bytes(packet)
+                if packet.is_corrupt and (packet.pos or 0) + len(data) >= file.size:
+                    break  # The file ends in the middle of this packet.
+                traits = inspect(data, packet.is_keyframe)
+                kinds = filter(packet.has_sidedata, _DECODER_SIDE_DATA)
+                if side := {kind: bytes(packet.get_sidedata(kind)) for kind in kinds}:
+                    self.side_data[len(rows)] = side
+                if side or packet.pts is None:
+                    traits |= Traits.IRREGULAR
+                offset = _locate(mapped, data, packet.pos)
+                rows.append((offset, len(data), packet.pts or 0, traits, packet.is_keyframe, packet.is_discard))
+                self.picture = self.picture or next(map(picture_of, context.decode(packet)), None)
+            self.picture = self.picture or next(map(picture_of, context.decode(None)), None)
+        self.offsets, self.sizes, self.times, self.traits, flagged, hidden = np.array(rows, np.int64).reshape(-1, 6).T
+        self.flagged, self.shown = np.flatnonzero(flagged), np.flatnonzero(hidden == 0)
+
+    def having(self, trait: Traits) -> Host:
+        return (self.traits & int(trait)).astype(bool)
+
+    def proves_frame_order(self) -> bool:
+        """Whether each packet gives one frame, in the order of the timestamps."""
+        times = self.times
+        in_decoding_order = bool((np.diff(times) > 0).all())
+        return (
+            self.stores_times
+            and not self.having(Traits.IRREGULAR).any()
+            and bool(self.having(Traits.ENTRY)[0])
+            and len(np.unique(times)) == len(times)
+            and bool((times[self.shown] >= times[0]).all())  # Earlier frames need packets that the file lacks.
+            # A raw stream that was put in a container often gets timestamps that ignore its B-frames.
+            and not (in_decoding_order and self.having(Traits.BIDIRECTIONAL).any())
+        )
+
+
+def _locate(mapped: mmap.mmap | bytes, data: bytes, position: int | None) -> int:
+    """Where the packet's bytes lie in the file, or -1. Some containers give the position of a header before them."""
+    if position is None or position < 0:
+        return -1
+    if mapped[position : position + len(data)] == data:
+        return position
+    return mapped.find(data, position, position + len(data) + _MAX_BLOCK_HEADER)
+
+
+def _declared_frames(scan: _Scan) -> Host:
+    order = scan.times.argsort()
+    frames = np.zeros(len(order), FRAME)
+    frames["packet"], frames["time"] = order, scan.times[order] * scan.tick
+    frames["entry"] = entries_of(order, np.flatnonzero(scan.having(Traits.ENTRY)))
+    return frames[np.isin(order, scan.shown)]
+
+
+def _measured_frames(file: SourceFile, scan: _Scan) -> Host:
+    """Decodes the whole file, and notes for each frame the packet that it came from and the one that let it out."""
+    found = []
+    with _demuxing(file) as (stream, packets):
+        last = len(scan.times) - 1
+        for number, packet in zip(range(last + 1), packets, strict=False):
+            packet.pts = packet.dts = number
+            found += [(frame.pts, number, checksum(frame)) for frame in stream.codec_context.decode(packet)]
+        found += [(frame.pts, last, checksum(frame)) for frame in stream.codec_context.decode(None)]
+    frames = np.zeros(len(found), FRAME)
+    sources = np.array([emitted if source is None else source for source, emitted, _ in found], np.int64)
+    frames["entry"] = entries_of(sources, scan.flagged)
+    frames["packet"], frames["checksum"] = [row[1] for row in found], [row[2] for row in found]
+    frames["time"] = np.sort(scan.times[sources]) * scan.tick
+    return frames
+
+
+def _copy_packets(file: SourceFile, target: Path) -> SourceFile:
+    with _demuxing(file) as (_, packets), replacing(target) as output:
+        for packet in packets:
+            output.write(packet)
+    return _copied_packets(target)
+
+
+def _copied_packets(path: Path) -> SourceFile:
+    return SourceFile(str(path), path.stat().st_size, None)
+
+
+def _build(file: SourceFile, cache: Path) -> PacketIndex:
+    scan = _Scan(file)
+    if scan.picture is None:
+        raise CorruptDataError("has no frame that can be decoded", file.path)
+    proven = scan.proves_frame_order()
+    packets, data = np.zeros(len(scan.sizes), PACKET), file
+    packets["offset"], packets["size"] = scan.offsets, scan.sizes
+    packets["skippable"] = scan.having(Traits.SKIPPABLE) & proven
+    if (scan.offsets < 0).any():
+        packets["offset"], data = np.cumsum(scan.sizes) - scan.sizes, _copy_packets(file, cache.with_suffix(".bin"))
+    frames = _declared_frames(scan) if proven else _measured_frames(file, scan)
+    return PacketIndex(file, data, scan.stream, scan.picture, scan.fps, packets, frames, not proven, scan.side_data)
+
+
+def _save(index: PacketIndex, path: Path) -> None:
+    header = {
+        "stream": index.stream._replace(extradata=index.stream.extradata.hex()),  # type: ignore[arg-type]
+        "picture": index.picture,
+        "fps": index.fps,
+        "checksummed": index.checksummed,
+        "copied": index.data != index.file,
+        "side_data": [(at, kind, data.hex()) for at, side in index.side_data.items() for kind, data in side.items()],
+    }
+    with replacing(path) as output:
+        np.savez(output, header=json.dumps(header), packets=index.packets, frames=index.frames)
+
+
+def _load(file: SourceFile, path: Path) -> PacketIndex:
+    with open(path, "rb") as handle, np.load(handle) as saved:
+        header, packets, frames = json.loads(str(saved["header"])), saved["packets"], saved["frames"]
+    codec, extradata, *settings = header["stream"]
+    side_data: dict[int, dict[str, bytes]] = {}
+    for at, kind, text in header["side_data"]:
+        side_data.setdefault(at, {})[kind] = bytes.fromhex(text)
+    data = _copied_packets(path.with_suffix(".bin")) if header["copied"] else file
+    stream, picture = Stream(codec, bytes.fromhex(extradata), *settings), Picture(*header["picture"])
+    return PacketIndex(file, data, stream, picture, header["fps"], packets, frames, header["checksummed"], side_data)
+
+
+def _load_or_build(file: SourceFile) -> PacketIndex:
+    path = cache_path("video", (_CACHE_VERSION, av.library_versions["libavcodec"], file), ".npz")
+    with suppress(Exception):  # Whatever is wrong with a cached index, it can be built again.
+        return _load(file, path)
+    index = _build(file, path)
+    if index.checksummed or file.size >= _WORTH_CACHING_BYTES:
+        with suppress(OSError):
+            _save(index, path)
+    return index
+
+
+def packet_index(file: SourceFile) -> PacketIndex:
+    return INDEXES.get((file, "packets"), lambda: _load_or_build(file))

@@ -1,0 +1,62 @@
+"""Decoded frames as arrays."""
+
+from typing import Any
+
+import deflate
+import numpy as np
+
+from uniframe_interface._dtypes import Host
+
+from ._index import Picture
+
+
+def picture_of(frame: Any) -> Picture:
+    from av.sidedata.sidedata import SideDataContainer, Type
+
+    components = frame.format.components
+    picture = Picture(frame.height, frame.width, is_depth=len(components) == 1 and components[0].bits > 8)
+    # Not frame.side_data, which makes a reference cycle that keeps the frame alive.
+    matrix = SideDataContainer(frame).get(Type.DISPLAYMATRIX)  # type: ignore[call-arg]
+    if matrix is None:
+        return picture
+    # A stored (x, y) is shown at (a x + c y, b x + d y).
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    if abs(b) > abs(a):
+        return picture._replace(transpose=True, flip_rows=b < 0, flip_columns=c < 0)
+    return picture._replace(flip_rows=d < 0, flip_columns=a < 0)
+
+
+def plane_rows(plane: Any, row_bytes: int) -> Host:
+    """A view of a plane without the padding at the end of each row."""
+    stride = plane.line_size
+    rows: Host = np.ndarray((plane.height, row_bytes), np.uint8, plane, strides=(abs(stride), 1))
+    return rows if stride > 0 else rows[::-1]
+
+
+def checksum(frame: Any) -> int:
+    layout, value = frame.format, 0
+    sample_bits = -(-layout.components[0].bits // 8) * 8 if layout.is_planar else layout.padded_bits_per_pixel
+    for plane in frame.planes[: len(layout.components)]:
+        value = deflate.crc32(np.ascontiguousarray(plane_rows(plane, plane.width * sample_bits // 8)), value)
+    return value
+
+
+def store(frame: Any, picture: Picture, reformatter: Any, out: Host) -> None:
+    """Converts a frame to RGB by its own range and matrix, scales it to the size of `out`, and turns it upright."""
+    target = out if out.ndim == 3 else out[..., None]
+    target = target[:: -1 if picture.flip_rows else 1, :: -1 if picture.flip_columns else 1]
+    target = target.transpose(1, 0, 2) if picture.transpose else target
+    height, width, channels = target.shape
+    if picture.is_depth:
+        order = ">u2" if frame.format.is_big_endian else "<u2"
+        values = plane_rows(frame.planes[0], frame.width * 2).view(order)
+        if (height, width) != values.shape:  # The nearest sample, since an average of two depths lies on no surface.
+            values = values[_nearest(frame.height, height)][:, _nearest(frame.width, width)]
+        target[..., 0] = values
+        return
+    converted = reformatter.reformat(frame, width, height, "rgb24" if channels == 3 else "gray", threads=1)
+    target[...] = plane_rows(converted.planes[0], width * channels).reshape(height, width, channels)
+
+
+def _nearest(source: int, target: int) -> Host:
+    return (2 * np.arange(target) + 1) * source // (2 * target)

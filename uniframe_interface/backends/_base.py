@@ -1,0 +1,111 @@
+"""The interface that every compute backend implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from .._dtypes import Host, as_dtype, object_array
+from .._trees import Array, Leaves, Tree, describe_key, map_tree
+
+
+class ComputeBackend(ABC):
+    """One framework on one device. `get_backend` gives the built-in ones.
+
+    A backend of your own needs `name`, `owns`, `from_numpy` and `to_numpy`. The other methods then work through
+    numpy until you override them.
+    """
+
+    name: str
+    device: Any = None
+
+    @abstractmethod
+    def owns(self, array: Any) -> bool:
+        """Whether `array` is an array of this framework, on any device."""
+
+    @abstractmethod
+    def from_numpy(self, array: Host) -> Array:
+        """The same values on this device. Memory may be shared, so do not write to `array` afterwards."""
+
+    @abstractmethod
+    def to_numpy(self, array: Array) -> Host:
+        """The same values and dtype on the host. Memory may be shared, and may be read-only."""
+
+    @property
+    def xp(self) -> Any:
+        """The framework's array-API namespace."""
+        raise NotImplementedError(f"the {self.name} backend has no array namespace")
+
+    def dtype(self, dtype: Any) -> Any:
+        """This framework's dtype for a name, or for a dtype of any framework."""
+        return as_dtype(dtype)
+
+    def convert(self, tree: Tree) -> Tree:
+        """Hands a tree of arrays of any framework over to this one. Text stays as it is."""
+        return map_tree(self._adopt, tree)
+
+    def gather(self, tree: Tree, rows: Array) -> Tree:
+        """New arrays that hold `rows` of each leaf. The rows must be in range: they are not checked."""
+        return map_tree(lambda array: self._take(array, rows), tree)
+
+    def scatter(self, tree: Tree, rows: Array, values: Tree) -> Tree:
+        """Sets `rows` of each leaf, in place where possible. Use the tree returned, not the one passed in."""
+        return map_tree(lambda array, new: self._put(array, rows, self._adopt(new)), tree, values)
+
+    def zeros(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        """A zero-filled array on this device."""
+        return self.from_numpy(np.zeros(shape, as_dtype(dtype)))
+
+    def concatenate(self, arrays: Sequence[Array], axis: int = 0) -> Array:
+        """Joins arrays of this backend."""
+        return self.from_numpy(np.concatenate([self.to_numpy(array) for array in arrays], axis))
+
+    def astype(self, array: Array, dtype: Any) -> Array:
+        """Casts as the framework does, with no check for loss."""
+        return self.from_numpy(self.to_numpy(array).astype(as_dtype(dtype)))
+
+    def _take(self, array: Array, rows: Array) -> Array:
+        return self.from_numpy(self.to_numpy(array)[rows])
+
+    def _put(self, array: Array, rows: Array, values: Array) -> Array:
+        result = self.to_numpy(array).copy()
+        result[rows] = self.to_numpy(values)
+        return self.from_numpy(result)
+
+    def _move(self, array: Array) -> Array:
+        """Brings one of this framework's arrays to this device."""
+        return array
+
+    def _adopt(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            if not value.dtype.hasobject:
+                return self.from_numpy(value)
+            if value.size and not isinstance(value.flat[0], str):  # Rows of varying length.
+                return object_array(map(self._adopt, value.flat)).reshape(value.shape)
+            return value
+        if self.owns(value):
+            return self._move(value)
+        if isinstance(value, np.generic) and not isinstance(value, str | bytes):
+            return self.from_numpy(np.asarray(value))
+        from ._lookup import framework_of, to_host
+
+        return value if framework_of(value) is None else self.from_numpy(np.require(to_host(value), requirements="W"))
+
+    def _hand_over(self, leaves: Leaves) -> Leaves:
+        """`convert` for the result of a read, with errors that name the key."""
+        result = {}
+        for path, value in leaves.items():
+            try:
+                result[path] = self._adopt(value)
+            except ValueError as error:
+                raise ValueError(f"{describe_key(path)}: {error}") from None
+        return result
+
+    def _capture_settings(self) -> Callable[[], AbstractContextManager[Any]]:
+        """Returns a context manager that gives another thread this thread's framework settings."""
+        return nullcontext
+
+    def __repr__(self) -> str:
+        return self.name if self.device is None else f"{self.name}[{self.device}]"

@@ -1,0 +1,132 @@
+"""The jax backend."""
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._dtypes import LARGE_BYTES, Host, as_dtype, cast_exactly
+from .._trees import Array, Leaves, describe_key
+from ._base import ComputeBackend
+from ._lookup import get_backend
+from ._xbarray import load_namespace
+
+# A jitted identity hands over several small arrays five times as fast as device_put, but compiles for every new
+# shape. So it is used only for shapes that keep coming back, and only for a bounded number of them.
+_USES_BEFORE_COMPILING = 8
+_MAX_SHAPES = 256
+
+_take = jax.jit(lambda array, rows: array[rows])
+# Donation turns the update into an in-place one.
+_put = jax.jit(lambda array, rows, values: array.at[rows].set(values), donate_argnums=0)
+
+
+def _find_device(name: str) -> Any:
+    platform, _, number = name.partition(":")
+    try:
+        return jax.local_devices(backend=platform)[int(number or 0)]
+    except (RuntimeError, IndexError, ValueError) as error:
+        raise ValueError(f"jax cannot use the device {name!r}: {error}") from None
+
+
+def _narrow(array: Host) -> Host:
+    """Narrows as jax would without x64, but refuses the integers that jax would wrap."""
+    dtype = jax.dtypes.canonicalize_dtype(array.dtype if array.dtype.isnative else as_dtype(array.dtype))
+    if dtype == array.dtype:
+        return array
+    if dtype.kind not in "iu":
+        with np.errstate(over="ignore"):
+            return array.astype(dtype)
+    try:
+        return cast_exactly(array, dtype)
+    except ValueError as error:
+        raise ValueError(f"the array {error}; set jax_enable_x64 to keep 64-bit integers") from None
+
+
+@contextmanager
+def _settings(x64: bool, device: Any) -> Iterator[None]:
+    with jax.enable_x64(x64), jax.default_device(device):
+        yield
+
+
+class JaxBackend(ComputeBackend):
+    name = "jax"
+
+    def __init__(self, device: Any = None) -> None:
+        self.device = _find_device(device) if isinstance(device, str) else device
+        if device is not None and not isinstance(self.device, jax.Device):
+            raise ValueError(f"{device!r} is no jax device; pass one of jax.devices(), or a name such as 'gpu:0'")
+        sharding = None if device is None else jax.sharding.SingleDeviceSharding(self.device)
+        self._identity = jax.jit(lambda *arrays: arrays, out_shardings=sharding)
+        self._shape_uses: Counter[Any] = Counter()
+
+    @property
+    def xp(self) -> Any:
+        return load_namespace("jax", "JaxComputeBackend")
+
+    def dtype(self, dtype: Any) -> Any:
+        return jax.dtypes.canonicalize_dtype(as_dtype(dtype))
+
+    def owns(self, array: Any) -> bool:
+        return isinstance(array, jax.Array)
+
+    def from_numpy(self, array: Host) -> Array:
+        return jax.device_put(_narrow(array), self.device)
+
+    def to_numpy(self, array: Array) -> Host:
+        return np.asarray(array)
+
+    def zeros(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        return jnp.zeros(shape, self.dtype(dtype), device=self.device)
+
+    def concatenate(self, arrays: Sequence[Array], axis: int = 0) -> Array:
+        return self.xp.concat(list(arrays), axis=axis)
+
+    def astype(self, array: Array, dtype: Any) -> Array:
+        return self.xp.astype(array, self.dtype(dtype))
+
+    def _take(self, array: Array, rows: Array) -> Array:
+        # The copy lets the caller reuse its index array while jax is still working.
+        return _take(array, _narrow(rows.copy()) if isinstance(rows, np.ndarray) else rows)
+
+    def _put(self, array: Array, rows: Array, values: Array) -> Array:
+        # jax reads host memory asynchronously; waiting lets the caller reuse `values`.
+        return _put(array, self._adopt(rows), values).block_until_ready()
+
+    def _move(self, array: Array) -> Array:
+        return array if self.device is None else jax.device_put(array, self.device)
+
+    def _hand_over(self, leaves: Leaves) -> Leaves:
+        small = {}
+        for path, value in leaves.items():
+            if type(value) is np.ndarray and value.nbytes < LARGE_BYTES and not value.dtype.hasobject:
+                try:
+                    small[path] = _narrow(value)
+                except ValueError as error:
+                    raise ValueError(f"{describe_key(path)}: {error}") from None
+        result = dict(zip(small, self._put_small(tuple(small.values())), strict=True))
+        if len(small) < len(leaves):
+            result.update(super()._hand_over({path: value for path, value in leaves.items() if path not in small}))
+        return result
+
+    def _put_small(self, arrays: tuple[Host, ...]) -> Sequence[Array]:
+        shapes = tuple((array.shape, array.dtype) for array in arrays)
+        if self._shape_uses[shapes] >= _USES_BEFORE_COMPILING:
+            return self._identity(*arrays)
+        if shapes in self._shape_uses or len(self._shape_uses) < _MAX_SHAPES:
+            self._shape_uses[shapes] += 1
+        return jax.device_put(arrays, self.device)
+
+    def _capture_settings(self) -> Callable[[], AbstractContextManager[Any]]:
+        return functools.partial(_settings, jax.config.jax_enable_x64, jax.config.jax_default_device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.device is None:
+            return get_backend, (self.name,)
+        position = jax.local_devices(backend=self.device.platform).index(self.device)
+        return get_backend, (self.name, f"{self.device.platform}:{position}")

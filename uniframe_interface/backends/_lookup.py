@@ -1,0 +1,66 @@
+"""Finds the backend for a name or for an array. A framework is imported only when it is named."""
+
+import functools
+import sys
+from typing import Any
+
+import numpy as np
+
+from .._dtypes import Host
+from ._base import ComputeBackend
+from ._numpy import NumpyBackend
+
+NUMPY = NumpyBackend()
+
+
+def get_backend(backend: str | ComputeBackend = "numpy", device: Any = None) -> ComputeBackend:
+    """The backend "numpy", "torch" or "jax" on `device`: a name such as "cuda:1", or the framework's own object."""
+    if isinstance(backend, ComputeBackend):
+        if device is not None:
+            raise ValueError("a ComputeBackend has its device already; name the backend to choose another device")
+        return backend
+    if backend == "numpy":
+        if device is not None and str(device) != "cpu":
+            raise ValueError(f"numpy has no device {device!r}; use the torch or jax backend")
+        return NUMPY
+    if backend not in ("torch", "jax"):
+        raise ValueError(f"unknown backend {backend!r}; choose 'numpy', 'torch' or 'jax', or pass a ComputeBackend")
+    try:
+        return _load(backend, device)
+    except ModuleNotFoundError as error:
+        if error.name != backend:
+            raise
+        raise ModuleNotFoundError(f"the {backend} backend needs `pip install {backend}`", name=backend) from None
+
+
+@functools.cache
+def _load(name: str, device: Any) -> ComputeBackend:
+    if name == "torch":
+        from ._torch import TorchBackend
+
+        return TorchBackend(device)
+    from ._jax import JaxBackend
+
+    return JaxBackend(device)
+
+
+def framework_of(value: Any) -> ComputeBackend | None:
+    """The built-in backend, on the right device, that owns `value`; None if it is no array of theirs."""
+    if isinstance(value, np.ndarray | np.generic):
+        return NUMPY
+    if issubclass(type(value), getattr(sys.modules.get("torch"), "Tensor", ())):
+        return _load("torch", value.device)
+    if isinstance(value, getattr(sys.modules.get("jax"), "Array", ())):
+        # Traced and sharded arrays have no single device.
+        device = getattr(value, "device", None)
+        return _load("jax", device if isinstance(device, sys.modules["jax"].Device) else None)
+    return None
+
+
+def backend_of(value: Any) -> ComputeBackend:
+    return framework_of(value) or NUMPY
+
+
+def to_host(value: Any) -> Host:
+    """Any array, number or nested list as a numpy array."""
+    return value if type(value) is np.ndarray else backend_of(value).to_numpy(value)

@@ -1,0 +1,85 @@
+"""The torch backend."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._dtypes import Host, as_dtype, is_extended
+from .._trees import Array
+from ._base import ComputeBackend
+from ._lookup import get_backend
+from ._xbarray import load_namespace
+
+# torch stores these types but has few kernels for them, so their bits are moved as signed integers.
+_SIGNED_TWIN = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
+
+def _bits(tensor: Any) -> Any:
+    twin = _SIGNED_TWIN.get(tensor.dtype)
+    return tensor if twin is None else tensor.view(twin)
+
+
+class TorchBackend(ComputeBackend):
+    name = "torch"
+
+    def __init__(self, device: Any = None) -> None:
+        try:
+            self.device = torch.empty(0, device="cpu" if device is None else device).device
+        except (RuntimeError, AssertionError) as error:
+            raise ValueError(f"torch cannot use the device {device!r}: {error}") from None
+        self._on_host = self.device.type == "cpu"
+
+    @property
+    def xp(self) -> Any:
+        return load_namespace("pytorch", "PyTorchComputeBackend")
+
+    def dtype(self, dtype: Any) -> Any:
+        return getattr(torch, as_dtype(dtype).name)
+
+    def owns(self, array: Any) -> bool:
+        return isinstance(array, torch.Tensor)
+
+    def from_numpy(self, array: Host) -> Array:
+        if not array.flags.carray or not array.dtype.isnative:
+            array = np.array(array, as_dtype(array.dtype), order="C")
+        try:
+            tensor = torch.from_numpy(array)
+        except ValueError:  # An axis of length one counts as contiguous even with a negative stride.
+            tensor = torch.from_numpy(array.copy())
+        except TypeError:
+            if not is_extended(array.dtype):
+                raise ValueError(f"torch has no dtype for {array.dtype}") from None
+            tensor = torch.from_numpy(array.view(f"i{array.itemsize}")).view(self.dtype(array.dtype))
+        return tensor if self._on_host else tensor.to(self.device)
+
+    def to_numpy(self, array: Array) -> Host:
+        dtype = as_dtype(array.dtype)
+        if is_extended(dtype):
+            return array.detach().view(self.dtype(f"i{dtype.itemsize}")).numpy(force=True).view(dtype)
+        return array.numpy(force=True)
+
+    def zeros(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        return torch.zeros(shape, dtype=self.dtype(dtype), device=self.device)
+
+    def concatenate(self, arrays: Sequence[Array], axis: int = 0) -> Array:
+        return torch.cat([_bits(array) for array in arrays], axis).view(arrays[0].dtype)
+
+    def astype(self, array: Array, dtype: Any) -> Array:
+        return self.xp.astype(array, self.dtype(dtype), copy=False)
+
+    def _take(self, array: Array, rows: Array) -> Array:
+        rows = self._adopt(rows)
+        bits = _bits(array.detach())
+        return (bits.index_select(0, rows) if rows.ndim == 1 else bits[rows]).view(array.dtype)
+
+    def _put(self, array: Array, rows: Array, values: Array) -> Array:
+        _bits(array.detach())[self._adopt(rows)] = _bits(values.detach().to(array.dtype))
+        return array
+
+    def _move(self, array: Array) -> Array:
+        return array.to(self.device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return get_backend, (self.name, str(self.device))

@@ -1,0 +1,20 @@
+"""Spaces: the shape, type and meaning of one row."""
+
+from ._base import Space
+from ._composite import DictSpace, TupleSpace
+from ._infer import infer_space
+from ._numeric import BoxSpace, DiscreteSpace, MultiBinarySpace, MultiDiscreteSpace
+from ._variable import RaggedSpace, TextSpace
+
+__all__ = [
+    "BoxSpace",
+    "DictSpace",
+    "DiscreteSpace",
+    "MultiBinarySpace",
+    "MultiDiscreteSpace",
+    "RaggedSpace",
+    "Space",
+    "TextSpace",
+    "TupleSpace",
+    "infer_space",
+]

@@ -1,0 +1,238 @@
+"""What all spaces share."""
+
+import functools
+import math
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from .._dtypes import DType, Host, as_dtype
+from .._trees import Array, KeyPath, Leaves, Tree, describe_key
+from ..backends._lookup import backend_of
+
+if TYPE_CHECKING:
+    from ._numeric import BoxSpace
+
+_BY_TAG: dict[str, type["Space"]] = {}
+
+
+def as_shape(shape: int | Iterable[int]) -> tuple[int, ...]:
+    result = tuple(map(operator.index, shape)) if isinstance(shape, Iterable) else (operator.index(shape),)
+    if any(size < 0 for size in result):
+        raise ValueError(f"a shape cannot be negative: {result}")
+    return result
+
+
+class Space(ABC):
+    """Describes one row. Treat a space as immutable."""
+
+    _tag: ClassVar[str]
+
+    def __init_subclass__(cls, tag: str | None = None) -> None:
+        if tag is not None:
+            cls._tag = tag
+            _BY_TAG[tag] = cls
+
+    def contains(self, value: Tree) -> bool:
+        """Whether `value`, in any framework, is one row of this space."""
+        try:
+            return all(self._leaves[path]._holds(leaf) for path, leaf in self._coerce(value, ()).items())
+        except (ValueError, TypeError):
+            return False
+
+    def __contains__(self, value: Tree) -> bool:
+        return self.contains(value)
+
+    def sample(self, rng: np.random.Generator | int | None = None) -> Tree:
+        """A random row in numpy, from a generator or a seed."""
+        rng = np.random.default_rng(rng)
+        return self._assemble({path: leaf._draw(rng)[()] for path, leaf in self._leaves.items()})
+
+    def batched(self, *shape: int) -> "Space":
+        """The space of rows stacked on leading axes of this shape."""
+        return self._replace({path: leaf._stacked(as_shape(shape)) for path, leaf in self._leaves.items()})
+
+    @property
+    def flat_space(self) -> "BoxSpace":
+        """The space of the vectors that `flatten` gives."""
+        return self._flat_space(None)
+
+    def flatten(self, value: Tree, dtype: Any = None) -> Array:
+        """Joins the leaves of a row, or of a batch of rows, into vectors in the same framework.
+
+        Leaves come in the space's order; discrete ones keep their values and are not one-hot. The default dtype is
+        numpy's promotion of the leaves' dtypes. An integer that it cannot hold is a ValueError.
+        """
+        target = self._flat_dtype if dtype is None else as_dtype(dtype)
+        parts = [self._leaves[path]._flatten(leaf, target, path) for path, leaf in self._split(value).items()]
+        backend = next((backend_of(part) for part in parts if not isinstance(part, np.ndarray)), backend_of(parts[0]))
+        return backend.concatenate(backend.convert(tuple(parts)), -1)
+
+    def unflatten(self, flat: Array) -> Tree:
+        """The inverse of `flatten`, over any leading axes."""
+        size = sum(leaf._flat_size(path) for path, leaf in self._leaves.items())
+        if tuple(flat.shape[-1:]) != (size,):
+            raise ValueError(f"expected vectors of {size} values, got shape {tuple(flat.shape)}")
+        leaves, start, backend = {}, 0, backend_of(flat)
+        for path, leaf in self._leaves.items():
+            stop = start + leaf._flat_size(path)
+            leaves[path] = backend.astype(flat[..., start:stop].reshape((*flat.shape[:-1], *leaf.shape)), leaf.dtype)
+            start = stop
+        return self._assemble(leaves)
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain data that `json.dumps` writes as standard JSON, and that `Space.from_json` reads."""
+        return {"type": self._tag, **self._fields()}
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> "Space":
+        """The space that `to_json` described."""
+        try:
+            fields = dict(data)
+            return _BY_TAG[fields.pop("type")]._from_fields(fields)
+        except (KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+            raise ValueError(f"not a description of a space: {type(error).__name__}: {error}") from None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Space) and self.to_json() == other.to_json()
+
+    def __hash__(self) -> int:
+        return hash(frozenset((path, leaf.shape, leaf.dtype) for path, leaf in self._leaves.items()))
+
+    @abstractmethod
+    def _fields(self) -> dict[str, Any]: ...
+
+    @classmethod
+    def _from_fields(cls, fields: dict[str, Any]) -> "Space":
+        return cls(**fields)
+
+    @functools.cached_property
+    def _leaves(self) -> dict[KeyPath, "LeafSpace"]:
+        return self._find_leaves()
+
+    @abstractmethod
+    def _find_leaves(self) -> dict[KeyPath, "LeafSpace"]: ...
+
+    @abstractmethod
+    def _assemble(self, leaves: Leaves, prefix: KeyPath = ()) -> Tree:
+        """Builds the row whose leaves these are."""
+
+    @abstractmethod
+    def _split(self, value: Tree, prefix: KeyPath = ()) -> Leaves:
+        """The leaves of a row. Missing or extra keys are a ValueError."""
+
+    @abstractmethod
+    def _replace(self, leaves: Mapping[KeyPath, "Space"], prefix: KeyPath = ()) -> "Space":
+        """This structure with only the given leaves, which take the given spaces."""
+
+    def _keep(self, paths: Collection[KeyPath]) -> "Space":
+        return self._replace({path: self._leaves[path] for path in paths})
+
+    def _coerce(self, value: Tree, leading: tuple[int, ...] | None) -> Leaves:
+        """The leaves of `value` in this space's dtypes, or a ValueError that names the key.
+
+        `leading` is the shape of the batch axes; None stands for one axis, whose length all leaves must share.
+        """
+        leaves = self._split(value)
+        for path, leaf in leaves.items():
+            try:
+                if leading is None:
+                    leading = (len(leaf),)
+                leaves[path] = self._leaves[path]._check(leaf, leading)
+            except (ValueError, TypeError) as error:
+                cause = "is a single value, not rows stacked on axis 0" if leading is None else error
+                raise ValueError(f"{describe_key(path)} {cause}") from None
+        return leaves
+
+    @functools.cached_property
+    def _flat_dtype(self) -> DType:
+        if not self._leaves:
+            raise ValueError("a space with no keys cannot be flattened")
+        for path, leaf in self._leaves.items():
+            leaf._flat_size(path)
+        dtypes = {leaf.dtype for leaf in self._leaves.values()}
+        try:
+            return np.result_type(*dtypes)
+        except TypeError:  # bfloat16 promotes with few other types.
+            return np.result_type(*(np.promote_types(dtype, np.float32) for dtype in dtypes))
+
+    def _flat_space(self, dtype: Any) -> "BoxSpace":
+        from ._numeric import BoxSpace
+
+        default = self._flat_dtype
+        target = default if dtype is None else as_dtype(dtype)
+        with np.errstate(over="ignore"):
+            low, high = (
+                np.concatenate([leaf._bounds()[side].ravel().astype(target) for leaf in self._leaves.values()])
+                for side in (0, 1)
+            )
+        return BoxSpace(low, high, dtype=target)
+
+
+class LeafSpace(Space):
+    """A space whose rows are one array each, of `shape` and `dtype`."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+
+    @property
+    def _row_bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def _summary(self) -> str:
+        """A few words for a table of keys."""
+        kind = self._tag if self.dtype.hasobject else self.dtype.name
+        notes = [getattr(self, name, None) for name in ("kind", "units")]
+        return " ".join(filter(None, [kind, str(list(self.shape)) if self.shape else None, *notes]))
+
+    def _find_leaves(self) -> dict[KeyPath, "LeafSpace"]:
+        return {(): self}
+
+    def _assemble(self, leaves: Leaves, prefix: KeyPath = ()) -> Tree:
+        return leaves[prefix]
+
+    def _split(self, value: Tree, prefix: KeyPath = ()) -> Leaves:
+        return {prefix: value}
+
+    def _replace(self, leaves: Mapping[KeyPath, Space], prefix: KeyPath = ()) -> Space:
+        return leaves[prefix]
+
+    def _check_shape(self, shape: Iterable[int], leading: tuple[int, ...]) -> None:
+        if tuple(shape) != leading + self.shape:
+            raise ValueError(f"has shape {tuple(shape)}, expected {leading + self.shape}")
+
+    @abstractmethod
+    def _check(self, value: Any, leading: tuple[int, ...]) -> Array:
+        """`value` as an array of this dtype. Raises a ValueError whose text follows the key's name."""
+
+    def _holds(self, value: Array) -> bool:
+        """Whether a checked row is within the bounds."""
+        return True
+
+    @abstractmethod
+    def _draw(self, rng: np.random.Generator) -> Host: ...
+
+    @abstractmethod
+    def _blank(self, count: int) -> Host:
+        """Rows of padding: zeros, empty text or empty arrays."""
+
+    @abstractmethod
+    def _stacked(self, leading: tuple[int, ...]) -> "LeafSpace": ...
+
+    def _union(self, other: "LeafSpace") -> "LeafSpace":
+        """A space for the rows of both. Raises a ValueError if they do not mean the same."""
+        if self != other:
+            raise ValueError(f"{self} against {other}")
+        return self
+
+    def _flat_size(self, path: KeyPath) -> int:
+        raise ValueError(f"{describe_key(path)} is {self}, which has no flat form; exclude it first")
+
+    def _flatten(self, value: Array, dtype: DType, path: KeyPath) -> Array:
+        return self._flat_size(path)
+
+    def _bounds(self) -> tuple[Host, Host]:
+        raise TypeError(f"{self} has no bounds")

@@ -1,0 +1,147 @@
+"""Spaces made of other spaces."""
+
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from typing import Any
+
+from .._trees import KeyPath, Leaves, Pattern, Tree, describe_key, is_under, path_text
+from ._base import LeafSpace, Space
+
+
+class CompositeSpace(Space):
+    """Named children. Those of a tuple are named "0", "1" and so on in paths."""
+
+    def __init__(self, children: Mapping[str, Space]) -> None:
+        self._children = dict(children)
+        for name, child in self._children.items():
+            if not isinstance(name, str):
+                raise TypeError(f"keys must be strings, got {name!r}")
+            if not isinstance(child, Space):
+                raise TypeError(f"{name!r} must be a Space, got {child!r:.60}")
+
+    def __len__(self) -> int:
+        return len(self._children)
+
+    def _find_leaves(self) -> dict[KeyPath, LeafSpace]:
+        return {(name, *path): leaf for name, child in self._children.items() for path, leaf in child._leaves.items()}
+
+    def _replace(self, leaves: Mapping[KeyPath, Space], prefix: KeyPath = ()) -> Space:
+        kept = {
+            name: child._replace(leaves, (*prefix, name))
+            for name, child in self._children.items()
+            if any((*prefix, name, *path) in leaves for path in child._leaves)
+        }
+        # Part of a tuple becomes a dict, so that the paths of what is left do not change.
+        whole_tuple = isinstance(self, TupleSpace) and len(kept) == len(self)
+        return TupleSpace(kept.values()) if whole_tuple else DictSpace(kept)
+
+    def _split_children(self, values: Mapping[str, Tree], prefix: KeyPath) -> Leaves:
+        leaves: Leaves = {}
+        for name, child in self._children.items():
+            leaves.update(child._split(values[name], (*prefix, name)))
+        return leaves
+
+
+class DictSpace(CompositeSpace, tag="dict"):
+    """A dict of spaces. `space["obs/cam"]` reaches into nested ones."""
+
+    def __getitem__(self, path: Pattern) -> Any:
+        if isinstance(path, str) and path in self._children:
+            return self._children[path]
+        node: Space = self
+        for name in path.split("/") if isinstance(path, str) else path:
+            if not isinstance(node, CompositeSpace) or name not in node._children:
+                raise KeyError(f"no key {path!r}; the keys are {[path_text(leaf) for leaf in self._leaves]}")
+            node = node._children[name]
+        return node
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._children)
+
+    def __contains__(self, value: Tree) -> bool:
+        """For a string, whether it names a key; otherwise `contains`."""
+        if isinstance(value, str):
+            return value in self._children or any(is_under(leaf, tuple(value.split("/"))) for leaf in self._leaves)
+        return self.contains(value)
+
+    def keys(self) -> KeysView[str]:
+        return self._children.keys()
+
+    def values(self) -> ValuesView[Space]:
+        return self._children.values()
+
+    def items(self) -> ItemsView[str, Space]:
+        return self._children.items()
+
+    def _assemble(self, leaves: Leaves, prefix: KeyPath = ()) -> Tree:
+        return {name: child._assemble(leaves, (*prefix, name)) for name, child in self._children.items()}
+
+    def _split(self, value: Tree, prefix: KeyPath = ()) -> Leaves:
+        if not isinstance(value, Mapping):
+            raise ValueError(f"{describe_key(prefix)} must be a dict with the keys {list(self)}, got {value!r:.60}")
+        if value.keys() != self._children.keys():
+            missing = [path_text((*prefix, name)) for name in self if name not in value]
+            extra = [path_text((*prefix, str(name))) for name in value if name not in self._children]
+            faults = [f"{fault} keys {keys}" for fault, keys in (("missing", missing), ("unexpected", extra)) if keys]
+            raise ValueError(" and ".join(faults))
+        return self._split_children(value, prefix)
+
+    def _fields(self) -> dict[str, Any]:
+        return {"spaces": {name: child.to_json() for name, child in self.items()}}
+
+    @classmethod
+    def _from_fields(cls, fields: dict[str, Any]) -> Space:
+        return cls({name: Space.from_json(child) for name, child in fields["spaces"].items()})
+
+    def __repr__(self) -> str:
+        return f"DictSpace({self._children!r})"
+
+
+class TupleSpace(CompositeSpace, tag="tuple"):
+    """A tuple of spaces."""
+
+    def __init__(self, spaces: Iterable[Space]) -> None:
+        super().__init__({str(position): space for position, space in enumerate(spaces)})
+
+    def __getitem__(self, position: int) -> Any:
+        return tuple(self)[position]
+
+    def __iter__(self) -> Iterator[Space]:
+        return iter(self._children.values())
+
+    def _assemble(self, leaves: Leaves, prefix: KeyPath = ()) -> Tree:
+        return tuple(child._assemble(leaves, (*prefix, name)) for name, child in self._children.items())
+
+    def _split(self, value: Tree, prefix: KeyPath = ()) -> Leaves:
+        if not isinstance(value, tuple | list) or len(value) != len(self):
+            raise ValueError(f"{describe_key(prefix)} must be a tuple of {len(self)}, got {value!r:.60}")
+        return self._split_children(dict(zip(self._children, value, strict=True)), prefix)
+
+    def _fields(self) -> dict[str, Any]:
+        return {"spaces": [child.to_json() for child in self]}
+
+    @classmethod
+    def _from_fields(cls, fields: dict[str, Any]) -> Space:
+        return cls(map(Space.from_json, fields["spaces"]))
+
+    def __repr__(self) -> str:
+        return f"TupleSpace({list(self)!r})"
+
+
+def nest(leaves: Mapping[KeyPath, Space]) -> Space:
+    """The DictSpace that has these spaces at these paths."""
+    if () in leaves:
+        return leaves[()]
+    groups: dict[str, dict[KeyPath, Space]] = {}
+    for path, space in leaves.items():
+        groups.setdefault(path[0], {})[path[1:]] = space
+    return DictSpace({name: nest(group) for name, group in groups.items()})
+
+
+def merge(first: Space, second: Space, prefix: KeyPath = ()) -> Space:
+    """The keys of both spaces. A key that both have is a ValueError."""
+    if not isinstance(first, CompositeSpace) or not isinstance(second, CompositeSpace):
+        raise ValueError(f"{describe_key(prefix)} is there already")
+    children = dict(first._children)
+    for name, child in second._children.items():
+        children[name] = merge(children[name], child, (*prefix, name)) if name in children else child
+    return DictSpace(children)

@@ -1,0 +1,55 @@
+"""The space of an example."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .._dtypes import as_dtype, is_numeric
+from .._trees import KeyPath, Tree, describe_key
+from ..backends._lookup import framework_of, to_host
+from ._base import Space
+from ._composite import DictSpace, TupleSpace
+from ._numeric import BoxSpace
+from ._variable import RaggedSpace, TextSpace
+
+
+def infer_space(example: Tree, batched: bool = False) -> Space:
+    """The space of one row, or with `batched` that of each of the rows stacked on axis 0.
+
+    Numbers give a BoxSpace over the whole range of their dtype. Nothing is guessed to be a picture or a category.
+    """
+    return _infer(example, int(batched), ())
+
+
+def _infer(value: Tree, skip: int, path: KeyPath) -> Space:
+    if isinstance(value, Mapping):
+        return DictSpace({name: _infer(child, skip, (*path, str(name))) for name, child in value.items()})
+    if isinstance(value, tuple):
+        return TupleSpace(_infer(child, skip, (*path, str(position))) for position, child in enumerate(value))
+    array = as_array(value)
+    if array.ndim < skip:
+        raise ValueError(f"{describe_key(path)} is a single value, not rows stacked on axis 0")
+    shape, dtype = tuple(array.shape[skip:]), as_dtype(array.dtype)
+    if is_numeric(dtype):
+        return BoxSpace(None, None, shape, dtype)
+    if dtype.kind in "UT" or (dtype.kind == "O" and all(isinstance(item, str) for item in array.flat)):
+        return TextSpace(shape)
+    if dtype.kind == "O" and all(framework_of(item) and item.ndim for item in array.flat):
+        elements = {(tuple(item.shape[1:]), as_dtype(item.dtype)) for item in array.flat}
+        if len(elements) == 1:
+            return RaggedSpace(BoxSpace(None, None, *elements.pop()), shape)
+    raise TypeError(
+        f"{describe_key(path)} holds {value!r:.60}; expected numbers, text, or arrays that differ only in length"
+    )
+
+
+def as_array(value: Any) -> Any:
+    """An array of any framework as it is, and anything else as a numpy array that changes no entry."""
+    if framework_of(value) is not None:
+        return value
+    try:
+        array = np.asarray(value)
+    except ValueError:  # A list of rows that differ in length.
+        return np.fromiter(map(to_host, value), object)
+    return np.array(value, object) if array.dtype.kind == "U" else array

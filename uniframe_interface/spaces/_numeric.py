@@ -1,0 +1,245 @@
+"""Spaces of numbers with a fixed shape."""
+
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._dtypes import DType, Host, as_dtype, cast_exactly, is_float, is_numeric, value_range
+from .._trees import Array, KeyPath, describe_key
+from ..backends._lookup import backend_of, to_host
+from ._base import LeafSpace, as_shape
+
+
+def _compact(bound: Host) -> Host:
+    """A broadcast bound without its repeats, so that a large space costs no memory."""
+    bound = bound[tuple(slice(0, 1) if stride == 0 else slice(None) for stride in bound.strides)]
+    return np.asarray(bound.flat[0]) if bound.size and (bound == bound.flat[0]).all() else bound
+
+
+def _bound_to_json(bound: Host) -> Any:
+    if bound.size == 0:
+        return None
+    bound = _compact(bound)
+    if bound.dtype.kind in "biu":
+        return bound.tolist()
+    numbers = bound.real.astype(np.float64)
+    result = numbers.astype(object)
+    result[np.isposinf(numbers)], result[np.isneginf(numbers)] = "inf", "-inf"  # JSON has no infinity.
+    return result.tolist()
+
+
+class NumericSpace(LeafSpace):
+    """Numbers between `low` and `high`, inclusive. Both have the space's shape and dtype."""
+
+    def __init__(self, low: Any, high: Any, shape: tuple[int, ...], dtype: Any) -> None:
+        self.shape, self.dtype = shape, as_dtype(dtype)
+        if not is_numeric(self.dtype):
+            raise ValueError(f"{type(self).__name__} holds numbers, not {self.dtype}")
+        lowest, highest = value_range(self.dtype)
+        self._low, self._high = self._as_bound(low, lowest), self._as_bound(high, highest)
+        if not (self._low <= self._high).all():
+            raise ValueError(f"low must not exceed high, got {self._low} and {self._high}")
+
+    def _as_bound(self, bound: Any, unbounded: Any) -> Host:
+        values = None if bound is None else to_host(bound)
+        if values is None or (values.dtype.kind == "f" and values.size and np.isinf(values).all()):
+            values = np.asarray(unbounded if values is None or is_integral(self.dtype) else values, self.dtype)
+        try:
+            return _compact(np.broadcast_to(cast_exactly(values, self.dtype), self.shape)).copy()
+        except ValueError as error:
+            raise ValueError(f"the bound {bound!r} does not suit {self.dtype} of shape {self.shape}: {error}") from None
+
+    @property
+    def low(self) -> Host:
+        return np.broadcast_to(self._low, self.shape)
+
+    @property
+    def high(self) -> Host:
+        return np.broadcast_to(self._high, self.shape)
+
+    def _bounds(self) -> tuple[Host, Host]:
+        return self.low, self.high
+
+    def _check(self, value: Any, leading: tuple[int, ...]) -> Array:
+        backend = backend_of(value)
+        if backend.name != "numpy" and value.dtype == backend.dtype(self.dtype):
+            self._check_shape(value.shape, leading)
+            return value  # It may be on a device, and need not leave it.
+        try:
+            array = to_host(value)
+        except ValueError:
+            raise ValueError(f"has rows of unequal shapes, expected {leading + self.shape}") from None
+        if array.size == 0 and leading == (0,):
+            return self._blank(0)
+        array = cast_exactly(array, self.dtype)
+        self._check_shape(array.shape, leading)
+        return array
+
+    def _holds(self, value: Array) -> bool:
+        value = to_host(value)
+        return bool(((value >= self._low) & (value <= self._high)).all())
+
+    def _draw(self, rng: np.random.Generator) -> Host:
+        if is_integral(self.dtype):
+            return np.asarray(rng.integers(self._low, self._high, self.shape, self.dtype, endpoint=True))
+        low, high = self.low.real.astype(np.float64), self.high.real.astype(np.float64)
+        fraction, tail = rng.random(self.shape), rng.exponential(size=self.shape)
+        with np.errstate(invalid="ignore"):
+            values = np.select(
+                [np.isfinite(low) & np.isfinite(high), np.isfinite(low), np.isfinite(high)],
+                [low * (1 - fraction) + high * fraction, low + tail, high - tail],
+                rng.standard_normal(self.shape),
+            )
+        return np.asarray(np.clip(values, low, high)).astype(self.dtype)
+
+    def _blank(self, count: int) -> Host:
+        return np.zeros((count, *self.shape), self.dtype)
+
+    def _flat_size(self, path: KeyPath) -> int:
+        return math.prod(self.shape)
+
+    def _flatten(self, value: Array, dtype: DType, path: KeyPath) -> Array:
+        backend = backend_of(value)
+        value = to_host(value) if backend.name == "numpy" else value
+        leading = tuple(value.shape[: max(0, value.ndim - len(self.shape))])
+        try:
+            self._check_shape(value.shape, leading)
+            target = as_dtype(backend.dtype(dtype))
+            if not (is_float(self.dtype) and is_float(target)) and not _always_fits(self.dtype, target):
+                cast_exactly(to_host(value), target)
+        except ValueError as error:
+            raise ValueError(f"{describe_key(path)} {error}") from None
+        return backend.astype(value, dtype).reshape((*leading, math.prod(self.shape)))
+
+
+def is_integral(dtype: DType) -> bool:
+    return dtype.kind in "biu"
+
+
+def _always_fits(source: DType, target: DType) -> bool:
+    # numpy calls int64 to float64 safe, which it is not.
+    return source == target or (np.can_cast(source, target) and source.itemsize < target.itemsize)
+
+
+class BoxSpace(NumericSpace, tag="box"):
+    """An array of numbers, within bounds that broadcast to its shape. A bound of None is the dtype's whole range.
+
+    The rest is what a source declares: `kind` says what the array is ("rgb", "depth"), `names` names the entries of
+    its last axis, and `units` is the unit of its values ("mm").
+    """
+
+    def __init__(
+        self,
+        low: Any = None,
+        high: Any = None,
+        shape: int | Iterable[int] | None = None,
+        dtype: Any = "float32",
+        *,
+        kind: str | None = None,
+        names: Sequence[str] | None = None,
+        units: str | None = None,
+    ) -> None:
+        if shape is None:
+            shape = np.broadcast_shapes(np.shape(low), np.shape(high))
+        super().__init__(low, high, as_shape(shape), dtype)
+        self.kind, self.units = kind, units
+        self.names = None if names is None else tuple(names)
+        if self.names is not None and len(self.names) != (self.shape[-1] if self.shape else 1):
+            raise ValueError(f"{len(self.names)} names do not fit the last axis of shape {self.shape}")
+
+    def _declared(self) -> dict[str, Any]:
+        declared = {"kind": self.kind, "names": self.names and list(self.names), "units": self.units}
+        return {name: value for name, value in declared.items() if value}
+
+    def _fields(self) -> dict[str, Any]:
+        bounds = {"low": _bound_to_json(self.low), "high": _bound_to_json(self.high)}
+        return {**bounds, "shape": list(self.shape), "dtype": self.dtype.name, **self._declared()}
+
+    @classmethod
+    def _from_fields(cls, fields: dict[str, Any]) -> "BoxSpace":
+        dtype = as_dtype(fields["dtype"])
+        for side in ("low", "high"):
+            if fields[side] is not None:
+                fields[side] = np.array(fields[side], object).astype(dtype if is_integral(dtype) else np.float64)
+        return cls(**fields)
+
+    def _stacked(self, leading: tuple[int, ...]) -> "BoxSpace":
+        declared = self._declared()
+        if leading and not self.shape:
+            declared.pop("names", None)
+        return BoxSpace(self._low, self._high, leading + self.shape, self.dtype, **declared)
+
+    def _union(self, other: LeafSpace) -> LeafSpace:
+        if not isinstance(other, BoxSpace) or (self.shape, self.dtype) != (other.shape, other.dtype):
+            raise ValueError(f"{self} against {other}")
+        ours, theirs = self._declared(), other._declared()
+        for field in ours.keys() & theirs.keys():
+            if ours[field] != theirs[field]:
+                raise ValueError(f"its declared {field}, {ours[field]!r} against {theirs[field]!r}")
+        low, high = np.minimum(self._low, other._low), np.maximum(self._high, other._high)
+        return BoxSpace(low, high, self.shape, self.dtype, **{**theirs, **ours})
+
+    def __repr__(self) -> str:
+        low, high = (bound if bound.ndim == 0 else "..." for bound in (self._low, self._high))
+        declared = "".join(f", {name}={value!r}" for name, value in self._declared().items())
+        return f"BoxSpace({low}, {high}, {self.shape}, {self.dtype.name!r}{declared})"
+
+
+class MultiDiscreteSpace(NumericSpace, tag="multi_discrete"):
+    """An array of integers; each entry takes one of `nvec` values, from `start` up."""
+
+    def __init__(self, nvec: Any, start: Any = 0, dtype: Any = "int64") -> None:
+        self.nvec = cast_exactly(np.array(nvec), np.dtype(np.int64))
+        if (self.nvec < 1).any() or as_dtype(dtype).kind not in "iu":
+            raise ValueError(f"a discrete space needs counts of 1 or more and an integer dtype, got {nvec}, {dtype}")
+        super().__init__(start, np.asarray(start) + (self.nvec - 1), self.nvec.shape, dtype)
+        self.start = self.low
+
+    def _fields(self) -> dict[str, Any]:
+        return {"nvec": self.nvec.tolist(), "start": _bound_to_json(self.low), "dtype": self.dtype.name}
+
+    def _stacked(self, leading: tuple[int, ...]) -> LeafSpace:
+        return MultiDiscreteSpace(np.broadcast_to(self.nvec, leading + self.shape), self._low, self.dtype)
+
+    def __repr__(self) -> str:
+        return f"MultiDiscreteSpace({self.nvec.tolist()}, {_bound_to_json(self.low)}, {self.dtype.name!r})"
+
+
+class DiscreteSpace(NumericSpace, tag="discrete"):
+    """One integer out of `n`, from `start` up."""
+
+    def __init__(self, n: int, start: int = 0, dtype: Any = "int64") -> None:
+        self.n, self.start = operator.index(n), operator.index(start)
+        if self.n < 1 or as_dtype(dtype).kind not in "iu":
+            raise ValueError(f"a discrete space needs n of 1 or more and an integer dtype, got {n}, {dtype}")
+        super().__init__(self.start, self.start + self.n - 1, (), dtype)
+
+    def _fields(self) -> dict[str, Any]:
+        return {"n": self.n, "start": self.start, "dtype": self.dtype.name}
+
+    def _stacked(self, leading: tuple[int, ...]) -> LeafSpace:
+        return MultiDiscreteSpace(np.full(leading, self.n), self.start, self.dtype) if leading else self
+
+    def __repr__(self) -> str:
+        return f"DiscreteSpace({self.n}, {self.start}, {self.dtype.name!r})"
+
+
+class MultiBinarySpace(NumericSpace, tag="multi_binary"):
+    """An array of zeros and ones."""
+
+    def __init__(self, shape: int | Iterable[int], dtype: Any = "int8") -> None:
+        if not is_integral(as_dtype(dtype)):
+            raise ValueError(f"a binary space needs an integer or boolean dtype, got {dtype}")
+        super().__init__(0, 1, as_shape(shape), dtype)
+
+    def _fields(self) -> dict[str, Any]:
+        return {"shape": list(self.shape), "dtype": self.dtype.name}
+
+    def _stacked(self, leading: tuple[int, ...]) -> LeafSpace:
+        return MultiBinarySpace(leading + self.shape, self.dtype)
+
+    def __repr__(self) -> str:
+        return f"MultiBinarySpace({self.shape}, {self.dtype.name!r})"

@@ -1,0 +1,28 @@
+"""Rows as flat vectors."""
+
+from typing import Any
+
+from .._trees import Tree
+from ..spaces import DictSpace, Space
+from ._base import Transform
+
+
+class Flatten(Transform):
+    """Joins the leaves of each row into one vector, as `Space.flatten` does.
+
+    With `key` the vector is put under that key, which lets it stand beside keys that `map` leaves alone.
+    """
+
+    def __init__(self, key: str | None = None, dtype: Any = None) -> None:
+        self.key, self.dtype = key, dtype
+
+    def output_space(self, space: Space) -> Space:
+        flat = space._flat_space(self.dtype)
+        return flat if self.key is None else DictSpace({self.key: flat})
+
+    def apply(self, rows: Tree, space: Space) -> Tree:
+        flat = space.flatten(rows, self.dtype)
+        return flat if self.key is None else {self.key: flat}
+
+    def invert(self, rows: Tree, space: Space) -> Tree:
+        return space.unflatten(rows if self.key is None else rows[self.key])
