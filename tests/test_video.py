@@ -64,7 +64,7 @@ STREAMS = {
     **{f"mpeg4.{box}": MPEG4_B for box in ("mp4", "mov", "mkv", "avi")},
     **{f"av1.{box}": AV1 for box in ("mp4", "mkv", "webm")},
     **{f"vp9.{box}": VP9 for box in ("mp4", "webm", "avi")},
-    **{f"ffv1.{box}": FFV1 for box in ("mkv", "avi", "mov")},
+    **{f"ffv1.{box}": FFV1 for box in ("mkv", "avi", "mp4")},
     "av1-open.mp4": {"codec": "libsvtav1", "options": {"g": "16", "svtav1-params": "irefresh-type=1"}},
     "h264-one-keyframe.mp4": x264("keyint=250:bframes=3"),
     "h264-intra-refresh.mp4": x264("keyint=10:intra-refresh=1:bframes=0"),

@@ -1,0 +1,166 @@
+"""What the conformance suite runs on. Each entry takes a folder, and gives COUNT rows and what holds them."""
+
+import h5py
+import numpy as np
+import pyarrow as pa
+import pytest
+from helpers import (
+    CAMERA,
+    decode_image,
+    decode_in_order,
+    encode_image,
+    numbered_frames,
+    objects,
+    take,
+    tree_map,
+    write_lerobot,
+    write_table,
+    write_video,
+)
+
+import uniframe_data as ud
+import uniframe_interface as ui
+
+COUNT = 12
+
+
+def floats():
+    return np.random.default_rng(0).normal(size=(COUNT, 2, 3)).astype(np.float32)
+
+
+def texts():
+    return objects("é" * row for row in range(COUNT))
+
+
+def clouds():
+    return objects(np.arange(row * 3, dtype=np.float32).reshape(row, 3) for row in range(COUNT))
+
+
+def frames():
+    return numbered_frames(COUNT)
+
+
+def depths():
+    return np.random.default_rng(0).choice([0, 1, 4095, 40000, 65535], (COUNT, 17, 23, 1)).astype(np.uint16)
+
+
+def tree():
+    return {"obs": {"x": floats(), "pair": (np.arange(COUNT), clouds())}, "task": texts()}
+
+
+def tensor(values, backend="numpy"):
+    def make(folder):
+        pytest.importorskip(backend)
+        return ud.TensorStorage(ui.get_backend(backend).convert(values())), values()
+
+    return make
+
+
+def mapped(folder):
+    np.save(folder / "a.npy", floats())
+    return ud.TensorStorage(np.load(folder / "a.npy", "r+")), floats()
+
+
+def hdf5(values, **layout):
+    def make(folder):
+        with h5py.File(folder / "a.h5", "w") as file:
+            for name, part in (("a", values()[:5]), ("b", values()[5:])):
+                file.create_dataset(name, data=part, **layout)
+        return ud.HDF5Storage.open(folder / "a.h5", ["a", "b"]), values()
+
+    return make
+
+
+def images(values, kind, as_files=False):
+    def make(folder):
+        items = [encode_image(np.squeeze(pixels), kind) for pixels in values()]
+        expected = np.stack(list(map(decode_image, items))).reshape(values().shape)
+        if as_files:
+            for row, data in enumerate(items):
+                (folder / str(row)).write_bytes(data)
+            items = [folder / str(row) for row in range(COUNT)]
+        return ud.ImageStorage.open(items), expected
+
+    return make
+
+
+def video(folder):
+    paths = [write_video(folder / f"{n}.mp4", part) for n, part in enumerate(np.split(frames(), [5]))]
+    return ud.VideoStorage.open(paths), np.concatenate(list(map(decode_in_order, paths)))
+
+
+def arrow(suffix):
+    def make(folder):
+        rows = {"x": floats(), "task": texts(), "cloud": clouds(), "flag": np.arange(COUNT) % 2 == 0}
+        cube = pa.list_(pa.list_(pa.float32()))
+        lists = {key: pa.array([row.tolist() for row in rows[key]], cube) for key in ("x", "cloud")}
+        table = pa.table(rows | lists).slice(1)
+        table = pa.concat_tables([table.slice(2, 1), table])  # The first row tells the shape of an element.
+        if suffix == "parquet":
+            write_table(folder / "a", table, row_group_size=5)
+        else:
+            with pa.ipc.new_file(folder / "a", table.schema) as writer:
+                writer.write_table(table, 5)
+        return ud.ArrowStorage.open(folder / "a"), take(rows, [3, *range(1, COUNT)])
+
+    return make
+
+
+def nested(folder):
+    parts = {"camera": video(folder), "state": mapped(folder)}
+    storage = ud.DictStorage({"obs": {key: part[0] for key, part in parts.items()}})
+    return storage, {"obs": {key: part[1] for key, part in parts.items()}}
+
+
+STORAGES = {
+    "tensor": tensor(floats),
+    "tensor-text": tensor(texts),
+    "tensor-ragged": tensor(clouds),
+    "tensor-torch": tensor(depths, "torch"),
+    "tensor-jax": tensor(floats, "jax"),
+    "tensor-mapped": mapped,
+    "hdf5": hdf5(floats),
+    "hdf5-frames": hdf5(frames),
+    "hdf5-gzip": hdf5(frames, chunks=(2, 20, 50, 2), compression="gzip", shuffle=True),
+    "hdf5-lzf": hdf5(frames, compression="lzf"),
+    "hdf5-text": hdf5(texts, dtype=h5py.string_dtype()),
+    "image-jpeg": images(frames, "JPEG"),
+    "image-png-files": images(frames, "PNG", as_files=True),
+    "image-png-16": images(depths, "PNG"),
+    "image-tiff": images(depths, "TIFF"),
+    "video": video,
+    "parquet": arrow("parquet"),
+    "arrow": arrow("arrow"),
+    "dict": nested,
+}
+
+
+def view(make, model):
+    return lambda folder: (make(ud.from_arrays(tree(), [5, 7])), model(tree()))
+
+
+def lerobot(folder):
+    rows = write_lerobot(folder, "v3.0", [3, 4, 5])
+    rows[CAMERA] = np.concatenate([decode_in_order(path) for path in sorted(folder.rglob("*.mp4"))])
+    return ud.open_dataset(folder), rows
+
+
+BEFORE = np.array([[0, 0], [0, 1], [1, 2], [2, 3], [3, 4], [5, 5], [5, 6], [6, 7], [7, 8], [8, 9], [9, 10], [10, 11]])
+SWAPPED = np.r_[5:12, 0:5]
+
+BATCHES = {
+    "arrays": view(lambda batch: batch, lambda rows: rows),
+    "combined": view(lambda b: ud.CombinedBatch([b.episode(1), b.episode(0)]), lambda rows: take(rows, SWAPPED)),
+    "subset": view(lambda batch: batch.subset(rows=SWAPPED), lambda rows: take(rows, SWAPPED)),
+    "select": view(lambda batch: batch.select("obs"), lambda rows: {"obs": rows["obs"]}),
+    "frame-stack": view(lambda batch: ud.FrameStackBatch(batch, 2), lambda rows: take(rows, BEFORE)),
+    "slice-stack": view(
+        lambda batch: ud.SliceStackBatch(batch, [-1, 0]),
+        lambda rows: take(rows, BEFORE) | {"is_pad": BEFORE != np.arange(COUNT)[:, None] + [-1, 0]},
+    ),
+    "map": view(
+        lambda batch: batch.select("obs/x").map(lambda rows: tree_map(abs, rows)),
+        lambda rows: {"obs": {"x": abs(rows["obs"]["x"])}},
+    ),
+    "lerobot": lerobot,
+}
