@@ -156,7 +156,7 @@ BATCHES = {
     "frame-stack": view(lambda batch: ud.FrameStackBatch(batch, 2), lambda rows: take(rows, BEFORE)),
     "slice-stack": view(
         lambda batch: ud.SliceStackBatch(batch, [-1, 0]),
-        lambda rows: take(rows, BEFORE) | {"is_pad": BEFORE != np.arange(COUNT)[:, None] + [-1, 0]},
+        lambda rows: take(rows, BEFORE) | {"is_pad": np.arange(COUNT)[:, None] + [-1, 0] != BEFORE},
     ),
     "map": view(
         lambda batch: batch.select("obs/x").map(lambda rows: tree_map(abs, rows)),

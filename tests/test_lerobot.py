@@ -185,6 +185,7 @@ def test_depth_video_gives_depth(tmp_path):
     path = tmp_path / "videos/chunk-000/depth/episode_000000.mp4"
     write_video(path, codes, "libx265", options, "gray12le", source="gray12le")
     add_feature(tmp_path, "depth", {"dtype": "video", "shape": [64, 64, 1], "info": {"is_depth_map": True}})
+    codes = decode_in_order(path, "gray12le")  # x265 is not quite lossless on noise.
     expected = 1000 * (3.51 * (13.5 / 3.51) ** (codes / 4095) - 3.5)
     np.testing.assert_allclose(ud.open_dataset(tmp_path)[:]["depth"][..., 0], expected, 1e-6)
 

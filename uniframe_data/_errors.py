@@ -32,6 +32,24 @@ class UnknownFormatError(UniframeError):
     """The data has a layout, version or encoding that this release cannot read."""
 
 
+class WriteError(UniframeError, OSError):
+    """Data could not be written: the disk is full, an encoder failed, or another writer holds the dataset."""
+
+    @staticmethod
+    def of(error: OSError, path: Any) -> "WriteError":
+        result = WriteError(f"cannot be written: {error.strerror or error}", path)
+        result.errno = error.errno
+        return result
+
+
+class PathTakenError(UniframeError, FileExistsError):
+    """A path that was to be written holds data."""
+
+
+class HardwareError(UniframeError):
+    """The video device that was asked for cannot do the work."""
+
+
 class DataWarning(UserWarning):
     """Something in a dataset is off, but its meaning is plain."""
 

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from uniframe_interface import Space
 from uniframe_interface._trees import KeyPath
 
 T = TypeVar("T")
@@ -43,6 +44,14 @@ def run_starts(values: NDArray[Any], step: int = 1) -> Rows:
 def ranges(starts: Rows, lengths: Rows) -> Rows:
     """The ranges of these starts and lengths, end to end."""
     return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+
+
+def spans(start: int, length: int, space: Space, size: int = 32 << 20) -> Iterator[Rows]:
+    """A range of rows, as many at a time as take about `size` bytes."""
+    row_bytes = sum(1024 if leaf.dtype.hasobject else leaf._row_bytes for leaf in space._leaves.values())
+    step = max(1, size // max(64, row_bytes))
+    for first in range(start, start + length, step):
+        yield np.arange(first, min(first + step, start + length))
 
 
 class Parts:

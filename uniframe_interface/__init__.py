@@ -7,23 +7,29 @@ from .spaces import (
     DiscreteSpace,
     MultiBinarySpace,
     MultiDiscreteSpace,
+    ObjectSpace,
     RaggedSpace,
     Space,
     TextSpace,
     TupleSpace,
     infer_space,
 )
-from .transforms import Flatten, Transform
+from .transforms import Cast, Flatten, Normalize, Rescale, Resize, Transform
 
 __all__ = [
     "BoxSpace",
+    "Cast",
     "ComputeBackend",
     "DictSpace",
     "DiscreteSpace",
     "Flatten",
     "MultiBinarySpace",
     "MultiDiscreteSpace",
+    "Normalize",
+    "ObjectSpace",
     "RaggedSpace",
+    "Rescale",
+    "Resize",
     "Space",
     "TextSpace",
     "Transform",

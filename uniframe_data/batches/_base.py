@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import ComputeBackend, Space, Transform, get_backend
-from uniframe_interface._trees import Leaves, Pattern, Tree, describe_key, match_leaves, path_text
+from uniframe_interface._trees import KeyPath, Leaves, Pattern, Tree, describe_key, match_leaves, path_text
 from uniframe_interface.backends._lookup import backend_of
 
 from .._rows import Request, Rows
 from ._episodes import Episodes
 from ._index import check_index
-from ._plan import Finish, ReadPlan, Write
+from ._plan import Finish, Origin, ReadPlan, Write
 
 
 class Batch(ABC):
@@ -40,6 +40,10 @@ class Batch(ABC):
     def _route_write(self, rows: Rows, leaves: Leaves) -> list[Write]:
         """Where these values would go. Nothing is written yet, so a refusal changes nothing."""
         raise TypeError(f"a {type(self).__name__} is read-only; write to the Batch that it was made from")
+
+    def _origin(self, path: KeyPath, rows: Rows) -> Origin:
+        """Where rows of one episode are stored, so that their encoded form can be copied."""
+        return None
 
     def __len__(self) -> int:
         return self.episodes._parts.total

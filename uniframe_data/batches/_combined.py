@@ -12,7 +12,7 @@ from uniframe_interface.backends._lookup import backend_of
 from .._rows import Parts, Request, Rows, map_shared
 from ._base import Batch
 from ._episodes import Episodes
-from ._plan import Finish, ReadPlan, Write
+from ._plan import Finish, Origin, ReadPlan, Write
 from ._view import check_batch
 
 
@@ -87,6 +87,10 @@ class CombinedBatch(Batch):
             }
 
         return finish
+
+    def _origin(self, path: KeyPath, rows: Rows) -> Origin:
+        source, _, local = next(self._parts.split(rows))
+        return self._sources[source]._origin(path, local)
 
     def _route_write(self, rows: Rows, leaves: Leaves) -> list[Write]:
         writes = []

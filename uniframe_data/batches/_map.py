@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import Space, Transform, infer_space
-from uniframe_interface._trees import Leaves, Pattern, Tree, describe_key, map_tree, match_leaves
+from uniframe_interface._trees import KeyPath, Leaves, Pattern, Tree, describe_key, map_tree, match_leaves
 from uniframe_interface.backends._lookup import backend_of, framework_of
 from uniframe_interface.spaces._composite import merge
 from uniframe_interface.spaces._infer import as_array
@@ -51,6 +51,9 @@ class MapBatch(ComputedView):
         self.space = self._output
         if others := [path for path in parent.space._leaves if path not in inputs]:
             self.space = self._beside(parent.space._keep(others))
+
+    def _passes_on(self, path: KeyPath) -> bool:
+        return path not in self._output._leaves
 
     def _probe(self) -> Space:
         if len(self._parent):

@@ -14,6 +14,9 @@ from ..storages import Storage
 # The second half of a read. It is called once, after every view has said what it wants.
 Finish: TypeAlias = Callable[[], Leaves]
 
+# The storage that holds some rows of a leaf just as they are read, and their rows in it.
+Origin: TypeAlias = tuple[Storage, Rows] | None
+
 
 class Write(NamedTuple):
     storage: Storage

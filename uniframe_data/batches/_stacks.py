@@ -60,6 +60,9 @@ class _WindowBatch(ComputedView):
     def episodes(self) -> Episodes:
         return self._whole_windows().episodes if self._pad == "drop" else self._parent.episodes
 
+    def _passes_on(self, path: KeyPath) -> bool:
+        return self._pad != "drop" and path not in self._offsets
+
     def _whole_windows(self) -> Runs:
         source, kept = self._parent.episodes, self._kept
         if kept is None or kept[0] is not source:

@@ -3,14 +3,14 @@
 from typing import Any
 
 from uniframe_interface import ComputeBackend, get_backend, infer_space
-from uniframe_interface._trees import Leaves, Tree
+from uniframe_interface._trees import KeyPath, Leaves, Tree
 from uniframe_interface.backends._lookup import to_host
 
 from .._rows import Request, Rows
 from ..storages import DictStorage, Storage, TensorStorage
 from ._base import Batch
 from ._episodes import Episodes
-from ._plan import Finish, ReadPlan, Write
+from ._plan import Finish, Origin, ReadPlan, Write
 
 
 class StorageBatch(Batch):
@@ -44,6 +44,9 @@ class StorageBatch(Batch):
 
     def _plan(self, request: Request, plan: ReadPlan) -> Finish:
         return plan.add(self._storage, request)
+
+    def _origin(self, path: KeyPath, rows: Rows) -> Origin:
+        return self._storage._origin(path, rows)
 
     def _route_write(self, rows: Rows, leaves: Leaves) -> list[Write]:
         return [Write(self._storage, rows, leaves)]

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._trees import Leaves
+from uniframe_interface._trees import KeyPath, Leaves
 
 from .._rows import Request, Rows, map_shared
 from ._base import Batch
 from ._episodes import Episodes
 from ._index import check_index
-from ._plan import Finish, ReadPlan, Write
+from ._plan import Finish, Origin, ReadPlan, Write
 from ._view import View
 
 
@@ -36,6 +36,9 @@ class SubsetBatch(View):
 
     def _plan(self, request: Request, plan: ReadPlan) -> Finish:
         return self._parent._plan(map_shared(self._runs.to_source, request), plan)
+
+    def _origin(self, path: KeyPath, rows: Rows) -> Origin:
+        return self._parent._origin(path, self._runs.to_source(rows))
 
     def _route_write(self, rows: Rows, leaves: Leaves) -> list[Write]:
         return self._parent._route_write(self._runs.to_source(rows), leaves)

@@ -1,12 +1,12 @@
 """The view that changes nothing but the choice of keys or the backend. The other views build on it."""
 
 from uniframe_interface import ComputeBackend, Space
-from uniframe_interface._trees import Leaves
+from uniframe_interface._trees import KeyPath, Leaves
 
 from .._rows import Request, Rows
 from ._base import Batch
 from ._episodes import Episodes
-from ._plan import Finish, ReadPlan, Write
+from ._plan import Finish, Origin, ReadPlan, Write
 
 
 def check_batch(batch: object) -> Batch:
@@ -29,6 +29,9 @@ class View(Batch):
     def _plan(self, request: Request, plan: ReadPlan) -> Finish:
         return self._parent._plan(request, plan)
 
+    def _origin(self, path: KeyPath, rows: Rows) -> Origin:
+        return self._parent._origin(path, rows)
+
     def _route_write(self, rows: Rows, leaves: Leaves) -> list[Write]:
         return self._parent._route_write(rows, leaves)
 
@@ -38,3 +41,10 @@ class ComputedView(View):
 
     def _route_write(self, rows: Rows, leaves: Leaves) -> list[Write]:
         return Batch._route_write(self, rows, leaves)
+
+    def _origin(self, path: KeyPath, rows: Rows) -> Origin:
+        return self._parent._origin(path, rows) if self._passes_on(path) else None
+
+    def _passes_on(self, path: KeyPath) -> bool:
+        """Whether this leaf is the parent's, row for row."""
+        return False

@@ -6,30 +6,42 @@ from typing import Any
 
 from uniframe_interface._trees import path_text
 
-from ._source import add_source_options, open_source
+from ..formats._open import open_to_inspect
+from ..storages import video_devices
+from ._printing import print_table
+from ._source import add_source_options, source_options
 
 
 def register(commands: Any) -> None:
-    parser = commands.add_parser("info", help="say what a dataset holds")
-    parser.add_argument("path")
+    parser = commands.add_parser("info", help="say what a dataset holds, and what video hardware works here")
+    parser.add_argument("path", nargs="?")
     parser.add_argument("--json", action="store_true", help="print JSON")
     add_source_options(parser)
     parser.set_defaults(run=_run)
 
 
+def _hardware_text(devices: dict[str, dict[str, list[str]]]) -> str:
+    abilities = (f"{name} {role}s {', '.join(can)}" for name in devices for role, can in devices[name].items() if can)
+    return "; ".join(abilities) or "none works here; video is decoded and encoded in software"
+
+
 def _run(options: argparse.Namespace) -> None:
-    dataset = open_source(options.path, options)
-    leaves = {path_text(path): leaf for path, leaf in dataset.space._leaves.items()}
-    lengths = dataset.episodes.lengths
-    summary = {"format": dataset.metadata["format"], "steps": len(dataset), "episodes": len(lengths)}
-    summary |= {name: dataset.metadata[name] for name in ("version", "fps", "splits") if dataset.metadata.get(name)}
+    summary: dict[str, Any] = {}
+    leaves, devices = {}, video_devices()
+    if options.path is not None:
+        dataset = open_to_inspect(options.path, **source_options(options))
+        leaves = {path_text(path): leaf for path, leaf in dataset.space._leaves.items()}
+        lengths, metadata = dataset.episodes.lengths, dataset.metadata
+        summary = {"format": metadata["format"], "steps": len(dataset), "episodes": len(lengths)}
+        summary |= {name: metadata[name] for name in ("version", "fps", "splits") if metadata.get(name)}
+        if len(lengths) > 1 and not options.json:
+            summary["episodes"] = f"{len(lengths)}, of {lengths.min()} to {lengths.max()} steps"
     if options.json:
-        print(json.dumps(summary | {"keys": {key: leaf.to_json() for key, leaf in leaves.items()}}, indent=2))
+        keys = {key: leaf.to_json() for key, leaf in leaves.items()}
+        print(json.dumps(summary | {"keys": keys, "hardware": devices}, indent=2, default=str))
         return
-    if len(lengths) > 1:
-        summary["episodes"] = f"{len(lengths)}, of {lengths.min()} to {lengths.max()} steps"
-    for name, value in summary.items():
-        print(f"{name:9} {', '.join(value) if isinstance(value, list) else value}")
-    print("keys")
-    for key, leaf in leaves.items():
-        print(f"  {key:{max(map(len, leaves))}}  {leaf._summary()}")
+    summary["hardware"] = _hardware_text(devices)
+    print_table([[name, ", ".join(map(str, v)) if isinstance(v, list) else v] for name, v in summary.items()])
+    if leaves:
+        print("keys")
+        print_table([[key, leaf._summary()] for key, leaf in leaves.items()], "  ")

@@ -8,31 +8,27 @@ from collections.abc import Sequence
 
 from .. import __version__
 from .._errors import DataWarning, UniframeError
-from . import _demo, _info
-
-
-def _one_line(message: object) -> str:
-    text = message.args[0] if isinstance(message, KeyError) and message.args else message
-    return "".join(character if character.isprintable() else " " for character in str(text))
+from . import _convert, _demo, _info, _verify
+from ._printing import one_line
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="uniframe", description="Robot and reinforcement-learning datasets.")
     parser.add_argument("--version", action="version", version=f"uniframe {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (_demo, _info):
+    for module in (_demo, _info, _convert, _verify):
         module.register(commands)
     options = parser.parse_args(arguments)
     with warnings.catch_warnings():
         warnings.simplefilter("always", DataWarning)
-        warnings.showwarning = lambda message, *_, **__: print(f"warning: {_one_line(message)}", file=sys.stderr)
+        warnings.showwarning = lambda message, *_, **__: print(f"warning: {one_line(message)}", file=sys.stderr)
         try:
             return options.run(options) or 0
         except BrokenPipeError:  # As in `uniframe info PATH | head`.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 1
         except (UniframeError, OSError, ValueError, LookupError, TypeError, ImportError) as error:
-            print(f"uniframe: {_one_line(error)}", file=sys.stderr)
+            print(f"uniframe: {one_line(error)}", file=sys.stderr)
             return 1
         except KeyboardInterrupt:
             return 130

@@ -3,11 +3,10 @@
 import argparse
 from typing import Any
 
-from ..batches import Batch
-from ..formats import open_dataset
+_OPTIONS = ("format", "keys", "episodes", "split", "missing", "hwaccel", "allow_pickle")
 
 
-def _episodes(text: str) -> list[int]:
+def episode_list(text: str) -> list[int]:
     numbers: list[int] = []
     for part in text.split(","):
         start, is_range, stop = part.partition(":")
@@ -17,12 +16,14 @@ def _episodes(text: str) -> list[int]:
 
 def add_source_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", help="the source's format, if it is not to be detected")
-    parser.add_argument("--keys", nargs="+", metavar="PATH", help="only these keys; * matches")
-    parser.add_argument("--episodes", type=_episodes, metavar="LIST", help="only these episodes, such as 0,3,10:20")
+    parser.add_argument("--keys", nargs="+", action="extend", metavar="PATH", help="only these keys; * matches")
+    parser.add_argument("--episodes", type=episode_list, metavar="LIST", help="only these episodes, such as 0,3,10:20")
     parser.add_argument("--split", help="only this split")
-    parser.add_argument("--missing", choices=["error", "skip"], default="error", help="skip incomplete episodes")
+    parser.add_argument("--missing", choices=["error", "skip"], help="whether to skip incomplete episodes")
+    parser.add_argument("--hwaccel", metavar="DEVICE", help="decode video in hardware: auto, cuda, vaapi, ...")
+    parser.add_argument("--allow-pickle", action="store_true", help="load Python objects, which can run any code")
 
 
-def open_source(path: str, options: argparse.Namespace, **more: Any) -> Batch:
-    chosen = {name: getattr(options, name) for name in ("format", "keys", "episodes", "split", "missing")}
-    return open_dataset(path, **chosen, **more)
+def source_options(options: argparse.Namespace) -> dict[str, Any]:
+    """The arguments of `open_dataset` that were given."""
+    return {name: value for name in _OPTIONS if (value := getattr(options, name)) not in (None, False)}

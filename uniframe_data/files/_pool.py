@@ -71,3 +71,5 @@ class Pool:
 HANDLES = Pool(96, inherit=False)
 # Tables worked out from files, such as packet and chunk indexes.
 INDEXES = Pool(512 << 20, lambda index: index.nbytes + 2048)
+# Arrays that a source compressed as a whole, so that one row costs all of them.
+UNPACKED = Pool(256 << 20, lambda array: array.nbytes + 256)

@@ -76,6 +76,7 @@ class SourceFile:
     path: str
     size: int
     modified: int | None
+    inode: int | None = None  # Tells an append-only file from another that has taken its path.
 
     @staticmethod
     def at(path: PathLike) -> "SourceFile":
@@ -93,7 +94,8 @@ class SourceFile:
     def open(self) -> io.FileIO:
         file = _open(self.path)
         status = os.fstat(file.fileno())
-        if status.st_size < self.size or self.modified not in (None, status.st_mtime_ns):
+        replaced = self.modified not in (None, status.st_mtime_ns) or self.inode not in (None, status.st_ino)
+        if replaced or status.st_size < self.size:
             file.close()
             raise self._changed(status.st_size)
         return file

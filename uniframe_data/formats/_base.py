@@ -11,6 +11,8 @@ from .._errors import MissingFileError, UniframeError, some_of
 from ..batches._episodes import Describe
 from ..batches._index import check_index
 from ..storages import Storage
+from ..storages.video._hardware import check_hwaccel
+from ..storages.video._storage import check_size
 
 
 @dataclass
@@ -21,6 +23,8 @@ class Contents:
     episode_lengths: Any
     describe_episode: Describe | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
+    chosen: Sequence[int] | None = None  # The episodes to keep, if the storage holds more.
+    paths: list[KeyPath] | None = None  # Likewise, the keys.
 
 
 @dataclass
@@ -33,7 +37,16 @@ class OpenRequest:
     split: str | None = None
     missing: str = "error"
     video_size: tuple[int, int] | None = None
+    hwaccel: str | None = None
+    allow_pickle: bool = False
+    will_read: bool = True  # Otherwise it is no error that some keys may not be read.
     notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self.missing not in ("error", "skip"):
+            raise ValueError(f"missing is 'error' or 'skip', got {self.missing!r}")
+        self.keys = self.keys if self.keys is None or isinstance(self.keys, str | tuple) else list(self.keys)
+        self.video_size, self.hwaccel = check_size(self.video_size), check_hwaccel(self.hwaccel)
 
     def note(self, text: str) -> None:
         """Records something that is off but plain in meaning. All notes become one warning."""

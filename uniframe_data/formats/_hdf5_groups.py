@@ -70,7 +70,7 @@ class _Describe:
 
     def __call__(self, number: int) -> dict[str, Any]:
         file, name, task = self._episodes[number]
-        with opened(file) as root:
+        with opened(file, keep=not self._constants) as root:
             group = root[name]
             metadata = {"name": name.rpartition("/")[2], **attributes(group)}
             metadata.update({path: plain_value(group[path][()]) for path in self._constants if path in group})

@@ -12,11 +12,10 @@ from uniframe_interface._trees import Pattern
 from .._errors import DataWarning, MissingFileError, UnknownFormatError, some_of
 from ..batches import Batch, Episodes, StorageBatch
 from ..files._source import PathLike, SourceFile, absolute
-from ..storages.video._storage import check_size
 from ._base import Format, OpenRequest
 
 # In the order of detection. A module is imported only when its turn comes.
-_MODULES = {"lerobot": ".lerobot", "video": "._video", "robomimic": "._robomimic"}
+_MODULES = {"uniframe": "._native", "lerobot": ".lerobot", "video": "._video", "robomimic": "._robomimic"}
 
 
 def _format(name: str) -> Format:
@@ -47,6 +46,8 @@ def open_dataset(
     episodes: Any = None,
     split: str | None = None,
     missing: str = "error",
+    hwaccel: str | None = None,
+    allow_pickle: bool = False,
     video_size: tuple[int, int] | None = None,
 ) -> Batch:
     """Opens a dataset in place, read-only, as a Batch of `backend` arrays on `device`.
@@ -54,27 +55,35 @@ def open_dataset(
     The format is detected from the content unless `format` names it. `keys`, `split` and `episodes` (positions,
     within the split if there is one) choose a part; only that part's files need to be there. Episodes whose files
     are missing or cut short are an error, unless `missing="skip"`. `video_size` (height, width) scales video as it
-    is decoded. Metadata that is wrong but plain in meaning gives one DataWarning.
+    is decoded, and `hwaccel` ("auto" or a device type) decodes it in hardware. Keys of Python objects need
+    `allow_pickle`, which lets the data run code. Metadata that is wrong but plain in meaning gives one DataWarning.
     """
-    if missing not in ("error", "skip"):
-        raise ValueError(f"missing is 'error' or 'skip', got {missing!r}")
-    compute, location = get_backend(backend, device), absolute(path)
+    request = OpenRequest(absolute(path), keys, episodes, split, missing, video_size, hwaccel, allow_pickle)
+    return _open(request, format, get_backend(backend, device))
+
+
+def open_to_inspect(path: PathLike, format: str | None = None, **options: Any) -> Batch:
+    """Opens a dataset even if it has pickled keys, which then refuse to be read."""
+    return _open(OpenRequest(absolute(path), will_read=False, **options), format, get_backend())
+
+
+def _open(request: OpenRequest, format: str | None, backend: ComputeBackend) -> Batch:
+    location = request.path
     if not location.is_dir():
         if not location.exists() and not location.is_symlink():
             raise MissingFileError("there is no such file or directory", location)
         SourceFile.at(location)
     layout = _detect(location) if format is None else _format(format)
-    keys = keys if keys is None or isinstance(keys, str | tuple) else list(keys)
-    request = OpenRequest(location, keys, episodes, split, missing, check_size(video_size))
     try:
         contents = layout.open(request)
     except KeyError as error:
         # The key may be one that was left out, and the notes say why.
         raise KeyError("; ".join([str(error.args[0]), *request.notes])) from None
     if request.notes:
-        warnings.warn(f"{location}: {'; '.join(request.notes)}", DataWarning, stacklevel=2)
-    batch = StorageBatch(
-        contents.storage, Episodes(contents.episode_lengths, contents.describe_episode), backend=compute
-    )
+        warnings.warn(f"{location}: {'; '.join(request.notes)}", DataWarning, stacklevel=3)
+    episodes = Episodes(contents.episode_lengths, contents.describe_episode)
+    batch: Batch = StorageBatch(contents.storage, episodes, backend=backend)
     batch.metadata = {**contents.metadata, "format": layout.name}
-    return batch
+    if contents.chosen is not None:
+        batch = batch.subset(episodes=contents.chosen)
+    return batch if contents.paths in (None, list(batch.space._leaves)) else batch.select(*contents.paths or ())

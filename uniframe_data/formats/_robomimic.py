@@ -29,7 +29,7 @@ def _demo_names(root: Any) -> list[str]:
 def _detect(path: Path) -> bool:
     if (file := _file_of(path)) is None:
         return False
-    with opened(file, keep=False) as root:
+    with opened(file) as root:
         return bool(_demo_names(root))
 
 
@@ -68,7 +68,7 @@ def _splits(request: OpenRequest, root: Any, names: list[str]) -> dict[str, list
 def _open(request: OpenRequest) -> Contents:
     if (file := _file_of(request.path)) is None:
         raise UnknownFormatError("is not one HDF5 file", request.path)
-    with opened(file, keep=False) as root:
+    with opened(file) as root:
         if not (names := _demo_names(root)):
             raise UnknownFormatError("has no groups data/demo_N", file.path)
         data = root["data"]

@@ -1,6 +1,7 @@
 """The interface that every storage implements."""
 
 from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,12 +10,17 @@ from uniframe_interface._trees import KeyPath, Leaves, Tree
 from uniframe_interface.backends._lookup import NUMPY
 
 from .._rows import Request, Rows, map_shared
+from ..files._source import PathLike
+
+if TYPE_CHECKING:
+    from ._spec import StorageSpec
 
 
 class Storage(ABC):
     """Rows of one `space`, by position. Read one through `StorageBatch`, which checks indices.
 
-    A storage of your own needs `space`, `__len__` and `read`.
+    A storage of your own needs `space`, `__len__` and `read`. To be written by a DatasetWriter it also needs
+    `create`, `append`, `flush` and `load`, and a name from `register_storage`.
     """
 
     space: Space
@@ -40,6 +46,54 @@ class Storage(ABC):
     def write(self, rows: Rows, values: Tree) -> None:
         """Overwrites valid, distinct rows with values that have the shapes and dtypes of `space`."""
         raise TypeError(f"this {type(self).__name__} is read-only")
+
+    @classmethod
+    def create(cls, space: Space, path: PathLike | None = None) -> Any:
+        """A new, empty storage at `path`. A class takes its options as further keyword arguments."""
+        raise TypeError(f"a {cls.__name__} cannot be written")
+
+    @classmethod
+    def load(cls, path: PathLike, *, allow_pickle: bool = False, hwaccel: str | None = None) -> Any:
+        """The storage that was created at `path`, with the rows of its last `flush`. It can be appended to."""
+        from ._persist import load
+
+        return load(cls, path, allow_pickle, hwaccel)
+
+    @classmethod
+    def spec(cls, **options: Any) -> "StorageSpec":
+        """This class with options of its `create`, as a choice for a DatasetWriter or a ReplayBuffer."""
+        from ._spec import StorageSpec
+
+        return StorageSpec(cls, options)
+
+    def append(self, rows: Tree) -> None:
+        """Adds rows that are stacked on axis 0. They can be read at once. Bad rows are refused, and nothing changes."""
+        raise TypeError(f"this {type(self).__name__} is read-only")
+
+    def flush(self) -> None:  # noqa: B027
+        """Makes the rows durable, so that `load` finds them."""
+
+    def _prepare(self, leaves: Leaves) -> Leaves:
+        """The first half of `append`, which refuses rows and changes nothing."""
+        if type(self).append is Storage.append:
+            self.append(leaves)
+        return leaves
+
+    def _append_prepared(self, leaves: Leaves) -> None:
+        self.append(self.space._assemble(leaves))
+
+    def _origin(self, path: KeyPath, rows: Rows) -> "tuple[Storage, Rows] | None":
+        """The storage of one leaf that holds these rows just as they are read, and its rows."""
+        return None if path else (self, rows)
+
+    def _stored_bytes(self, rows: Rows) -> int:
+        """About how much room these rows take."""
+        return len(rows) * sum(leaf._row_bytes for leaf in self.space._leaves.values())
+
+    @property
+    def _like(self) -> "str | StorageSpec":
+        """The storage that keeps these rows exactly, and about as small as they are."""
+        return "tensor"
 
     def _read_leaves(self, request: Request) -> Leaves:
         if () in request:
@@ -67,5 +121,9 @@ def first_occurrences(rows: Rows) -> tuple[Rows, Rows, Rows]:
 
 def copy_repeats(out: np.ndarray, origins: Rows) -> None:
     """Fills the positions of repeated rows, so that a costly row is decoded once."""
-    for position in np.flatnonzero(origins != np.arange(len(origins))).tolist():
+    repeats = np.flatnonzero(origins != np.arange(len(origins)))
+    if out[:1].nbytes < 16384:
+        out[repeats] = out[origins[repeats]]
+        return
+    for position in repeats.tolist():
         out[position] = out[origins[position]]

@@ -4,12 +4,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from uniframe_interface import DictSpace, Space
-from uniframe_interface._trees import KeyPath, Leaves, Tree, path_text
+from uniframe_interface._trees import KeyPath, Leaves, Tree, describe_key, is_under, path_text
 from uniframe_interface.backends._lookup import NUMPY
 
 from .._errors import UniframeError
 from .._rows import Request, Rows
+from ..files._source import PathLike
 from ._base import Storage
+from ._persist import create
+from ._spec import Choices
 
 
 def _flatten(children: Mapping[str, Any], prefix: KeyPath = ()) -> Iterator[tuple[KeyPath, Storage]]:
@@ -34,6 +37,16 @@ class DictStorage(Storage):
     def __init__(self, storages: Mapping[str, Any]) -> None:
         parts = dict(_flatten(storages))
         self._arrange(_space_of(storages), parts)
+
+    @classmethod
+    def create(
+        cls, space: Space, path: PathLike | None = None, *, storage: Choices = None, fps: float | None = None
+    ) -> Any:
+        """A new storage for each key, in the directory `path` or a temporary one. They are flushed together.
+
+        `storage` is a name or a spec, or a dict of them by path; other keys are tensors. `fps` is for video.
+        """
+        return create(cls.spec(storage=storage, fps=fps), space, path)
 
     @classmethod
     def _of(cls, space: Space, parts: Mapping[KeyPath, Storage]) -> "DictStorage":
@@ -89,6 +102,40 @@ class DictStorage(Storage):
     def _write_leaves(self, rows: Rows, leaves: Leaves) -> None:
         for owner, values in self._by_part(leaves).items():
             self._parts[owner]._write_leaves(rows, values)
+
+    def append(self, rows: Tree) -> None:
+        self._append_prepared(self._prepare(self.space._coerce(rows, None)))
+
+    def _prepare(self, leaves: Leaves) -> Leaves:
+        prepared: Leaves = {}
+        for owner, values in self._by_part(leaves).items():
+            try:
+                prepared.update({owner + leaf: value for leaf, value in self._parts[owner]._prepare(values).items()})
+            except ValueError as error:
+                raise ValueError(f"{describe_key(owner)} {error}") from None
+        return prepared
+
+    def _shares(self, prepared: Leaves) -> dict[KeyPath, Leaves]:
+        """Prepared leaves by part. They may lie at other paths within a part than its own leaves do."""
+        found: dict[KeyPath, Leaves] = {owner: {} for owner in self._parts}
+        for path, value in prepared.items():
+            owner = path if path in found else next(owner for owner in found if is_under(path, owner))
+            found[owner][path[len(owner) :]] = value
+        return found
+
+    def _append_prepared(self, leaves: Leaves) -> None:
+        if len(lengths := {len(part) for part in self._parts.values()}) > 1:
+            raise ValueError(f"the keys have {sorted(lengths)} rows, so new rows would not line up")
+        for owner, values in self._shares(leaves).items():
+            self._parts[owner]._append_prepared(values)
+
+    def flush(self) -> None:
+        for part in self._parts.values():
+            part.flush()
+
+    def _origin(self, path: KeyPath, rows: Rows) -> tuple[Storage, Rows] | None:
+        owner, leaf = self._routes[path]
+        return self._parts[owner]._origin(leaf, rows)
 
     def _by_part(self, leaves: Leaves) -> dict[KeyPath, Leaves]:
         grouped: dict[KeyPath, Leaves] = {}

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface import BoxSpace
+from uniframe_interface import BoxSpace, Space
 from uniframe_interface._dtypes import Host, empty
 
 from .._errors import CorruptDataError
@@ -14,6 +14,7 @@ from .._threads import run_parallel
 from ..files._source import PathLike, absolute
 from ._base import Storage, copy_repeats, first_occurrences
 from ._blobs import Blobs, ListedBlobs
+from ._persist import create
 
 
 def picture_space(shape: tuple[int, ...], dtype: Any, units: str | None = None) -> BoxSpace:
@@ -25,6 +26,7 @@ class ImageStorage(Storage):
     """JPEG, PNG or TIFF pictures of one size. Colour reads as uint8 RGB; depth keeps its values, in one channel."""
 
     space: BoxSpace
+    _is_plain = True  # Whether any decoder would give these pixels for the bytes.
 
     def __init__(self, _blobs: Blobs, _space: BoxSpace | None = None) -> None:
         self._blobs = _blobs
@@ -35,6 +37,29 @@ class ImageStorage(Storage):
         """Reads pictures given as bytes or as paths. Without `space`, the first one sets the shape and dtype."""
         items = [bytes(item) if isinstance(item, bytes | bytearray) else str(absolute(item)) for item in images]
         return cls(ListedBlobs(items), space)
+
+    @classmethod
+    def create(
+        cls, space: Space, path: PathLike | None = None, *, format: str = "png", quality: int = 90, packed: bool = True
+    ) -> Any:
+        """A new storage in the directory `path` or in memory. `format` is "png", "jpeg" (lossy) or "tiff".
+
+        PNG also holds uint16 depth, and TIFF float32. With `packed=False` each picture is a file.
+        """
+        return create(cls.spec(format=format, quality=quality, packed=packed), space, path)
+
+    def _file_format(self) -> str | None:
+        from ._image_codecs import format_of
+
+        return format_of(self._blobs.fetch(np.zeros(1, np.int64))[0]) if len(self._blobs) else None
+
+    @property
+    def _like(self) -> Any:
+        return ImageStorage.spec(format=self._file_format() or "png") if self._is_plain else "image"
+
+    def _stored_bytes(self, rows: Rows) -> int:
+        sample = rows[:: max(1, len(rows) // 64)]
+        return sum(map(len, self._blobs.fetch(sample))) * len(rows) // max(1, len(sample))
 
     def _first_space(self) -> BoxSpace:
         from . import _image_codecs as codecs

@@ -46,3 +46,18 @@ def decode_into(data: Any, out: Host) -> None:
     if pixels.shape != shape or (pixels.dtype == np.uint8) != (out.dtype == np.uint8):
         raise ValueError(f"it is {pixels.dtype} {pixels.shape}, where the other rows are {out.dtype} {out.shape}")
     out[...] = cast_exactly(pixels, out.dtype).reshape(out.shape)
+
+
+def format_of(data: Any) -> str:
+    return "jpeg" if bytes(data[:3]) == _JPEG else "png" if bytes(data[1:4]) == b"PNG" else "tiff"
+
+
+def encode(pixels: Host, format: str, quality: int) -> bytes:
+    pixels = np.ascontiguousarray(pixels).reshape(*pixels.shape[:2], -1)
+    is_grey = pixels.shape[2] == 1
+    if format == "jpeg":
+        return simplejpeg.encode_jpeg(pixels, quality, *(("GRAY", "Gray") if is_grey else ("RGB", "420")))
+    # PNG's higher levels take several times as long, for a few percent.
+    options: dict[str, Any] = {"compress_level": 3} if format == "png" else {"compression": "tiff_adobe_deflate"}
+    Image.fromarray(pixels[..., 0] if is_grey else pixels).save(output := io.BytesIO(), format.upper(), **options)
+    return output.getvalue()

@@ -1,19 +1,27 @@
 """Rows in one array: in memory, memory-mapped, or on a device."""
 
+import mmap
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from uniframe_interface import Space, infer_space
-from uniframe_interface._dtypes import as_dtype
-from uniframe_interface._trees import Array
-from uniframe_interface.backends._lookup import backend_of
+from uniframe_interface import ComputeBackend, Space, get_backend, infer_space
+from uniframe_interface._dtypes import Host, as_dtype
+from uniframe_interface._trees import Array, Leaves, Tree
+from uniframe_interface.backends._lookup import NUMPY, backend_of
 from uniframe_interface.spaces._base import LeafSpace
 from uniframe_interface.spaces._infer import as_array
 
 from .._rows import Rows
 from .._threads import Lock
+from ..files._npy import GrowingArray
+from ..files._source import PathLike
 from ._base import Storage
+from ._dict import DictStorage
+from ._kept import KeptLeaf, KeptStorage, joined
+from ._packed import BlobStorage
+from ._persist import create
 
 
 class TensorStorage(Storage):
@@ -30,6 +38,27 @@ class TensorStorage(Storage):
         self._length = len(self._array)
         self._lock = Lock()
         self._borrowed = True
+
+    @classmethod
+    def create(
+        cls,
+        space: Space,
+        path: PathLike | None = None,
+        *,
+        backend: str | ComputeBackend | None = None,
+        device: Any = None,
+    ) -> Any:
+        """A new storage: a memory-mapped `.npy` in the directory `path`, or else an array of `backend` on `device`."""
+        if path is not None:
+            return create(cls.spec(backend=backend, device=device), space, path)
+        if not isinstance(space, Space):
+            raise TypeError(f"expected a Space, got {space!r:.60}")
+        compute = get_backend(backend or "numpy", device)
+        parts: dict[Any, Storage] = {
+            key: TensorStorage(leaf._blank(0) if leaf.dtype.hasobject else compute.from_numpy(leaf._blank(0)), leaf)
+            for key, leaf in space._leaves.items()
+        }
+        return parts[()] if () in parts else DictStorage._of(space, parts)
 
     def __len__(self) -> int:
         return self._length
@@ -54,3 +83,86 @@ class TensorStorage(Storage):
             if self._borrowed and self.backend.name == "jax":  # An update in place would delete the caller's array.
                 self._array, self._borrowed = self._array.copy(), False
             self._array = self.backend.scatter(self._array, rows, values)
+
+    def append(self, rows: Tree) -> None:
+        self._append_prepared(self._prepare(self.space._coerce(rows, None)))
+
+    def _prepare(self, leaves: Leaves) -> Leaves:
+        if isinstance(self._array, np.memmap) or not self.can_overwrite:
+            raise TypeError("this array cannot grow; make a storage that can with TensorStorage.create")
+        return leaves if self.space.dtype.hasobject else self.backend._hand_over(leaves)
+
+    def _append_prepared(self, leaves: Leaves) -> None:
+        with self._lock:
+            length = self._length + len(leaves[()])
+            if length > len(self._array):
+                room = (max(length, 2 * self._length) - len(self._array), *self.space.shape)
+                self._array = self.backend.concatenate([self._array, self.backend.zeros(room, self.space.dtype)])
+                self._borrowed = False
+            self._array = self.backend._put(self._array, np.arange(self._length, length), leaves[()])
+            self._length = length
+
+    def flush(self) -> None:
+        if isinstance(self._array, np.memmap):
+            self._array.flush()
+
+    def __getstate__(self) -> dict[str, Any]:
+        array = self._array
+        if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap) and array.filename and array.mode != "c":
+            mode, order = "r" if array.mode == "r" else "r+", "C" if array.flags.c_contiguous else "F"
+            return {**vars(self), "_array": (array.filename, array.dtype, mode, array.offset, array.shape, order)}
+        return {**vars(self), "_array": self.backend.to_numpy(array)}  # torch cannot pickle all its dtypes.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        array = state.get("_array")
+        if array is not None:
+            self._array = np.memmap(*array) if isinstance(array, tuple) else self.backend.from_numpy(array)
+
+
+def _check_on_disk(options: dict[str, Any]) -> None:
+    if any([options.pop("backend", None) not in (None, "numpy"), options.pop("device", None)]):
+        raise ValueError("a storage in a file has no backend or device; choose those for the Batch that reads it")
+
+
+class _KeptTensor(KeptLeaf, TensorStorage, kind="tensor"):
+    @classmethod
+    def _class_for(cls, space: Space) -> type[KeptStorage]:
+        return _KeptVarying if isinstance(space, LeafSpace) and space.dtype.hasobject else cls
+
+    def _configure(self) -> None:
+        _check_on_disk(self._options)
+
+    def _rewind(self, state: Mapping[str, Any]) -> None:
+        self._table = GrowingArray(self._folder, "rows.npy", self.space.shape, self.space.dtype, state.get("rows", 0))
+
+    def _state(self) -> dict[str, Any]:
+        return {"rows": self._table.count}
+
+    def _count(self) -> int:
+        return self._table.count
+
+    def _tables(self) -> list[GrowingArray]:
+        return [self._table]
+
+    def _append_pieces(self, pieces: Iterable[Any], count: int) -> None:
+        for values in joined(pieces):
+            self._table.append(values)
+
+    def _read_kept(self, rows: Rows) -> Host:
+        return NUMPY._take(self._table.array(), rows)
+
+    @property
+    def can_overwrite(self) -> bool:
+        return self._may_overwrite
+
+    def _overwrite(self, rows: Rows, values: Host) -> None:
+        self._table.overwrite(rows, values)
+
+
+class _KeptVarying(BlobStorage, TensorStorage):
+    _kind = "tensor"
+
+    def _configure(self) -> None:
+        super()._configure()
+        _check_on_disk(self._options)

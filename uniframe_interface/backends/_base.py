@@ -78,6 +78,10 @@ class ComputeBackend(ABC):
         """Brings one of this framework's arrays to this device."""
         return array
 
+    def _is_on_host(self, array: Array) -> bool:
+        """Whether `to_numpy` costs nothing."""
+        return True
+
     def _adopt(self, value: Any) -> Any:
         if isinstance(value, np.ndarray):
             if not value.dtype.hasobject:

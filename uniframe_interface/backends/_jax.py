@@ -101,6 +101,9 @@ class JaxBackend(ComputeBackend):
     def _move(self, array: Array) -> Array:
         return array if self.device is None else jax.device_put(array, self.device)
 
+    def _is_on_host(self, array: Array) -> bool:
+        return getattr(getattr(array, "device", None), "platform", None) == "cpu"  # A traced array has no device.
+
     def _hand_over(self, leaves: Leaves) -> Leaves:
         small = {}
         for path, value in leaves.items():

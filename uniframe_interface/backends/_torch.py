@@ -81,5 +81,8 @@ class TorchBackend(ComputeBackend):
     def _move(self, array: Array) -> Array:
         return array.to(self.device)
 
+    def _is_on_host(self, array: Array) -> bool:
+        return array.device.type == "cpu"
+
     def __reduce__(self) -> tuple[Any, ...]:
         return get_backend, (self.name, str(self.device))

@@ -4,7 +4,7 @@ from ._base import Space
 from ._composite import DictSpace, TupleSpace
 from ._infer import infer_space
 from ._numeric import BoxSpace, DiscreteSpace, MultiBinarySpace, MultiDiscreteSpace
-from ._variable import RaggedSpace, TextSpace
+from ._variable import ObjectSpace, RaggedSpace, TextSpace
 
 __all__ = [
     "BoxSpace",
@@ -12,6 +12,7 @@ __all__ = [
     "DiscreteSpace",
     "MultiBinarySpace",
     "MultiDiscreteSpace",
+    "ObjectSpace",
     "RaggedSpace",
     "Space",
     "TextSpace",

@@ -19,14 +19,14 @@ def infer_space(example: Tree, batched: bool = False) -> Space:
 
     Numbers give a BoxSpace over the whole range of their dtype. Nothing is guessed to be a picture or a category.
     """
-    return _infer(example, int(batched), ())
+    return infer_at(example, int(batched), ())
 
 
-def _infer(value: Tree, skip: int, path: KeyPath) -> Space:
+def infer_at(value: Tree, skip: int, path: KeyPath) -> Space:
     if isinstance(value, Mapping):
-        return DictSpace({name: _infer(child, skip, (*path, str(name))) for name, child in value.items()})
+        return DictSpace({name: infer_at(child, skip, (*path, str(name))) for name, child in value.items()})
     if isinstance(value, tuple):
-        return TupleSpace(_infer(child, skip, (*path, str(position))) for position, child in enumerate(value))
+        return TupleSpace(infer_at(child, skip, (*path, str(position))) for position, child in enumerate(value))
     array = as_array(value)
     if array.ndim < skip:
         raise ValueError(f"{describe_key(path)} is a single value, not rows stacked on axis 0")

@@ -18,7 +18,7 @@ from ._numeric import NumericSpace
 def _items(value: Any, shape: tuple[int, ...]) -> list[Any]:
     """The entries of an array or nested list along its first axes, whatever the entries are."""
     if not shape:
-        return [value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value]
+        return [value[()] if isinstance(value, np.ndarray) and value.ndim == 0 and value.dtype.kind in "OUT" else value]
     if isinstance(value, str | bytes) or not hasattr(value, "__len__") or len(value) != shape[0]:
         raise ValueError(f"needs {shape[0]} entries along its axis, got {value!r:.60}")
     if len(shape) == 1:
@@ -119,3 +119,16 @@ class RaggedSpace(VariableSpace, tag="ragged"):
 
     def __repr__(self) -> str:
         return f"RaggedSpace({self.element!r}{f', shape={self.shape}' if self.shape else ''})"
+
+
+class ObjectSpace(VariableSpace, tag="object"):
+    """Any Python object. Only the object storage can keep one."""
+
+    def _check_item(self, item: Any) -> Any:
+        return item
+
+    def _draw_item(self, rng: np.random.Generator) -> Any:
+        return {"number": int(rng.integers(100))}
+
+    def _blank_item(self) -> None:
+        return None

@@ -2,5 +2,7 @@
 
 from ._base import Transform
 from ._flatten import Flatten
+from ._resize import Resize
+from ._values import Cast, Normalize, Rescale
 
-__all__ = ["Flatten", "Transform"]
+__all__ = ["Cast", "Flatten", "Normalize", "Rescale", "Resize", "Transform"]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .._dtypes import as_dtype
 from .._trees import Tree
 from ..spaces import DictSpace, Space
 from ._base import Transform
@@ -14,7 +15,7 @@ class Flatten(Transform):
     """
 
     def __init__(self, key: str | None = None, dtype: Any = None) -> None:
-        self.key, self.dtype = key, dtype
+        self.key, self.dtype = key, None if dtype is None else as_dtype(dtype).name
 
     def output_space(self, space: Space) -> Space:
         flat = space._flat_space(self.dtype)

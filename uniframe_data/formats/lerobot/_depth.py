@@ -32,16 +32,24 @@ class DepthVideo(Storage):
         else:
             metres = near + fraction * (far - near)
         self._codes, self._depths = codes, (metres * (1000 if unit == "mm" else 1)).astype(np.float32)
+        self._folder = meta.root / "videos"
         self._shape = codes.space.shape
         self.space = picture_space(self._shape, np.float32, unit)
 
     def __len__(self) -> int:
         return len(self._codes)
 
+    @property
+    def _like(self) -> str:
+        return "compressed"
+
+    def _stored_bytes(self, rows: Rows) -> int:
+        return self._codes._stored_bytes(rows)
+
     def read(self, rows: Rows) -> Host:
         codes = self._codes.read(rows)
         if codes.max(initial=0) > _HIGHEST_CODE:
-            raise CorruptDataError(f"holds the depth code {codes.max()}, beyond 12 bits", self._codes._files[0].path)
+            raise CorruptDataError(f"holds the depth code {codes.max()}, beyond 12 bits", self._folder)
         out = empty((len(rows), *self._shape), self._depths.dtype)
         for frame, target in zip(codes, out, strict=True):  # take() widens its indices to 64 bits.
             self._depths.take(frame, out=target, mode="clip")

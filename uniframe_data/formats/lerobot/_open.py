@@ -71,7 +71,7 @@ def _declare(request: OpenRequest, meta: Meta, key: str, storage: Storage) -> St
 
 
 def _open_video(request: OpenRequest, meta: Meta, key: str, clips: list[Clip]) -> Storage:
-    video, settings = VideoStorage(clips, request.video_size), meta.settings(key)
+    video, settings = VideoStorage(clips, request.video_size, request.hwaccel), meta.settings(key)
     if not (settings.get("is_depth_map") or settings.get("video.is_depth_map")):
         return video
     if video.space.kind != "depth":

@@ -8,8 +8,9 @@ import numpy as np
 from ..._errors import CorruptDataError, MissingFileError, UniframeError, some_of
 from ..._rows import run_starts
 from ...files._source import SourceFile, walk
+from ...storages.video._frames import index_of, too_short
 from ...storages.video._headers import declared_frames
-from ...storages.video._storage import Clip, index_of, too_short
+from ...storages.video._storage import Clip
 from .._base import OpenRequest
 from ._meta import Meta, is_number
 from ._rows import EpisodeRows, files_by_episode, pick_file

@@ -26,6 +26,7 @@ class ChunkIndex:
             node = root[dataset.name]
             self._chunk = node.chunks or (1, *dataset.shape[1:])
             self.block_rows: int = self._chunk[0]
+            self._is_here = node.id.fileno == root.id.fileno and not node.is_virtual
             properties = node.id.get_create_plist()
             self._filters = [properties.get_filter(number)[0] for number in range(properties.get_nfilters())]
             known = self._filters in ([], [_DEFLATE], [_SHUFFLE], [_SHUFFLE, _DEFLATE])
@@ -47,7 +48,7 @@ class ChunkIndex:
         dataset = self._dataset
         if self._table is None:
             start = block * self.block_rows
-            with opened(dataset.file) as root:
+            with opened(dataset.file, keep=self._is_here) as root:
                 return root[dataset.name][start + rows.min() : start + rows.max() + 1][rows - rows.min()]
         grid, chunk = self._grid[1:], self._chunk[1:]
         chunks = self._inflate(self._table[block].tolist())[:, rows]

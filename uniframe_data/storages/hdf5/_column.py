@@ -66,8 +66,6 @@ class Column:
             for chosen, reader in read_dataset(dataset, local)
         ]
         run_parallel(run, tasks)
-        if out[:1].nbytes < 1024:
-            return out[origins]
         copy_repeats(out, origins)
         return out
 

@@ -43,12 +43,22 @@ def _open(file: SourceFile) -> Any:
         return h5py.File(file.path, "r")  # The caller has it open too, and the settings must agree.
 
 
+def _open_unseen(file: SourceFile) -> Any:
+    import h5py
+
+    return h5py.File(file.open(), "r")
+
+
 @contextmanager
-def opened(file: SourceFile, keep: bool = True) -> Iterator[Any]:
-    """The h5py file, with the library's errors turned into ours. With `keep` the handle is pooled."""
+def opened(file: SourceFile, keep: bool = False) -> Iterator[Any]:
+    """The h5py file, with the library's errors turned into ours.
+
+    With `keep` the handle is pooled. HDF5 is then not told the file's name, since a handle that it knew of would stop
+    the caller from opening the file with other settings. Such a handle cannot follow links to other files.
+    """
     try:
         if keep:
-            yield HANDLES.get((file, "hdf5"), lambda: _open(file))
+            yield HANDLES.get((file, "hdf5"), lambda: _open_unseen(file))
         else:
             with _open(file) as handle:
                 yield handle

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface import BoxSpace, RaggedSpace, TextSpace
+from uniframe_interface import BoxSpace, RaggedSpace, Space, TextSpace
 from uniframe_interface._dtypes import Host, as_dtype, empty, is_numeric, object_array
 from uniframe_interface.backends._lookup import NUMPY
 from uniframe_interface.spaces._base import LeafSpace
@@ -16,6 +16,7 @@ from ..._threads import Lock
 from ...files._source import PathLike, SourceFile
 from .._base import Storage
 from .._mapped import gather_at
+from .._persist import create
 from ._column import Column
 from ._file import Dataset, describe, opened
 
@@ -83,7 +84,7 @@ class HDF5Storage(Storage):
     def open(cls, path: PathLike, datasets: str | Sequence[str]) -> "HDF5Storage":
         """Reads one dataset of any HDF5 file, or several end to end."""
         file, found = SourceFile.at(path), []
-        with opened(file, keep=False) as root:
+        with opened(file) as root:
             for name in [datasets] if isinstance(datasets, str) else datasets:
                 if not getattr(root.get(name), "shape", None):
                     raise CorruptDataError("is no dataset with rows", file.path, name)
@@ -91,6 +92,28 @@ class HDF5Storage(Storage):
         if not found:
             raise ValueError("name at least one dataset")
         return cls(Column(found))
+
+    @classmethod
+    def create(cls, space: Space, path: PathLike | None = None, *, compression: str | None = None) -> Any:
+        """A new storage in the directory `path`, or in a temporary one. Each flush adds a file.
+
+        `compression` is None, "gzip" or "lzf". Compressed rows lie in chunks of 16 kB, or one to a chunk.
+        """
+        return create(cls.spec(compression=compression), space, path)
+
+    def _stored_bytes(self, rows: Rows) -> int:
+        total = 0
+        for part, positions in groups(self._column.parts.find(rows)):
+            dataset = self._column.datasets[part]
+            with opened(dataset.file) as root:
+                total += root[dataset.name].id.get_storage_size() * len(positions) // dataset.shape[0]
+        return total
+
+    @property
+    def _like(self) -> Any:
+        first = self._column.datasets[0]
+        with opened(first.file) as root:
+            return "compressed" if root[first.name].compression and self._row_bytes >= 1024 else "tensor"
 
     def __len__(self) -> int:
         return len(self._column)

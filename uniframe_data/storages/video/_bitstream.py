@@ -161,3 +161,15 @@ def inspector(codec: str, extradata: bytes, intra_only: bool) -> Inspect:
             return Traits.IRREGULAR
 
     return guarded
+
+
+def is_idr(codec: str, extradata: bytes, data: bytes) -> bool:
+    """Whether an entry also resets the decoder, so that it can follow another stream with the same parameters."""
+    if codec == "h264":
+        return extradata[:1] == b"\1" and any(
+            unit[0] & 31 == 5 for unit in nal_units(data, (extradata[4] & 3) + 1) if unit
+        )
+    if codec == "hevc":
+        units = nal_units(data, (extradata[21] & 3) + 1) if extradata[:1] == b"\1" and len(extradata) > 22 else ()
+        return any(unit[0] >> 1 & 63 in (19, 20) for unit in units if unit)
+    return True

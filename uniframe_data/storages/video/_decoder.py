@@ -12,20 +12,23 @@ from av.video.reformatter import VideoReformatter
 
 from ..._errors import CorruptDataError
 from ...files._pool import Pool
+from . import _hardware
 from ._index import PacketIndex, Stream
 
 
 class Decoder:
     """One single-threaded codec context. Separate decoders in separate threads scale better than FFmpeg's threads."""
 
-    def __init__(self, stream: Stream) -> None:
-        context: Any = av.CodecContext.create(stream.codec, "r")
+    def __init__(self, stream: Stream, device: str | None = None) -> None:
+        context: Any = (
+            _hardware.open_decoder(stream.codec, device) if device else av.CodecContext.create(stream.codec, "r")
+        )
         context.thread_count = 1
         context.extradata = stream.extradata or None
         context.width, context.height = stream.width, stream.height
         context.bits_per_coded_sample, context.reorder_depth = stream.bits_per_coded_sample, stream.reorder_depth
         context.color_range, context.colorspace = stream.color_range, stream.colorspace
-        if stream.pixel_format:
+        if stream.pixel_format and not device:
             context.pix_fmt = stream.pixel_format
         if len(stream.codec_tag) == 4:
             context.codec_tag = stream.codec_tag
@@ -41,6 +44,9 @@ class Decoder:
             for number in numbers:
                 yield from self._context.decode(_read_packet(index, handle, number))
         yield from self._context.decode(None)
+
+    def decode_bytes(self, packets: Iterable[bytes]) -> list[Any]:
+        return [frame for data in [*map(av.Packet, packets), None] for frame in self._context.decode(data)]
 
 
 def _read_packet(index: PacketIndex, handle: BinaryIO, number: int) -> Any:
@@ -63,11 +69,11 @@ _DECODERS = Pool(256 << 20, lambda decoder: decoder.nbytes, inherit=False)
 
 
 @contextmanager
-def borrowed_decoder(index: PacketIndex) -> Iterator[Decoder]:
+def borrowed_decoder(index: PacketIndex, device: str | None = None) -> Iterator[Decoder]:
     """A decoder from the pool. One that fails is not put back."""
     # An irregular stream may leave state behind that must not reach another file.
-    key = index.stream, index.file if index.checksummed else None, threading.get_ident()
-    decoder = _DECODERS.take(key) or Decoder(index.stream)
+    key = index.stream, index.file if index.checksummed else None, device, threading.get_ident()
+    decoder = _DECODERS.take(key) or Decoder(index.stream, device)
     yield decoder
     _DECODERS.put(key, decoder)
 

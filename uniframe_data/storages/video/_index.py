@@ -1,7 +1,7 @@
 """A video file's packet index: where each frame's bytes are, and where decoding must start."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,9 +28,16 @@ class Stream(NamedTuple):
     color_range: int
     colorspace: int
 
+    def to_json(self) -> list[Any]:
+        return [self.codec, self.extradata.hex(), *self[2:]]
+
+    @staticmethod
+    def from_json(fields: list[Any]) -> "Stream":
+        return Stream(fields[0], bytes.fromhex(fields[1]), *fields[2:])
+
 
 class Picture(NamedTuple):
-    """A decoded frame, and how a player shows it: transposed first, then flipped."""
+    """A decoded frame, and how a player shows it: transposed first, then flipped. Only `visible` of it counts."""
 
     height: int
     width: int
@@ -38,10 +45,12 @@ class Picture(NamedTuple):
     transpose: bool = False
     flip_rows: bool = False
     flip_columns: bool = False
+    visible: tuple[int, int] | None = None
 
     @property
     def shown_size(self) -> tuple[int, int]:
-        return (self.width, self.height) if self.transpose else (self.height, self.width)
+        height, width = self.visible or (self.height, self.width)
+        return (width, height) if self.transpose else (height, width)
 
 
 @dataclass(frozen=True)

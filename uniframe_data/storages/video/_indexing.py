@@ -31,7 +31,7 @@ _MAX_BLOCK_HEADER = 64
 
 
 @contextmanager
-def _demuxing(file: SourceFile) -> Iterator[tuple[Any, Iterator[Any]]]:
+def demuxing(file: SourceFile) -> Iterator[tuple[Any, Iterator[Any]]]:
     """The first video stream, and its packets."""
     try:
         with file.open() as handle, av.open(handle, "r", options=_OPEN_OPTIONS, metadata_errors="replace") as container:
@@ -73,7 +73,7 @@ class _Scan:
         self.picture: Picture | None = None
         self.side_data: dict[int, dict[str, bytes]] = {}
         rows: list[tuple[int, ...]] = []
-        with _demuxing(file) as (stream, packets):
+        with demuxing(file) as (stream, packets):
             context, mapped = stream.codec_context, file.map()
             self.stream = stream_of(context)
             self.fps = float(stream.average_rate) if stream.average_rate else None
@@ -135,7 +135,7 @@ def _declared_frames(scan: _Scan) -> Host:
 def _measured_frames(file: SourceFile, scan: _Scan) -> Host:
     """Decodes the whole file, and notes for each frame the packet that it came from and the one that let it out."""
     found = []
-    with _demuxing(file) as (stream, packets):
+    with demuxing(file) as (stream, packets):
         last = len(scan.times) - 1
         for number, packet in zip(range(last + 1), packets, strict=False):
             packet.pts = packet.dts = number
@@ -150,7 +150,7 @@ def _measured_frames(file: SourceFile, scan: _Scan) -> Host:
 
 
 def _copy_packets(file: SourceFile, target: Path) -> SourceFile:
-    with _demuxing(file) as (_, packets), replacing(target) as output:
+    with demuxing(file) as (_, packets), replacing(target) as output:
         for packet in packets:
             output.write(packet)
     return _copied_packets(target)
@@ -176,7 +176,7 @@ def _build(file: SourceFile, cache: Path) -> PacketIndex:
 
 def _save(index: PacketIndex, path: Path) -> None:
     header = {
-        "stream": index.stream._replace(extradata=index.stream.extradata.hex()),  # type: ignore[arg-type]
+        "stream": index.stream.to_json(),
         "picture": index.picture,
         "fps": index.fps,
         "checksummed": index.checksummed,
@@ -190,12 +190,11 @@ def _save(index: PacketIndex, path: Path) -> None:
 def _load(file: SourceFile, path: Path) -> PacketIndex:
     with open(path, "rb") as handle, np.load(handle) as saved:
         header, packets, frames = json.loads(str(saved["header"])), saved["packets"], saved["frames"]
-    codec, extradata, *settings = header["stream"]
     side_data: dict[int, dict[str, bytes]] = {}
     for at, kind, text in header["side_data"]:
         side_data.setdefault(at, {})[kind] = bytes.fromhex(text)
     data = _copied_packets(path.with_suffix(".bin")) if header["copied"] else file
-    stream, picture = Stream(codec, bytes.fromhex(extradata), *settings), Picture(*header["picture"])
+    stream, picture = Stream.from_json(header["stream"]), Picture(*header["picture"])
     return PacketIndex(file, data, stream, picture, header["fps"], packets, frames, header["checksummed"], side_data)
 
 

@@ -47,6 +47,12 @@ def store(frame: Any, picture: Picture, reformatter: Any, out: Host) -> None:
     target = target[:: -1 if picture.flip_rows else 1, :: -1 if picture.flip_columns else 1]
     target = target.transpose(1, 0, 2) if picture.transpose else target
     height, width, channels = target.shape
+    if picture.visible:  # The frame is scaled whole, by as much as its visible part has to be.
+        whole = -(-height * picture.height // picture.visible[0]), -(-width * picture.width // picture.visible[1])
+        padded = np.empty((*whole, channels), out.dtype)
+        store(frame, Picture(picture.height, picture.width, picture.is_depth), reformatter, padded)
+        target[...] = padded[:height, :width]
+        return
     if picture.is_depth:
         order = ">u2" if frame.format.is_big_endian else "<u2"
         values = plane_rows(frame.planes[0], frame.width * 2).view(order)

@@ -9,7 +9,7 @@ import numpy as np
 
 from uniframe_interface._dtypes import Host
 
-from ..._errors import CorruptDataError
+from ..._errors import CorruptDataError, HardwareError
 from ..._rows import Rows
 from ...files._pool import Pool
 from ._decoder import CURSORS, Cursor, Decoder, borrowed_decoder
@@ -85,6 +85,17 @@ def decode_run(run: Run, out: Host, resize: bool) -> None:
             failure = error
     cause = f"cannot decode frames {run.frames[0]} to {run.frames[-1]}: {getattr(failure, 'strerror', failure)}"
     raise CorruptDataError(cause, index.file.path)
+
+
+def decode_on_device(run: Run, out: Host, resize: bool, device: str) -> None:
+    index = run.index
+    if index.checksummed:
+        raise HardwareError(f"{device} is not used for a stream whose frames are told by their pixels", index.file.path)
+    try:
+        with borrowed_decoder(index, device) as decoder:
+            _collect(run, decoder, _needed_packets(run), out, resize)
+    except (_Mismatch, av.FFmpegError, ValueError, HardwareError) as error:
+        raise HardwareError(f"{device} cannot decode it: {error}", index.file.path) from error
 
 
 def _needed_packets(run: Run) -> Sequence[int]:

@@ -1,25 +1,25 @@
 """The storage over video files."""
 
+import functools
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from uniframe_interface import BoxSpace
-from uniframe_interface._dtypes import Host, empty
+from uniframe_interface import BoxSpace, Space
+from uniframe_interface._dtypes import Host
 
 from ..._errors import CorruptDataError
-from ..._rows import Parts, Rows, groups
-from ..._threads import run_parallel
+from ..._rows import Rows
 from ...files._source import PathLike, SourceFile
-from .._base import Storage, copy_repeats, first_occurrences
+from .._base import Storage
 from .._image import picture_space
+from .._persist import create
+from ._frames import Frames, index_of
+from ._hardware import check_hwaccel
 from ._headers import declared_size
 from ._index import PacketIndex
-
-if TYPE_CHECKING:
-    from ._reading import Run
 
 
 class Clip(NamedTuple):
@@ -30,20 +30,10 @@ class Clip(NamedTuple):
     length: int
 
 
-def index_of(file: SourceFile) -> PacketIndex:
-    from ._indexing import packet_index  # PyAV takes longer to import than numpy does.
-
-    return packet_index(file)
-
-
 def whole_clip(file: SourceFile) -> Clip:
     if (size := declared_size(file)) > file.size:
         raise CorruptDataError(f"is cut short: it has {file.size} bytes of {size}", file.path)
     return Clip(file, 0, len(index_of(file)))
-
-
-def too_short(file: SourceFile, frames: int, needed: int) -> CorruptDataError:
-    return CorruptDataError(f"the video has {frames} frames, but its table needs {needed}", file.path)
 
 
 def check_size(size: Sequence[int] | None) -> tuple[int, int] | None:
@@ -54,6 +44,10 @@ def check_size(size: Sequence[int] | None) -> tuple[int, int] | None:
     return int(size[0]), int(size[1])
 
 
+def _index_at(files: list[SourceFile], number: int) -> PacketIndex:
+    return index_of(files[number])
+
+
 class VideoStorage(Storage):
     """Video frames. Frame i is exactly the i-th frame that a sequential decode gives.
 
@@ -62,58 +56,72 @@ class VideoStorage(Storage):
 
     space: BoxSpace
 
-    def __init__(self, _clips: Sequence[Clip], _size: Sequence[int] | None = None) -> None:
+    def __init__(self, _clips: Sequence[Clip], _size: Sequence[int] | None = None, _hwaccel: str | None = None) -> None:
         numbers: dict[SourceFile, int] = {}
-        self._file_numbers = np.array([numbers.setdefault(clip.file, len(numbers)) for clip in _clips])
-        self._files = list(numbers)
-        self._parts = Parts([clip.length for clip in _clips])
-        self._shifts = np.array([clip.start for clip in _clips], np.int64) - self._parts.starts
-        self._needed = np.zeros(len(numbers), np.int64)
-        np.maximum.at(self._needed, self._file_numbers, self._shifts + self._parts.ends)
-        size = check_size(_size)
-        picture = index_of(self._files[0]).picture
-        self._resize, self._is_depth = size is not None, picture.is_depth
-        shape = (*(size or picture.shown_size), 1 if picture.is_depth else 3)
-        self.space = picture_space(shape, np.uint16 if picture.is_depth else np.uint8)
+        table = np.array([(numbers.setdefault(file, len(numbers)), start, length) for file, start, length in _clips])
+        first, size = index_of(_clips[0].file), check_size(_size)
+        channels, dtype = (1, np.dtype(np.uint16)) if first.picture.is_depth else (3, np.dtype(np.uint8))
+        index, shape = functools.partial(_index_at, list(numbers)), (*first.picture.shown_size, channels)
+        codec = first.stream.codec.replace("libdav1d", "av1")
+        frames = Frames(table[:, 0], table[:, 1], table[:, 2], index, shape, dtype, check_hwaccel(_hwaccel), codec)
+        self._opened = frames if size is None else frames.resized(size)
+        self.space = picture_space(self._opened.shape, dtype)
 
     @classmethod
-    def open(cls, paths: PathLike | Sequence[PathLike], size: tuple[int, int] | None = None) -> "VideoStorage":
+    def open(
+        cls, paths: PathLike | Sequence[PathLike], size: tuple[int, int] | None = None, *, hwaccel: str | None = None
+    ) -> "VideoStorage":
         """Reads the first video stream of one file, or of several end to end, scaled to `size` (height, width)."""
         paths = paths if isinstance(paths, Sequence) and not isinstance(paths, str) else [paths]
         if not paths:
             raise ValueError("name at least one file")
-        return cls([whole_clip(SourceFile.at(path)) for path in paths], size)
+        return VideoStorage([whole_clip(SourceFile.at(path)) for path in paths], size, hwaccel)
+
+    @classmethod
+    def create(
+        cls,
+        space: Space,
+        path: PathLike | None = None,
+        *,
+        fps: float | None = None,
+        codec: str | None = None,
+        pix_fmt: str | None = None,
+        crf: float | None = None,
+        preset: str | int | None = None,
+        gop: int | None = None,
+        lossless: bool = False,
+        depth_range: tuple[float, float] | None = None,
+        hwaccel: str | None = None,
+    ) -> Any:
+        """A new storage in the directory `path`, or in a temporary one.
+
+        uint8 frames are lossy unless `lossless`: `codec` is "h264", "hevc" or "av1", and a lower `crf` is better.
+        Any frame costs at most three decodes, unless `gop` sets the distance between keyframes. uint16 depth is
+        exact. Float depth is rounded to 65,533 even levels over `depth_range`; NaN and infinity are kept.
+        `hwaccel` is "auto", a device type or None, for encoding and decoding.
+        """
+        encoding = {"codec": codec, "pix_fmt": pix_fmt, "crf": crf, "preset": preset, "gop": gop, "lossless": lossless}
+        return create(cls.spec(fps=fps, **encoding, depth_range=depth_range, hwaccel=hwaccel), space, path)
+
+    @property
+    def _frames(self) -> Frames:
+        return self._opened
+
+    @property
+    def decoder(self) -> str:
+        """What decodes the frames now: "software", or a device type."""
+        return self._frames.device or "software"
 
     def __len__(self) -> int:
-        return self._parts.total
-
-    def _index(self, number: int) -> PacketIndex:
-        file = self._files[number]
-        index = index_of(file)
-        if len(index) < self._needed[number]:
-            raise too_short(file, len(index), int(self._needed[number]))
-        picture = index.picture
-        if picture.is_depth != self._is_depth or (not self._resize and picture.shown_size != self.space.shape[:2]):
-            kind = "depth" if picture.is_depth else "colour"
-            cause = f"has {kind} frames of size {picture.shown_size}, but the first file has {self.space._summary()}"
-            raise CorruptDataError(cause, file.path)
-        return index
+        return self._frames.parts.total
 
     def read(self, rows: Rows) -> Host:
-        from ._reading import decode_run, plan_runs
+        return self._frames.read(rows)
 
-        out = empty((len(rows), *self.space.shape), self.space.dtype)
-        clips = self._parts.find(rows)
-        frames, origins = rows + self._shifts[clips], np.empty(len(rows), np.int64)
-        by_file = list(groups(self._file_numbers[clips]))
-        indexes: dict[int, PacketIndex] = {}
-        run_parallel(lambda number: indexes.update({number: self._index(number)}), [number for number, _ in by_file])
-        runs: list[Run] = []
-        for number, positions in by_file:
-            distinct, first, origin = first_occurrences(frames[positions])
-            origins[positions] = positions[origin]
-            runs += plan_runs(indexes[number], distinct, positions[first])
-        runs.sort(key=lambda run: run.entry - run.last)  # The longest first, so that the threads finish together.
-        run_parallel(lambda run: decode_run(run, out, self._resize), runs)
-        copy_repeats(out, origins)
-        return out
+    def _stored_bytes(self, rows: Rows) -> int:
+        runs = self._frames.runs(rows)
+        return sum(int(index.packets["size"][index.frames["packet"][at : at + n]].sum()) for index, at, n in runs)
+
+    @property
+    def _like(self) -> Any:
+        return "video"

@@ -1,0 +1,78 @@
+"""`uniframe convert`."""
+
+import argparse
+import json
+import math
+from typing import Any
+
+from ..convert import convert
+from ..storages._spec import StorageSpec, as_spec
+from ._printing import print_table, size_text
+from ._source import add_source_options, episode_list, source_options
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser("convert", help="convert, compress or merge datasets, or drop episodes")
+    parser.add_argument("sources", nargs="+", metavar="SRC", help="several are merged")
+    parser.add_argument("destination", metavar="DST", help="a new directory; run the command again to resume")
+    parser.add_argument("--to", choices=["uniframe", "lerobot"], default="uniframe")
+    parser.add_argument(
+        "--storage",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="PATH=NAME[:OPTION=VALUE,...]",
+        help="such as 'obs/*image=video' or cam=video:codec=av1,crf=30; other keys keep their exact values",
+    )
+    parser.add_argument("--drop-episodes", type=episode_list, metavar="LIST", help="all but these episodes")
+    parser.add_argument("--resize", type=_size, metavar="HEIGHTxWIDTH", help="scale all pictures")
+    add_source_options(parser)
+    parser.set_defaults(run=_run)
+
+
+def _size(text: str) -> tuple[int, int]:
+    height, width = map(int, text.lower().split("x"))
+    return height, width
+
+
+def _value(text: str) -> Any:
+    if ".." in text:
+        return tuple(map(float, text.split("..")))
+    try:
+        return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+    except ValueError:
+        return text
+
+
+def _storage(text: str) -> tuple[str, StorageSpec]:
+    path, equals, choice = text.partition("=")
+    if not equals:
+        raise ValueError(f"--storage takes PATH=NAME, got {text!r}")
+    name, _, listed = choice.partition(":")
+    options = (option.partition("=") for option in listed.split(",") if option)
+    return path, as_spec(name).storage.spec(
+        **{key: _value(value) if equals else True for key, equals, value in options}
+    )
+
+
+def _run(options: argparse.Namespace) -> None:
+    reports = convert(
+        options.sources,
+        options.destination,
+        to=options.to,
+        storage=dict(map(_storage, options.storage)),
+        drop_episodes=options.drop_episodes,
+        resize=options.resize,
+        progress=True,
+        **source_options(options),
+    )
+    rows = []
+    for report in reports:
+        lossy = report.psnr is not None and math.isfinite(report.psnr)
+        quality = f"lossy, PSNR {report.psnr:.1f} dB" if lossy else "copied" if report.copied else "exact"
+        rows.append(
+            [report.key, report.storage, size_text(report.bytes_before), size_text(report.bytes_after), quality]
+        )
+    before, after = sum(r.bytes_before for r in reports), sum(r.bytes_after for r in reports)
+    total = ["total", "", size_text(before), size_text(after), f"{after / max(before, 1):.0%} of the size"]
+    print_table([["key", "storage", "before", "after", ""], *rows, total])

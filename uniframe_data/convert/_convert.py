@@ -1,0 +1,46 @@
+"""`convert`: the one path for converting, merging and dropping episodes."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from uniframe_interface._trees import Pattern
+
+from ..batches import Batch
+from ..files._source import PathLike, absolute
+from ..storages._persist import plain_options
+from ..storages._spec import Choices, as_specs
+from ._report import KeyReport
+from ._sources import Source, check_apart, fingerprint, gather
+from ._to_native import to_native
+
+
+def convert(
+    source: Source | Sequence[Source],
+    destination: PathLike,
+    *,
+    to: str = "uniframe",
+    storage: Choices = None,
+    keys: Pattern | Iterable[Pattern] | None = None,
+    episodes: Any = None,
+    drop_episodes: Any = None,
+    resize: tuple[int, int] | None = None,
+    progress: bool = False,
+    **options: Any,
+) -> list[KeyReport]:
+    """Writes a dataset or a Batch, or several merged, to a new directory, and reports on each key.
+
+    A key keeps its exact values unless `storage` names a lossy storage for it; video and pictures that need no change
+    are copied. `resize` (height, width) scales all pictures. A conversion that was stopped goes on where it was when it
+    is run again. `options` are for `open_dataset`.
+    """
+    if to != "uniframe":
+        raise ValueError(f"cannot convert to {to!r}; choose 'uniframe'")
+    sources = [source] if isinstance(source, Batch | str | os.PathLike) else list(source)
+    if not sources:
+        raise ValueError("name at least one source")
+    check_apart(sources, destination)
+    keys = keys if keys is None or isinstance(keys, str | tuple) else list(keys)
+    specs, batch = as_specs(storage), gather(sources, keys, episodes, drop_episodes, resize, options)
+    job = fingerprint(batch, sources, plain_options({str(pattern): spec for pattern, spec in specs.items()}))
+    return to_native(batch, absolute(destination), specs, job, progress)

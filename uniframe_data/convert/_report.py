@@ -1,0 +1,54 @@
+"""What a conversion did to each key."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from uniframe_interface._trees import KeyPath
+from uniframe_interface.spaces._base import LeafSpace
+
+from .._rows import spans
+from ..batches import Batch
+
+PSNR_ROWS = 512
+
+
+@dataclass(frozen=True)
+class KeyReport:
+    """`psnr` is in dB, for a lossy key. `copied` says that encoded data was taken over as it was."""
+
+    key: str
+    storage: str
+    bytes_before: int
+    bytes_after: int
+    copied: bool = False
+    psnr: float | None = None
+
+
+def stored_bytes(batch: Batch, path: KeyPath) -> int:
+    """What a key takes in its files. Where they do not tell, as for a computed key, what it takes in memory."""
+    total, leaf = 0, batch.space._leaves[path]
+    # A sample of the episodes will do, where there are very many.
+    chosen = np.flatnonzero(batch.episodes.lengths)[:: max(1, len(batch.episodes) // 1000)]
+    for start, length in zip(batch.episodes.starts[chosen], batch.episodes.lengths[chosen], strict=True):
+        origin = batch._origin(path, np.arange(start, start + length))
+        total += int(length) * leaf._row_bytes if origin is None else origin[0]._stored_bytes(origin[1])
+    return total * len(batch) // max(1, int(batch.episodes.lengths[chosen].sum()))
+
+
+def measure_psnr(source: Batch, result: Batch, path: KeyPath) -> float | None:
+    """Over up to PSNR_ROWS evenly spaced rows. The peak is 255 for uint8, and else the range of the values seen."""
+    leaf: LeafSpace = source.space._leaves[path]
+    if leaf.dtype.hasobject or not len(source):
+        return None
+    chosen = np.unique(np.linspace(0, len(source) - 1, PSNR_ROWS).astype(np.int64))
+    error, count, low, high = 0.0, 0, math.inf, -math.inf
+    for at in spans(0, len(chosen), leaf, 4 << 20):
+        before, after = (b.select(path).to("numpy")._read_leaves(chosen[at])[path] for b in (source, result))
+        finite = np.isfinite(before := np.asarray(before, np.float64))
+        error += float(np.square(before[finite] - after[finite]).sum())
+        count += int(finite.sum())
+        low, high = min(low, before[finite].min(initial=low)), max(high, before[finite].max(initial=high))
+    peak = 255 if leaf.dtype == np.uint8 else high - low
+    return 10 * math.log10(peak**2 * count / error) if error and peak > 0 else math.inf

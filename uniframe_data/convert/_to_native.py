@@ -1,0 +1,115 @@
+"""Writes a Batch in the native format, an episode at a time, so that it can be resumed."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from uniframe_interface import ObjectSpace
+from uniframe_interface._trees import KeyPath, Leaves, is_under, path_text
+from uniframe_interface.backends._lookup import to_host
+
+from .._errors import PathTakenError
+from .._rows import spans
+from ..batches import Batch
+from ..datasets import DatasetWriter
+from ..datasets._manifest import MANIFEST, read_manifest
+from ..datasets._metadata import check_metadata
+from ..formats._open import open_to_inspect
+from ..storages import ImageStorage, VideoStorage
+from ..storages._kept_dict import KeptDict
+from ..storages._spec import Choices, StorageSpec, as_spec, assign, chosen_nodes
+from ._progress import progress_bar
+from ._report import KeyReport, measure_psnr, stored_bytes
+from ._sources import first_origin
+
+_READ_BYTES = 16 << 20
+_OF_THE_SOURCE = ("format", "version", "fps", "splits")
+
+
+def _choose(source: Batch, storage: Choices) -> tuple[dict[KeyPath, StorageSpec], set[KeyPath], set[KeyPath]]:
+    """A spec for each key; the keys whose encoded data may be copied; and those that the caller named."""
+    nodes, specs, copyable, named = chosen_nodes(source.space._leaves, storage), {}, set(), set()
+    for path, spec in assign(source.space, storage).items():
+        origin = first_origin(source, path) if path in source.space._leaves else None
+        like = as_spec("tensor" if origin is None else origin._like)
+        if any(is_under(path, node) for node in nodes):
+            named.add(path)
+        elif isinstance(source.space._leaves[path], ObjectSpace):
+            spec = as_spec("object")
+        else:
+            spec = like
+        if spec.storage is like.storage and spec.storage in (VideoStorage, ImageStorage):
+            # Options ask for a new encoding; a bare name is met by the one that is there.
+            if path not in named or not spec.options or (spec.storage is ImageStorage and spec == like):
+                copyable.add(path)
+                spec = like
+        specs[path] = spec
+    return specs, copyable, named
+
+
+def _keep_exact(source: Batch, specs: dict[KeyPath, StorageSpec], copyable: set[KeyPath], named: set[KeyPath]) -> None:
+    """A key that was not asked to lose anything goes to a lossless storage, unless every episode can be copied."""
+    for path in copyable - named:
+        like = specs[path]
+        origins = (source._origin(path, np.array([start])) for start in source.episodes.starts)
+        for storage in {id(origin and origin[0]): origin and origin[0] for origin in origins}.values():
+            other = as_spec(storage._like if storage is not None else "tensor")
+            same = other == like or (
+                like.storage is other.storage is VideoStorage
+                and like.options.get("depth_range") == other.options.get("depth_range")
+            )
+            if not same or (isinstance(storage, VideoStorage) and storage._frames.is_resized):
+                specs[path] = as_spec("compressed")
+                copyable.discard(path)
+
+
+def _chunks(batch: Batch, start: int, length: int) -> Iterator[Leaves]:
+    for rows in spans(start, length, batch.space, _READ_BYTES):
+        yield {path: to_host(values) for path, values in batch._read_leaves(rows).items()}
+
+
+def _copied(source: Batch, columns: KeptDict, copyable: set[KeyPath], rows: Any) -> dict[KeyPath, Iterable[Any]]:
+    origins = {path: source._origin(path, rows) for path in copyable}
+    found = {path: columns._kept[path]._copied_pieces(*origin) for path, origin in origins.items() if origin}
+    return {path: pieces for path, pieces in found.items() if pieces is not None}
+
+
+def to_native(source: Batch, root: Path, storage: Choices, job: str, progress: bool) -> list[KeyReport]:
+    specs, copyable, named = _choose(source, storage)
+    _keep_exact(source, specs, copyable, named)
+    manifest = read_manifest(root) if (root / MANIFEST).exists() else {}
+    if manifest.get("steps") and manifest.get("conversion", {}).get("job") != job:
+        raise PathTakenError("holds a dataset that is not from this conversion; choose another path", root)
+    metadata = {name: value for name, value in source.metadata.items() if name not in _OF_THE_SOURCE}
+    mode: Any = "append" if manifest.get("steps") else "create"
+    episodes, encoded = source.episodes, set(specs) - copyable
+    with DatasetWriter(root, source.metadata.get("fps"), source.space, specs, mode=mode, metadata=metadata) as writer:
+        writer._committer.allows_gaps = False
+        writer._committer.change(conversion={"job": job, "episodes": len(episodes)})
+        columns, first = writer._columns_for(None, 0), len(writer._store)
+        with progress_bar("converting", len(source), progress, int(episodes.lengths[:first].sum())) as bar:
+            for number in range(first, len(episodes)):
+                start, length = int(episodes.starts[number]), int(episodes.lengths[number])
+                pieces = _copied(source, columns, copyable, np.arange(start, start + length))
+                encoded |= copyable - set(pieces)
+                rows = _chunks(source.exclude(*pieces), start, length)
+                plain = check_metadata(episodes.metadata(number))
+                writer._confirm(writer._write_episode(columns, rows, pieces, plain, length), wait=False)
+                bar.update(length)
+    return _report(source, root, columns, specs, encoded)
+
+
+def _report(
+    source: Batch, root: Path, columns: KeptDict, specs: dict[KeyPath, StorageSpec], encoded: set[KeyPath]
+) -> list[KeyReport]:
+    result, reports = open_to_inspect(root), []
+    for path, part in columns._kept.items():
+        leaves = [leaf for leaf in source.space._leaves if is_under(leaf, path)]
+        before = sum(stored_bytes(source, leaf) for leaf in leaves)
+        after = sum(size for storage in part._leaf_storages() for size in storage._sizes().values())
+        measured = [measure_psnr(source, result, leaf) for leaf in leaves if part._is_lossy and path in encoded]
+        psnr = min((value for value in measured if value is not None), default=None)
+        reports.append(KeyReport(path_text(path), specs[path].name, before, after, path not in encoded, psnr))
+    return reports

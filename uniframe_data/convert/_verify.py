@@ -1,0 +1,137 @@
+"""Checks every byte that has a checksum, and reads every row."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from uniframe_interface import ObjectSpace, Space
+
+from .._errors import CorruptDataError, UniframeError
+from .._rows import run_starts, spans
+from ..batches import Batch
+from ..datasets._log import EpisodeLog
+from ..datasets._manifest import MANIFEST, check_whole, read_manifest
+from ..files._folder import Access, Extent, Folder
+from ..files._source import PathLike, absolute
+from ..formats._native import restore_columns
+from ..formats._open import open_to_inspect
+from ..storages._kept import KeptStorage
+from ._progress import progress_bar
+
+
+class _Faults:
+    """Each fault once, with all the episodes that it affects."""
+
+    def __init__(self) -> None:
+        self._found: dict[str, tuple[UniframeError, set[int]]] = {}
+        self.episodes: set[int] = set()
+
+    def add(self, error: UniframeError, episodes: Iterable[int]) -> None:
+        affected = self._found.setdefault(str(error), (error, set()))[1]
+        affected.update(episodes)
+        self.episodes |= affected
+
+    def errors(self) -> list[UniframeError]:
+        return [type(e)(f"{e.cause}; this affects {_listed(at)}", e.path, e.key) for e, at in self._found.values()]
+
+
+def _listed(episodes: set[int]) -> str:
+    if not episodes:
+        return "all episodes"
+    numbers = np.array(sorted(episodes))
+    runs = np.split(numbers, run_starts(numbers)[1:])
+    text = ", ".join(", ".join(map(str, run)) if len(run) < 9 else f"{run[0]} to {run[-1]}" for run in runs)
+    return f"episode{'s' * (len(episodes) > 1)} {text}"
+
+
+def _check_extent(extent: Extent, owners: dict[str, tuple[str, KeptStorage]]) -> None:
+    prefix = next((prefix for prefix in owners if extent.name.startswith(prefix)), None)
+    if prefix is None:
+        return  # The key was not chosen.
+    (key, storage), name = owners[prefix], extent.name.removeprefix(prefix)
+    try:
+        storage._folder.sub(name)  # Refuses a name that leaves the dataset.
+        if storage._checksum(name, extent.start, extent.stop) != extent.checksum:
+            raise CorruptDataError("its content has changed since it was written", storage._folder.path / name)
+    except UniframeError as error:
+        error.key = key
+        raise
+
+
+def _check_bytes(root: Path, faults: _Faults, progress: bool) -> None:
+    manifest, access = read_manifest(root), Access(root, read_only=True, in_dataset=True)
+    check_whole(manifest, root)
+    log, owners = EpisodeLog(Folder(access), manifest["episodes"]), {}
+    lengths = log.lengths().tolist()
+    if manifest["space"] is not None:
+        columns = restore_columns(manifest, access, list(Space.from_json(manifest["space"])._leaves))
+        for path, part in columns._kept.items():
+            owners |= {storage._folder.prefix: ("/".join(path), storage) for storage in part._leaf_storages()}
+    for key, storage in [("", None), *owners.values()]:
+        try:
+            for table in log.tables if storage is None else storage._tables():
+                table.verify_header()
+        except UniframeError as error:
+            error.key = key
+            faults.add(error, range(len(log)))
+    shared: dict[Extent, UniframeError | None] = {}  # Headers and copied files, which many episodes name.
+    with progress_bar("checksums", sum(lengths), progress) as bar:
+        for number, length in enumerate(lengths):
+            try:
+                extents = log.extents(number)
+            except UniframeError as error:
+                faults.add(error, [number])
+                continue
+            for extent in extents:
+                fault = shared.get(extent)
+                try:
+                    if extent not in shared:
+                        _check_extent(extent, owners)
+                except UniframeError as error:
+                    fault = error
+                if extent.start == 0:
+                    shared[extent] = fault
+                if fault is not None:
+                    faults.add(fault, [number])
+            bar.update(length)
+
+
+def _read_rows(dataset: Batch, faults: _Faults, progress: bool) -> None:
+    known = set(faults.episodes)
+    with progress_bar("reading", len(dataset), progress) as bar:
+        for number, (start, length) in enumerate(zip(dataset.episodes.starts, dataset.episodes.lengths, strict=True)):
+            try:
+                if number not in known:
+                    dataset.episodes.metadata(number)
+                    for rows in spans(int(start), int(length), dataset.space):
+                        dataset._read_leaves(rows)
+            except UniframeError as error:
+                faults.add(error, [number])
+            bar.update(int(length))
+
+
+def verify(path: PathLike, *, progress: bool = False, **options: Any) -> list[UniframeError]:
+    """The faults of a dataset in any format, each naming the episodes that it affects; none if it is sound.
+
+    Every row is read, and a native dataset's checksums are checked. Pickled objects are checked but not loaded, unless
+    `allow_pickle=True`. `options` are those of `open_dataset`.
+    """
+    faults = _Faults()
+    try:
+        if (absolute(path) / MANIFEST).exists():
+            _check_bytes(absolute(path), faults, progress)
+        if faults.episodes and options:
+            return faults.errors()  # A choice of episodes numbers them in another way.
+        dataset = open_to_inspect(path, **options)
+    except UniframeError as error:
+        return faults.errors() or [error if "episodes" in error.cause else _for_all(error)]
+    if not options.get("allow_pickle"):
+        dataset = dataset.exclude(*(p for p, leaf in dataset.space._leaves.items() if isinstance(leaf, ObjectSpace)))
+    _read_rows(dataset, faults, progress)
+    return faults.errors()
+
+
+def _for_all(error: UniframeError) -> UniframeError:
+    return type(error)(f"{error.cause}; this affects all episodes", error.path, error.key)

@@ -1,0 +1,5 @@
+"""The native format: its manifest, its log of episodes, and the writer."""
+
+from ._writer import DatasetWriter
+
+__all__ = ["DatasetWriter"]

@@ -1,0 +1,44 @@
+"""The one file of a dataset that is ever replaced. It says how much of every other file counts."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from .._errors import CorruptDataError, UnknownFormatError
+from ..files._atomic import replacing
+from ..files._folder import crc32, writing
+from ..files._json import read_json
+from ..storages._kept import FORMAT_VERSION
+from ..storages._persist import check_version
+
+MANIFEST = "uniframe.json"
+COLUMNS = "columns"
+
+
+def encode(manifest: dict[str, Any]) -> bytes:
+    text = json.dumps({name: value for name, value in manifest.items() if name != "checksum"}, separators=(",", ":"))
+    return f'{text[:-1]},"checksum":{crc32(text.encode())}}}'.encode()
+
+
+def new_manifest(fps: float | None) -> dict[str, Any]:
+    header = {"format": "uniframe", "version": FORMAT_VERSION}
+    return header | {"steps": 0, "episodes": {}, "fps": fps, "metadata": {}, "space": None, "columns": None}
+
+
+def read_manifest(root: Path) -> dict[str, Any]:
+    """The caller calls `check_whole` once the errors that can say more have had their turn."""
+    manifest = read_json(root / MANIFEST)
+    if manifest.get("format") != "uniframe":
+        raise UnknownFormatError("is no uniframe manifest", root / MANIFEST)
+    check_version(manifest, root / MANIFEST)
+    return manifest
+
+
+def check_whole(manifest: dict[str, Any], root: Path) -> None:
+    if not encode(manifest).endswith(f":{manifest.get('checksum')!r}}}".encode()):
+        raise CorruptDataError("does not have its checksum: it is damaged, or was edited", root / MANIFEST)
+
+
+def publish(manifest: dict[str, Any], root: Path) -> None:
+    with writing(root / MANIFEST), replacing(root / MANIFEST) as file:
+        file.write(encode(manifest))

@@ -1,0 +1,136 @@
+"""A dataset directory that is open for writing. Data goes first, and the manifest last."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from uniframe_interface import Space
+from uniframe_interface._trees import path_text
+
+from .._errors import PathTakenError, WriteError, naming_key
+from ..files._atomic import sync_directory
+from ..files._folder import Access, Folder, writing
+from ..storages import DictStorage
+from ..storages._kept_dict import KeptDict
+from ..storages._persist import build, described_in, restore
+from ..storages._spec import Choices
+from ._draft import Draft
+from ._log import FOLDER, EpisodeLog
+from ._manifest import COLUMNS, MANIFEST, check_whole, new_manifest, publish, read_manifest
+
+_LOCK = ".writer.lock"
+
+
+class Store:
+    def __init__(self, root: Path, append: bool, fps: float | None) -> None:
+        import filelock
+
+        self.root = root
+        self.columns: KeptDict | None = None
+        self._folder = Folder(Access(root, in_dataset=True))
+        if root.exists() and not (root / MANIFEST).exists():
+            self._check_empty()
+        with writing(root):
+            root.mkdir(parents=True, exist_ok=True)
+            sync_directory(root.parent)
+        self._lock = filelock.FileLock(root / _LOCK, timeout=0, thread_local=False)
+        try:
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise WriteError("another DatasetWriter has it open", root) from None
+        try:
+            self._open(append, fps)
+        except BaseException:
+            self.close()
+            raise
+
+    def _check_empty(self) -> None:
+        if not self.root.is_dir() or any(not entry.name.startswith(".") for entry in self.root.iterdir()):
+            raise PathTakenError("holds other data; choose a new or empty directory", self.root)
+
+    def _open(self, append: bool, fps: float | None) -> None:
+        self.manifest = read_manifest(self.root) if (self.root / MANIFEST).exists() else new_manifest(fps)
+        if "checksum" in self.manifest:
+            check_whole(self.manifest, self.root)
+        if self.manifest["steps"] and not append:
+            raise PathTakenError('holds a dataset already; pass mode="append", or choose another path', self.root)
+        if not append:
+            self.manifest = new_manifest(fps)
+        with described_in(self.root / MANIFEST):
+            self._log = EpisodeLog(self._folder, self.manifest["episodes"])
+            self._log.check_files()
+            self._log.lengths()
+            if self.manifest["columns"] is not None:
+                space = Space.from_json(self.manifest["space"])
+                self.columns = _as_dict(restore(self.manifest["columns"], space, self._folder.sub(COLUMNS)))
+                for part in self.columns._leaf_storages():
+                    part._check_files()
+        self._is_tidy = False
+
+    def __len__(self) -> int:
+        return len(self._log)
+
+    def make_columns(self, space: Space, storage: Choices) -> KeptDict:
+        """Columns that are not the dataset's yet, and have no files."""
+        spec = DictStorage.spec(storage=storage, fps=self.manifest["fps"])
+        return _as_dict(build(spec, space, self._folder.sub(COLUMNS)))
+
+    def _tidy(self) -> None:
+        self._folder.access.extents.clear()
+        if not self.manifest["steps"]:
+            for name in (COLUMNS, FOLDER):
+                shutil.rmtree(self.root / name, ignore_errors=True)
+        elif self.columns is not None:
+            self._log.tidy()
+            self.columns._tidy()
+        for leftover in self.root.glob(f".{MANIFEST}.*.tmp"):
+            leftover.unlink()
+        self._is_tidy = True
+
+    def commit(self, episodes: Sequence[tuple[Draft, Any]] = (), **changes: Any) -> None:
+        """Adds finished drafts with their plain metadata, and changes entries of the manifest: all of it, or none."""
+        columns, extents = self.columns, self._folder.access.extents
+        empty = None if columns is None or self.manifest["columns"] else columns._describe()
+        try:
+            if not self._is_tidy:
+                self._tidy()
+            entries, steps = [], self.manifest["steps"]
+            for draft, metadata in episodes:
+                extents.clear()
+                for path, part in columns._kept.items() if columns is not None else ():
+                    with naming_key(path_text(path)):
+                        part._append_pieces(draft.pieces(path), draft.length)
+                        if part._count() != steps + draft.length:
+                            raise WriteError("did not get a row for each step", self.root)
+                entries.append((draft.length, metadata, list(dict.fromkeys(extents))))
+                steps += draft.length
+            if entries:
+                self._log.append(entries)
+            self._folder.sync()
+            manifest = self.manifest | changes | {"steps": steps, "episodes": self._log.state()}
+            if columns is not None:
+                manifest |= {"space": manifest["space"] or columns.space.to_json(), "columns": columns._describe()}
+            publish(manifest, self.root)
+            self.manifest = manifest
+        except BaseException:
+            self._roll_back(empty)
+            raise
+
+    def _roll_back(self, empty: dict[str, Any] | None) -> None:
+        """Goes back to what the manifest on disk says, which is the new state if only its last sync failed."""
+        self._is_tidy = False
+        if (self.root / MANIFEST).exists() and (on_disk := read_manifest(self.root))["steps"]:
+            self.manifest = on_disk
+        self._log = EpisodeLog(self._folder, self.manifest["episodes"])
+        if self.columns is not None:
+            self.columns._rewind((self.manifest["columns"] or empty)["state"])
+
+    def close(self) -> None:
+        self._lock.release()
+
+
+def _as_dict(storage: object) -> KeptDict:
+    if not isinstance(storage, KeptDict):
+        raise ValueError("the columns are no dict storage")
+    return storage

@@ -1,0 +1,222 @@
+"""The directories that storages write to. Files only grow; how much of each one counts is recorded elsewhere."""
+
+import copy
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from .._errors import CorruptDataError, MissingFileError, WriteError
+from ._atomic import sync_directory
+from ._source import SourceFile, inside
+
+_BLOCK_BYTES = 8 << 20
+
+
+class Extent(NamedTuple):
+    """A range of bytes of a file, which is named from the root."""
+
+    name: str
+    start: int
+    stop: int
+    checksum: int
+
+
+def crc32(data: Any, value: int = 0) -> int:
+    import deflate
+
+    return deflate.crc32(data, value)
+
+
+def as_bytes(data: Any) -> Any:
+    return np.ascontiguousarray(data).reshape(-1).view(np.uint8) if isinstance(data, np.ndarray) else data
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, WriteError):
+            raise
+        raise WriteError.of(error, path) from error
+
+
+@dataclass
+class Access:
+    """What all the folders of one storage or dataset share."""
+
+    root: Path
+    read_only: bool = False
+    in_dataset: bool = False  # Then rows are never overwritten, and `extents` collects what each episode added.
+    partial: bool = False  # Files may be cut short; the rows that they lack will not be read.
+    allow_pickle: bool = False
+    hwaccel: str | None = None
+    extents: list[Extent] = field(default_factory=list)
+    unsynced: set[Path] = field(default_factory=set)
+
+
+class Folder:
+    def __init__(self, access: Access, prefix: str = "") -> None:
+        self.access, self.prefix = access, prefix
+        self.path = access.root / prefix
+        self._keep_alive: Folder | None = None
+
+    @staticmethod
+    def temporary(parent: Path | None = None) -> "Folder":
+        """A folder that is removed when it is no longer used."""
+        folder, owner = Folder(Access(Path(tempfile.mkdtemp(prefix="uniframe-", dir=parent)))), os.getpid()
+        weakref.finalize(folder, lambda path: os.getpid() == owner and shutil.rmtree(path, True), folder.path)
+        return folder
+
+    def sub(self, name: str) -> "Folder":
+        inside(self.path, name, self.access.root)
+        child = copy.copy(self)
+        child.prefix, child.path, child._keep_alive = f"{self.prefix}{name}/", self.path / name, self
+        return child
+
+    @contextmanager
+    def open(self, name: str) -> Iterator[BinaryIO]:
+        """A file to write to, which is made if need be. Nothing stays open, so any number of keys can be written."""
+        path = self.path / name
+        if self.access.read_only:
+            raise TypeError(f"{self.access.root} is open read-only")
+        with writing(path):
+            try:
+                file = open(path, "r+b")  # noqa: SIM115
+            except FileNotFoundError:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                file = open(path, "w+b")  # noqa: SIM115
+                self.access.unsynced.update(path.parents[: len(path.parts) - len(self.access.root.parts)])
+            self.access.unsynced.add(path)
+            with file:
+                yield file
+
+    def write(self, name: str, *pieces: tuple[int, Any]) -> None:
+        """Writes bytes at offsets."""
+        with self.open(name) as file:
+            for offset, data in pieces:
+                file.seek(offset)
+                file.write(as_bytes(data))
+
+    def append(self, name: str, size: int, data: Any, header: bytes = b"") -> int:
+        """Writes after the `size` bytes that count, and then the header, if any. Returns the new size."""
+        data = as_bytes(data)
+        self.write(name, (size, data), (0, header))
+        if self.access.in_dataset and len(data):
+            start, checksum, extents = size, 0, self.access.extents
+            for position in range(len(extents) - 1, max(len(extents) - 3, -1), -1):
+                if extents[position].name == self.prefix + name and extents[position].stop == size:
+                    _, start, _, checksum = extents.pop(position)
+                    break
+            self.cite(name, start, size + len(data), crc32(data, checksum))
+        return size + len(data)
+
+    def put(self, name: str, data: Any) -> None:
+        """Writes a whole file."""
+        with self.open(name) as file:
+            file.truncate()
+        self.append(name, 0, data)
+
+    def cite(self, name: str, start: int, stop: int, checksum: int) -> None:
+        """Notes bytes that the episode being committed depends on."""
+        if self.access.in_dataset:
+            self.access.extents.append(Extent(self.prefix + name, start, stop, checksum))
+
+    def checksum(self, name: str, start: int, stop: int) -> int:
+        value = 0
+        with SourceFile(str(self.path / name), stop, None).open() as file:
+            file.seek(start)
+            for offset in range(start, stop, _BLOCK_BYTES):
+                value = crc32(file.read(min(_BLOCK_BYTES, stop - offset)), value)
+        return value
+
+    def source(self, name: str, size: int) -> SourceFile:
+        """The first `size` bytes of a file, which must be there."""
+        path = str(self.path / name)
+        try:
+            status = os.stat(path)
+        except OSError:
+            if self.access.partial:
+                return SourceFile(path, 0, None)
+            raise MissingFileError("the file is missing", path) from None
+        if status.st_size < size and not self.access.partial:
+            SourceFile.at(path)  # It may be a pointer.
+            raise CorruptDataError(f"is cut short: it has {status.st_size} bytes of {size}", path)
+        return SourceFile(path, min(size, status.st_size), None, status.st_ino)
+
+    def mapper(self, name: str, size: int) -> Any:
+        """A function that gives the first `size` bytes as a buffer. It pickles."""
+        return self.source(name, size).map
+
+    def sync(self) -> None:
+        """Makes everything that was written durable."""
+        for path in sorted(self.access.unsynced, reverse=True):
+            with writing(path):
+                if path.is_dir():
+                    sync_directory(path)
+                elif path.exists():
+                    with open(path, "r+b") as file:
+                        os.fsync(file.fileno())
+            self.access.unsynced.discard(path)
+
+    def tidy(self, sizes: Mapping[str, int]) -> None:
+        """Removes what an interrupted write left: bytes past these sizes, and numbered files that are not listed."""
+        for parent, _, names in os.walk(self.path):
+            for path in (Path(parent, name) for name in names):
+                size = sizes.get(path.relative_to(self.path).as_posix())
+                with writing(path):
+                    if size is None and path.name.partition(".")[0].isdecimal():
+                        path.unlink()
+                    elif size is not None and path.stat().st_size > size:
+                        os.truncate(path, size)
+
+
+class MemoryFolder(Folder):
+    """Files as arrays of bytes."""
+
+    def __init__(self) -> None:
+        super().__init__(Access(Path("<memory>")))
+        self._files: dict[str, np.ndarray] = {}
+        self._sizes: dict[str, int] = {}
+
+    def sub(self, name: str) -> Folder:
+        child = MemoryFolder()
+        child.access = self.access
+        return child
+
+    def write(self, name: str, *pieces: tuple[int, Any]) -> None:
+        for offset, data in pieces:
+            data = np.frombuffer(as_bytes(data), np.uint8)
+            content, size = self._files.get(name, data[:0].copy()), self._sizes.get(name, 0)
+            if (end := offset + len(data)) > len(content):
+                content, old = np.empty(max(end, len(content) * 3 // 2), np.uint8), content
+                content[:size] = old[:size]
+            content[offset:end] = data
+            self._files[name], self._sizes[name] = content, max(size, end)
+
+    def put(self, name: str, data: Any) -> None:
+        self._sizes[name] = 0
+        self.write(name, (0, data))
+
+    def mapper(self, name: str, size: int) -> Any:
+        return _MemoryMapper(self._files, name, size)
+
+    def tidy(self, sizes: Mapping[str, int]) -> None:
+        """Nothing outlives the process that could be tidied."""
+
+
+class _MemoryMapper(NamedTuple):
+    files: dict[str, np.ndarray]
+    name: str
+    size: int
+
+    def __call__(self) -> Any:
+        return self.files[self.name].data[: self.size]

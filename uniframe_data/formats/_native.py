@@ -1,0 +1,123 @@
+"""uniframe's own format."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from uniframe_interface import DictSpace, Space
+from uniframe_interface._dtypes import Host
+from uniframe_interface._trees import KeyPath, is_under, path_text
+
+from .._errors import CorruptDataError, MissingFileError, UniframeError, naming_key
+from .._rows import Rows
+from ..datasets._log import EpisodeLog
+from ..datasets._manifest import COLUMNS, MANIFEST, check_whole, read_manifest
+from ..datasets._metadata import from_plain
+from ..files._folder import Access, Folder
+from ..storages import Storage
+from ..storages._kept_dict import KeptDict
+from ..storages._persist import described_in, restore
+from ._base import Contents, Format, OpenRequest
+
+
+class _NoColumns(Storage):
+    """A dataset to which nothing has been written yet."""
+
+    space = DictSpace({})
+
+    def __len__(self) -> int:
+        return 0
+
+    def read(self, rows: Rows) -> dict[str, Host]:
+        return {}
+
+
+def restore_columns(manifest: dict[str, Any], access: Access, paths: list[KeyPath]) -> Any:
+    """Only the parts that hold these leaves, so that the others need neither their files nor their classes."""
+    space, columns = Space.from_json(manifest["space"]), manifest["columns"]
+    parts = [part for part in columns["state"]["parts"] if any(is_under(path, tuple(part["path"])) for path in paths)]
+    space = space._keep([leaf for leaf in space._leaves if any(is_under(leaf, tuple(part["path"])) for part in parts)])
+    return restore(columns | {"state": {"parts": parts}}, space, Folder(access).sub(COLUMNS))
+
+
+def _check_files(columns: KeptDict) -> dict[KeyPath, UniframeError]:
+    faults = {}
+    for path, part in columns._kept.items():
+        try:
+            with naming_key(path_text(path)):
+                for storage in part._leaf_storages():
+                    storage._check_files()
+        except (MissingFileError, CorruptDataError) as error:
+            faults[path] = error
+    return faults
+
+
+def _incomplete(log: EpisodeLog, columns: KeptDict, path: KeyPath) -> dict[int, UniframeError]:
+    """The episodes that lack bytes of one key."""
+    whole, prefix, faults = Folder(Access(columns._folder.access.root)), columns._kept[path]._folder.prefix, {}
+    for number in range(len(log)):
+        try:
+            with naming_key(path_text(path)):
+                for extent in log.extents(number):
+                    if extent.name.startswith(prefix):
+                        whole.source(extent.name, extent.stop)
+        except UniframeError as error:
+            faults[number] = error
+    return faults
+
+
+def _open_what_is_there(
+    request: OpenRequest, manifest: dict[str, Any], log: EpisodeLog, contents: Contents, broken: dict[KeyPath, Any]
+) -> None:
+    columns, faults = contents.storage, {}
+    for path, error in broken.items():
+        lacking = _incomplete(log, columns, path) if isinstance(columns, KeptDict) else {}
+        others = [leaf for leaf in contents.paths or () if not is_under(leaf, path)]
+        if len(lacking) == len(log) and others and request.missing == "skip":
+            request.note(f"{path_text(path)!r} is left out ({error})")
+            contents.paths = others
+        elif not lacking or len(lacking) == len(log):
+            raise error
+        else:
+            faults |= lacking
+    contents.chosen = request.drop_incomplete(contents.chosen or range(len(log)), faults)
+    access = Access(request.path, True, True, True, request.allow_pickle, request.hwaccel)
+    contents.storage = restore_columns(manifest, access, contents.paths or [])
+
+
+def _open(request: OpenRequest) -> Contents:
+    root = request.path = request.path.parent if request.path.name == MANIFEST else request.path
+    manifest = read_manifest(root)
+    access = Access(root, read_only=True, in_dataset=True, allow_pickle=request.allow_pickle, hwaccel=request.hwaccel)
+    with described_in(root / MANIFEST):
+        leaves = [] if manifest["space"] is None else list(Space.from_json(manifest["space"])._leaves)
+        log = EpisodeLog(Folder(access), manifest["episodes"])
+        metadata = from_plain(manifest["metadata"]) | {"fps": manifest["fps"], "version": manifest["version"]}
+    paths = request.choose_keys(leaves)
+    with described_in(root / MANIFEST):
+        columns = restore_columns(manifest, access, paths) if leaves else _NoColumns()
+    check_whole(manifest, root)
+    log.check_files()
+    contents = Contents(columns, log.lengths(), log.metadata, metadata, paths=paths)
+    if request.episodes is not None or request.split is not None:
+        contents.chosen = request.choose_episodes(len(log))
+    if isinstance(columns, KeptDict):
+        if {part._count() for part in columns._kept.values()} != {int(np.sum(contents.episode_lengths))}:
+            raise CorruptDataError("its keys and its episodes do not have the same number of rows", root / MANIFEST)
+        for path, part in columns._kept.items() if request.will_read else ():
+            with naming_key(path_text(path)):
+                for storage in part._leaf_storages():
+                    storage._check_allowed()
+        if broken := _check_files(columns):
+            _open_what_is_there(request, manifest, log, contents, broken)
+    if len(log) < (planned := manifest.get("conversion", {}).get("episodes", 0)):
+        request.note(f"its conversion stopped after {len(log)} of {planned} episodes; run it again to finish")
+    return contents
+
+
+def _detect(path: Path) -> bool:
+    return path.name == MANIFEST or (path / MANIFEST).exists() or (path / "episodes" / "log.jsonl").exists()
+
+
+FORMAT = Format("uniframe", _detect, _open)

@@ -1,0 +1,175 @@
+"""Each row compressed by itself, without loss."""
+
+import os
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from uniframe_interface import Space
+from uniframe_interface._dtypes import Host, empty
+
+from .._errors import CorruptDataError
+from .._rows import Rows
+from .._threads import run_parallel, thread_count
+from ..files._folder import as_bytes, crc32
+from ..files._source import PathLike, SourceFile
+from ._base import Storage, copy_repeats, first_occurrences
+from ._packed import BlobStorage
+from ._persist import create
+
+_DICTIONARY = "dictionary.bin"
+_MAX_DICTIONARY_BYTES = 1 << 17
+_BYTES_PER_TASK = 1 << 20
+_MAX_VARYING_BYTES = 1 << 32
+
+
+class CompressedStorage(Storage):
+    """Rows of any dtype, each compressed with Zstandard or LZ4, so that any one reads by itself."""
+
+    @classmethod
+    def create(cls, space: Space, path: PathLike | None = None, *, codec: str = "zstd", level: int = 1) -> Any:
+        """A new storage in the directory `path` or in memory. `codec` is "zstd" or "lz4".
+
+        Zstandard uses the first row as its dictionary, which suits frames with a fixed background.
+        """
+        return create(cls.spec(codec=codec, level=level), space, path)
+
+    @classmethod
+    def open(cls, paths: PathLike | Sequence[PathLike], name: str | None = None, *, stacked: bool = True) -> Storage:
+        """Reads the array `name`, or the only one, of `.npz` files: rows on axis 0, or one row a file."""
+        from ._npz import open_arrays
+
+        return open_arrays([paths] if isinstance(paths, str | os.PathLike) else paths, name, stacked)
+
+    @classmethod
+    def load(cls, path: PathLike, *, allow_pickle: bool = False, hwaccel: str | None = None) -> Any:
+        return cls.open(path) if os.path.isfile(path) else super().load(path)
+
+
+class RowCodec:
+    """Compresses and restores byte strings, with a context for each thread."""
+
+    def __init__(self, codec: str, level: int, dictionary: bytes = b"") -> None:
+        if codec not in ("zstd", "lz4") or type(level) is not int:
+            raise ValueError(f"the codec is 'zstd' or 'lz4', with a whole level; got {codec!r}, {level!r}")
+        self.codec, self.level, self.dictionary = codec, level, dictionary
+        self._local = threading.local()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RowCodec, (self.codec, self.level, self.dictionary)
+
+    def _zstd(self, role: str, **options: Any) -> Any:
+        if not hasattr(self._local, role):
+            import zstandard
+
+            if self.dictionary:
+                options["dict_data"] = zstandard.ZstdCompressionDict(self.dictionary, zstandard.DICT_TYPE_RAWCONTENT)
+            setattr(self._local, role, getattr(zstandard, role)(**options))
+        return getattr(self._local, role)
+
+    def compress(self, items: Iterable[Any]) -> list[bytes]:
+        if self.codec == "zstd":
+            return list(map(self._zstd("ZstdCompressor", level=self.level).compress, items))
+        import lz4.block
+
+        mode = "high_compression" if self.level > 1 else "default"
+        return [lz4.block.compress(item, mode, compression=self.level) for item in items]
+
+    def restore(self, items: Sequence[Any], size: int | None = None) -> Sequence[Any]:
+        """A damaged item, or one that is not of `size` bytes, is a ValueError."""
+        import lz4.block
+        import zstandard
+
+        try:
+            if self.codec == "zstd" and size:  # One call for all, during which other threads can run.
+                sizes = np.full(len(items), size, np.uint64)
+                return self._zstd("ZstdDecompressor").multi_decompress_to_buffer(list(items), sizes.tobytes())
+            stated = zstandard.frame_content_size if self.codec == "zstd" else lambda b: int.from_bytes(b[:4], "little")
+            if any(not 0 <= count < _MAX_VARYING_BYTES or size not in (None, count) for count in map(stated, items)):
+                raise ValueError("it states the wrong size")
+            restore = self._zstd("ZstdDecompressor").decompress if self.codec == "zstd" else lz4.block.decompress
+            return list(map(restore, items))
+        except (zstandard.ZstdError, lz4.block.LZ4BlockError) as error:
+            raise ValueError(str(error)) from None
+
+    def restore_into(self, items: Sequence[Any], out: Host, positions: Sequence[int]) -> None:
+        """Fills those rows of `out`."""
+        if not (size := out[:1].nbytes):
+            return
+        target = as_bytes(out).data
+
+        def restore(span: slice) -> None:
+            for position, row in zip(positions[span], self.restore(items[span], size), strict=True):
+                target[position * size : (position + 1) * size] = row
+
+        step = max(1, min(_BYTES_PER_TASK // size, max(-(-len(items) // thread_count()), (1 << 17) // size)))
+        run_parallel(restore, [slice(start, start + step) for start in range(0, len(items), step)])
+
+
+class _KeptCompressed(BlobStorage, CompressedStorage, kind="compressed"):
+    _is_costly = True
+
+    def _configure(self) -> None:
+        super()._configure()
+        self._codec: RowCodec | None = None
+        RowCodec(self._options["codec"], self._options["level"])
+
+    def _rewind(self, state: Mapping[str, Any]) -> None:
+        super()._rewind(state)
+        # The codec stays: pieces that were made with its dictionary may still be on their way.
+        self._saved_dictionary: list[int] | None = state.get("dictionary")
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"dictionary": self._saved_dictionary}
+
+    def _sizes(self) -> dict[str, int]:
+        size = self._saved_dictionary[0] if self._saved_dictionary else 0
+        return super()._sizes() | ({_DICTIONARY: size} if size else {})
+
+    def _get_codec(self, first_row: Any = b"") -> RowCodec:
+        with self._lock:
+            if self._codec is None:
+                codec, dictionary = self._options["codec"], b""
+                if self._saved_dictionary and self._saved_dictionary[0]:
+                    source: SourceFile = self._folder.source(_DICTIONARY, self._saved_dictionary[0])
+                    if crc32(dictionary := source.read()) != self._saved_dictionary[1]:
+                        raise CorruptDataError("does not have its checksum", source.path)
+                elif not self._saved_dictionary and codec == "zstd" and 8 <= len(first_row) <= _MAX_DICTIONARY_BYTES:
+                    dictionary = bytes(first_row)
+                self._codec = RowCodec(codec, self._options["level"], dictionary)
+            return self._codec
+
+    def _encode(self, values: Host) -> list[bytes]:
+        items = values if self.space.dtype.hasobject else as_bytes(values).reshape(len(values), -1)
+        return self._get_codec(items[0]).compress(items)
+
+    def _append_pieces(self, pieces: Iterable[Any], count: int) -> None:
+        super()._append_pieces(pieces, count)
+        dictionary = self._get_codec().dictionary
+        if self._saved_dictionary is None:
+            self._folder.put(_DICTIONARY, dictionary)
+            self._saved_dictionary = [len(dictionary), crc32(dictionary)]
+        elif dictionary:
+            self._folder.cite(_DICTIONARY, 0, *self._saved_dictionary)
+
+    def _unpack(self, items: list[Any]) -> list[Any]:
+        return list(self._get_codec().restore(items)) if items else []
+
+    def _read_kept(self, rows: Rows) -> Host:
+        if self.space.dtype.hasobject:
+            return super()._read_kept(rows)
+        out = empty((len(rows), *self.space.shape), self.space.dtype)
+        if len(rows):
+            distinct, positions, origins = first_occurrences(rows)
+            try:
+                self._get_codec().restore_into(self._blobs.fetch(distinct), out, positions.tolist())
+            except ValueError as error:
+                raise CorruptDataError(f"a row is damaged: {error}", self._blobs.origin(0)) from None
+            copy_repeats(out, origins)
+        return out
+
+    def __getstate__(self) -> dict[str, Any]:
+        on_disk = self._saved_dictionary is not None and self._folder.path.is_absolute()
+        return {**vars(self), "_codec": None if on_disk else self._codec}

@@ -1,0 +1,163 @@
+"""Arrays inside `.npz` files. Stored ones are memory-mapped; compressed ones are unpacked whole, into a bounded pool."""
+
+import math
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from uniframe_interface import BoxSpace, TextSpace
+from uniframe_interface._dtypes import DType, Host, empty, is_numeric
+from uniframe_interface.backends._lookup import NUMPY
+from uniframe_interface.spaces._base import LeafSpace
+
+from .._errors import CorruptDataError, UnknownFormatError
+from .._rows import Parts, Rows
+from .._threads import Lock, run_parallel
+from ..files._pool import UNPACKED
+from ..files._source import PathLike, SourceFile
+from ._base import Storage
+
+_RESIDENT_BYTES = 64 << 20
+_MAX_DEFLATE_RATIO = 1100
+
+
+class Member(NamedTuple):
+    file: SourceFile
+    name: str
+    shape: tuple[int, ...]
+    dtype: DType
+    order: Any
+    offset: int | None  # Of the values, if they are not compressed.
+    stored_bytes: int
+
+    def array(self) -> Host:
+        if self.dtype.hasobject:
+            raise UnknownFormatError(f"{self.name} holds pickled objects, which are not read", self.file.path)
+        if self.offset is not None:
+            return np.ndarray(self.shape, self.dtype, self.file.map(), self.offset, order=self.order)
+        return UNPACKED.get((self.file, self.name), self._unpack)
+
+    def _unpack(self) -> Host:
+        with _archive(self.file) as (archive, _), archive.open(f"{self.name}.npy") as stream:
+            return np.lib.format.read_array(stream, allow_pickle=False)
+
+
+@contextmanager
+def _archive(file: SourceFile) -> Iterator[tuple[zipfile.ZipFile, Any]]:
+    with file.open() as handle:
+        try:
+            with zipfile.ZipFile(handle) as archive:
+                yield archive, handle
+        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, NotImplementedError, struct.error) as error:
+            cause = f"is no whole .npz file; was its writing or download cut short? ({error})"
+            raise CorruptDataError(cause, file.path) from None
+
+
+def members(file: SourceFile) -> dict[str, Member]:
+    found = {}
+    with _archive(file) as (archive, handle):
+        for entry in archive.infolist():
+            if not entry.filename.endswith(".npy"):
+                continue
+            with archive.open(entry) as stream:
+                is_old = np.lib.format.read_magic(stream) == (1, 0)
+                read = np.lib.format.read_array_header_1_0 if is_old else np.lib.format.read_array_header_2_0
+                (shape, is_fortran, dtype), header = read(stream), stream.tell()
+            size = header + math.prod(shape) * dtype.itemsize
+            if not dtype.hasobject and not size <= entry.file_size <= (file.size + 64) * _MAX_DEFLATE_RATIO:
+                raise ValueError(f"{entry.filename} cannot hold an array of shape {shape}")
+            offset = None
+            if entry.compress_type == zipfile.ZIP_STORED and size > header:
+                handle.seek(entry.header_offset + 26)
+                offset = entry.header_offset + 30 + sum(struct.unpack("<HH", handle.read(4))) + header
+                if offset - header + size > file.size and not dtype.hasobject:
+                    raise ValueError(f"{entry.filename} ends after the file does")
+            name, order = entry.filename.removesuffix(".npy"), "F" if is_fortran else "C"
+            found[name] = Member(file, name, shape, dtype, order, offset, entry.compress_size)
+    return found
+
+
+def _row_space(member: Member, shape: tuple[int, ...]) -> LeafSpace:
+    if member.dtype.kind in "US":
+        return TextSpace(shape)
+    if not is_numeric(member.dtype):
+        what = "pickled objects" if member.dtype.hasobject else f"the element type {member.dtype}"
+        raise UnknownFormatError(f"{member.name} holds {what}, which are not read", member.file.path)
+    return BoxSpace(None, None, shape, member.dtype)
+
+
+class NpzStorage(Storage):
+    """`lengths[i]` rows of `arrays[i]`, from its row `start`, end to end. Without lengths, each array is one row."""
+
+    space: LeafSpace
+
+    def __init__(self, arrays: Sequence[Member], lengths: Sequence[int] | None, start: int = 0) -> None:
+        self._arrays, self._start, self._stacked = list(arrays), start, lengths is not None
+        self._parts = Parts([1] * len(arrays) if lengths is None else lengths)
+        spaces = {(m.shape[self._stacked :], m.dtype): m for m in arrays}
+        self.space, *others = (_row_space(member, shape) for (shape, _), member in spaces.items())
+        for other, member in zip(others, list(spaces.values())[1:], strict=True):
+            if other.shape != self.space.shape or other.dtype.kind != self.space.dtype.kind:
+                cause = f"{member.name} holds {other}, but {self.space} in {arrays[0].file.path}"
+                raise CorruptDataError(cause, member.file.path)
+            if other != self.space:
+                self.space = BoxSpace(None, None, other.shape, np.promote_types(other.dtype, self.space.dtype))
+        self._resident: Host | None = None
+        self._lock = Lock()
+
+    def __len__(self) -> int:
+        return self._parts.total
+
+    def read(self, rows: Rows) -> Host:
+        if self.space._row_bytes > 2048 or self.space._row_bytes * len(self) > _RESIDENT_BYTES or not len(rows):
+            return self._read_files(rows)
+        with self._lock:
+            if self._resident is None:
+                self._resident = self._read_files(np.arange(len(self)))
+        return NUMPY._take(self._resident, rows)
+
+    def _read_files(self, rows: Rows) -> Host:
+        out = empty((len(rows), *self.space.shape), self.space.dtype)
+
+        def fill(task: tuple[int, Rows, Rows]) -> None:
+            array = self._arrays[task[0]].array()
+            values = (array if self._stacked else array[None])[task[2] + self._start]
+            out[task[1]] = np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values
+
+        tasks = list(self._parts.split(rows))
+        if any(self._arrays[task[0]].offset is None for task in tasks[:1]):
+            run_parallel(fill, tasks)
+        else:
+            for task in tasks:
+                fill(task)
+        return out
+
+    def _stored_bytes(self, rows: Rows) -> int:
+        return sum(member.stored_bytes for member in self._arrays) * len(rows) // max(1, len(self))
+
+    @property
+    def _like(self) -> str:
+        return "compressed" if self._arrays[0].offset is None and self.space._row_bytes >= 1024 else "tensor"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_resident": None}
+
+
+def open_arrays(paths: Sequence[PathLike], name: str | None, stacked: bool) -> NpzStorage:
+    arrays = []
+    for file in map(SourceFile.at, paths):
+        found = members(file)
+        if name is None and len(found) != 1:
+            raise ValueError(f"{file.path} holds the arrays {list(found)}; name one")
+        member = next(iter(found.values())) if name is None else found.get(name)
+        if member is None or (stacked and not member.shape):
+            raise CorruptDataError(f"is no array with rows; the arrays are {list(found)}", file.path, name)
+        arrays.append(member)
+    if not arrays:
+        raise ValueError("name at least one file")
+    return NpzStorage(arrays, [member.shape[0] for member in arrays] if stacked else None)

@@ -1,0 +1,189 @@
+"""The HDF5 storage that uniframe writes. HDF5 has no append that survives a crash, so each run of rows is a file."""
+
+import io
+from collections.abc import Iterable, Mapping
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from uniframe_interface import RaggedSpace, TextSpace
+from uniframe_interface._dtypes import DType, Host, is_extended
+from uniframe_interface._trees import Leaves
+
+from ..._errors import CorruptDataError
+from ..._rows import Parts, Rows
+from ...files._folder import writing
+from ...files._npy import GrowingArray
+from ...files._pool import HANDLES, INDEXES
+from .._kept import KeptLeaf, joined
+from .._row_bytes import to_bytes
+from ._column import Column
+from ._file import Dataset
+from ._storage import HDF5Storage
+
+_DATASET = "rows"
+_CHUNK_BYTES = 16 << 10  # Reading a row unpacks its whole chunk.
+# `offset` is that of the values if they are contiguous, or else -1.
+_PART = np.dtype([("rows", "<i8"), ("size", "<i8"), ("offset", "<i8")])
+
+
+class _Guarded(io.RawIOBase):
+    """Keeps a failed write from the HDF5 library, which does not recover from one, and holds the error for later."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file: Any = file.raw  # type: ignore[attr-defined]
+        self.error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        left = memoryview(data)
+        try:
+            while left and self.error is None:
+                left = left[self._file.write(left) :]
+        except OSError as error:
+            self.error = error
+        return len(data)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return self._file.truncate(size)
+        except OSError as error:
+            self.error = error
+            return size or 0
+
+    def readinto(self, buffer: Any) -> int:
+        return self._file.readinto(buffer)
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return self._file.seek(offset, whence)
+
+
+class KeptHDF5(KeptLeaf, HDF5Storage, kind="hdf5"):
+    _needs_files = _defers = True
+
+    def _configure(self) -> None:
+        space = self.space
+        if self._options["compression"] not in (None, "gzip", "lzf"):
+            raise ValueError(f"the compression is None, 'gzip' or 'lzf', got {self._options['compression']!r}")
+        element = space.element if isinstance(space, RaggedSpace) and not space.element.shape else space
+        if not isinstance(space, TextSpace) and (element.dtype.hasobject or is_extended(element.dtype)):
+            raise ValueError(f"HDF5 cannot hold {space}; use the tensor, compressed or object storage")
+
+    def _file_dtype(self) -> DType:
+        import h5py
+
+        if isinstance(self.space, RaggedSpace):
+            return h5py.vlen_dtype(self.space.element.dtype)
+        return h5py.string_dtype() if isinstance(self.space, TextSpace) else self.space.dtype
+
+    def _rewind(self, state: Mapping[str, Any]) -> None:
+        self._table = GrowingArray(self._folder, "files.npy", (), _PART, state.get("files", 0))
+        self._rows = int(state.get("rows", 0))
+        self._reader: HDF5Storage | None = None
+
+    def _state(self) -> dict[str, Any]:
+        return {"rows": self._rows, "files": self._table.count}
+
+    def _count(self) -> int:
+        return self._rows
+
+    def _tables(self) -> list[GrowingArray]:
+        return [self._table]
+
+    def _sizes(self) -> dict[str, int]:
+        return super()._sizes() | {_name(n): size for n, size in enumerate(self._table.array()["size"].tolist())}
+
+    def _admit(self, leaves: Leaves) -> Leaves:
+        if isinstance(self.space, TextSpace) and any(b"\0" in t for t in to_bytes(TextSpace(), leaves[()].ravel())):
+            raise ValueError("holds text with a NUL character, which HDF5 cannot store")
+        return leaves
+
+    def _layout(self, count: int) -> dict[str, Any]:
+        if not (compression := self._options["compression"]) or not self.space._row_bytes:
+            return {}
+        rows = min(count, max(1, _CHUNK_BYTES // self.space._row_bytes))
+        shuffle = self.space.dtype.itemsize > 1 and not self.space.dtype.hasobject
+        return {"compression": compression, "chunks": (rows, *self.space.shape), "shuffle": shuffle}
+
+    def _assign(self, dataset: Any, rows: slice | Rows, values: Host) -> None:
+        if not isinstance(self.space, RaggedSpace):
+            dataset[rows] = values
+            return
+        numbers = np.arange(len(dataset))[rows]
+        for (row, *rest), item in np.ndenumerate(values):  # h5py would take rows of equal length for a matrix.
+            dataset[numbers[row], *rest] = item
+
+    def _append_pieces(self, pieces: Iterable[Any], count: int) -> None:
+        import h5py
+
+        name = _name(self._table.count)
+        with self._folder.open(name) as file:
+            file.truncate()
+            with h5py.File(guarded := _Guarded(file), "w") as root:
+                shape, start = (count, *self.space.shape), 0
+                dataset = root.create_dataset(_DATASET, shape, self._file_dtype(), **self._layout(count))
+                for values in joined(pieces):
+                    self._assign(dataset, slice(start, start := start + len(values)), values)
+                offset = dataset.id.get_offset()
+            if guarded.error:
+                raise guarded.error
+        size = (self._folder.path / name).stat().st_size
+        if self._folder.access.in_dataset:
+            self._folder.cite(name, 0, size, self._checksum(name, 0, size))
+        self._table.append(np.array([(count, size, -1 if offset is None else offset)], _PART))
+        self._rows, self._reader = self._rows + count, None
+
+    def _datasets(self) -> list[Dataset]:
+        parts, dtype, datasets = self._table.array(), self._file_dtype(), []
+        outside = (parts["offset"] >= 0) & (
+            parts["offset"] + parts["rows"] * float(self.space._row_bytes) > parts["size"]
+        )
+        if (
+            outside.any()
+            or parts["rows"].min() < 0
+            or not (self._folder.access.partial or parts["rows"].sum() == self._rows)
+        ):
+            raise CorruptDataError("does not fit the rows and the files", self._folder.path / self._table.name)
+        for number, (rows, size, offset) in enumerate(parts.tolist()):
+            file = self._folder.source(_name(number), size)
+            datasets.append(Dataset(file, _DATASET, (rows, *self.space.shape), dtype, None if offset < 0 else offset))
+        return datasets
+
+    def _read_kept(self, rows: Rows) -> Host:
+        if not len(rows):
+            return self.space._blank(0)
+        with self._lock:
+            if self._reader is None:
+                self._reader = HDF5Storage(Column(self._datasets()), self.space)
+                self._reader._keep_resident &= not self._folder.access.partial
+            if self._may_overwrite:  # Then a read must not meet a file that is being changed.
+                return self._reader.read(rows)
+            reader = self._reader
+        return reader.read(rows)
+
+    def _stored_bytes(self, rows: Rows) -> int:
+        return int(self._table.array()["size"].sum()) * len(rows) // max(1, self._rows)
+
+    @property
+    def can_overwrite(self) -> bool:
+        return self._may_overwrite
+
+    def _overwrite(self, rows: Rows, values: Host) -> None:
+        import h5py
+
+        datasets, order, self._reader = self._datasets(), rows.argsort(), None
+        for number, positions, local in Parts([dataset.shape[0] for dataset in datasets]).split(rows[order]):
+            file, path = datasets[number].file, self._folder.path / _name(number)
+            for key in (file, (file, "hdf5"), (file, _DATASET, "chunks"), (file, _DATASET, "heap")):
+                HANDLES.take(key), INDEXES.take(key)
+            with writing(path), self._folder.open(path.name) as handle, h5py.File(handle, "r+") as root:
+                self._assign(root[_DATASET], local, values[order[positions]])
+            part = self._table.array()[number : number + 1].copy()
+            part["size"] = path.stat().st_size
+            self._table.overwrite(np.array([number]), part)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**KeptLeaf.__getstate__(self), "_reader": None}
+
+
+def _name(number: int) -> str:
+    return f"{number:06d}.h5"

@@ -1,0 +1,172 @@
+"""Turns frames into packets that are ready for an MP4 fragment."""
+
+import io
+import os
+import warnings
+from collections import deque
+from collections.abc import Iterable
+from typing import Any
+
+import av
+import numpy as np
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+
+from uniframe_interface._dtypes import Host
+from uniframe_interface._trees import Leaves
+
+from ..._errors import HardwareError, WriteError
+from ..._threads import thread_count
+from .._kept import Encoder
+from . import _hardware
+from ._bitstream import Traits, inspector, nal_units
+from ._fragments import Sample, Track, new_container
+from ._index import Picture
+from ._indexing import stream_of
+from ._pixels import plane_rows
+from ._settings import Settings
+
+_BT601_MATRIX, _BT709_PRIMARIES, _SRGB_TRANSFER = 6, 1, 13
+_FRAGMENT_BYTES, _FRAGMENT_FRAMES = 1 << 20, 512
+_MAX_THREADS = 4
+_X264_BANNER = b"\x06\x05"  # An SEI message of user data: x264's settings as text, 700 bytes for each episode.
+_AV1_DELIMITER = b"\x12\0"
+
+
+class Session:
+    """One open encoder."""
+
+    def __init__(self, settings: Settings, device: str | None) -> None:
+        os.environ.setdefault("SVT_LOG", "1")  # SVT-AV1 prints its settings unless it is told not to.
+        self._settings, self._count, self._reformatter = settings, 0, VideoReformatter()
+        container, buffer = new_container(settings.rate)
+        with container:
+            if device is None:
+                stream = container.add_stream(settings.encoder, settings.rate, options=dict(settings.options()))
+            else:
+                stream = _hardware.add_encoder(container, settings.codec, device, settings.rate, settings.crf)
+            self._context = stream.codec_context
+            self._set_up("nv12" if device and device != "cuda" else settings.pixel_format)
+            container.start_encoding()
+            header = buffer.getvalue()
+        self._stream = stream  # Keeps the context alive.
+        with av.open(io.BytesIO(header), "r", "mp4") as reader:
+            coded = stream_of(reader.streams.video[0].codec_context)
+        coded = coded._replace(color_range=self._context.color_range, colorspace=self._context.colorspace)
+        visible = None if settings.size == settings.coded_size else settings.size
+        picture = Picture(*settings.coded_size, is_depth=settings.source_format == "gray16le", visible=visible)
+        self.track = Track(header, coded, picture)
+        self._inspect = inspector(settings.codec, coded.extradata, False)
+
+    def _set_up(self, pixel_format: str) -> None:
+        context, settings = self._context, self._settings
+        context.height, context.width = settings.coded_size
+        context.pix_fmt = self._pixel_format = pixel_format
+        # Cameras are encoded side by side, so threads within one encoder pay only when there are cores to spare.
+        context.thread_count, context.thread_type = min(_MAX_THREADS, max(1, thread_count() // 3)), "FRAME"
+        if settings.codec == "hevc":
+            context.codec_tag = "hvc1"  # The only tag that Apple's players accept.
+        self._is_yuv = not av.VideoFormat(pixel_format).is_rgb and not pixel_format.startswith("gray")
+        # Grey takes the full range, so that its values are the luma plane itself.
+        is_limited = self._is_yuv and settings.source_format == "rgb24" and not pixel_format.startswith("yuvj")
+        context.color_range = ColorRange.MPEG if is_limited else ColorRange.JPEG
+        context.colorspace = 0 if av.VideoFormat(pixel_format).is_rgb else _BT601_MATRIX
+        context.color_primaries, context.color_trc = _BT709_PRIMARIES, _SRGB_TRANSFER
+
+    def _frame(self, pixels: Host) -> Any:
+        settings = self._settings
+        pixels = pixels.reshape(*settings.size, -1)
+        if settings.size != settings.coded_size:
+            (height, width), (coded_height, coded_width) = settings.size, settings.coded_size
+            pixels = np.pad(pixels, [(0, coded_height - height), (0, coded_width - width), (0, 0)], "edge")
+        rows = np.ascontiguousarray(pixels).reshape(len(pixels), -1).view(np.uint8)
+        frame = av.VideoFrame(pixels.shape[1], pixels.shape[0], settings.source_format)
+        plane_rows(frame.planes[0], rows.shape[1])[...] = rows
+        frame.color_range = ColorRange.JPEG
+        matrix = Colorspace.ITU601 if self._is_yuv else None
+        target = {"format": self._pixel_format, "dst_colorspace": matrix, "dst_color_range": self._context.color_range}
+        frame = self._reformatter.reformat(frame, **target, interpolation="AREA", threads=1)
+        frame.pts, frame.time_base, self._count = self._count, 1 / settings.rate, self._count + 1
+        return frame
+
+    def encode(self, pixels: Host | None) -> list[Sample]:
+        """The packets that are ready. None ends the stream."""
+        return [
+            self._sample(packet) for packet in self._context.encode(None if pixels is None else self._frame(pixels))
+        ]
+
+    def _sample(self, packet: Any) -> Sample:
+        data = bytes(packet)
+        if self._settings.codec in ("h264", "hevc"):
+            banner = _X264_BANNER if self._settings.codec == "h264" else ()
+            units = [unit for unit in nal_units(data, 0) if not unit.startswith(banner)]
+            data = b"".join(part for unit in units for part in (len(unit).to_bytes(4), unit))
+        elif self._settings.codec == "av1":
+            data = data.removeprefix(_AV1_DELIMITER)
+        traits = self._inspect(data, packet.is_keyframe)
+        return Sample(data, packet.pts, Traits.ENTRY in traits, Traits.SKIPPABLE in traits)
+
+
+class VideoEncoder(Encoder):
+    """Its pieces are a Track, then lists of Samples; and another Track if software has to take over from a device."""
+
+    def __init__(self, settings: Settings, hwaccel: str | None, path: object) -> None:
+        self._settings, self._hwaccel, self._path = settings, hwaccel, path
+        self._device = None if settings.lossless else _hardware.choose_device(hwaccel, "encode", settings.codec)
+        self._session: Session | None = None
+        self._samples: list[Sample] = []
+        self._pieces: list[Any] = []
+        self._size = 0
+        self._in_device: deque[Host] = deque()  # Frames that the device has yet to give back, in order.
+
+    def encode(self, leaves: Leaves) -> Iterable[Any]:
+        for pixels in leaves[()]:
+            self._feed(pixels)
+        return self._take_pieces()
+
+    def finish(self) -> Iterable[Any]:
+        if self._session is not None:
+            self._feed(None)
+        self._end_fragment()
+        self._session = None
+        return self._take_pieces()
+
+    def _take_pieces(self) -> list[Any]:
+        pieces, self._pieces = self._pieces, []
+        return pieces
+
+    def _end_fragment(self) -> None:
+        if self._samples:
+            self._pieces.append(self._samples)
+        self._samples, self._size = [], 0
+
+    def _feed(self, pixels: Host | None) -> None:
+        if self._device and pixels is not None:
+            self._in_device.append(pixels.copy())
+        try:
+            if self._session is None:
+                self._session = Session(self._settings, self._device)
+                self._pieces.append(self._session.track)
+            samples = self._session.encode(pixels)
+        except (av.FFmpegError, ValueError, NotImplementedError) as error:
+            if self._device is None:
+                raise WriteError(f"the encoder {self._settings.encoder} failed: {error}", self._path) from error
+            return self._leave_device(error, is_last=pixels is None)
+        for sample in samples:
+            if sample.is_entry and (self._size >= _FRAGMENT_BYTES or len(self._samples) >= _FRAGMENT_FRAMES):
+                self._end_fragment()
+            self._samples.append(sample)
+            self._size += len(sample.data)
+            if self._device:
+                self._in_device.popleft()
+
+    def _leave_device(self, error: Exception, is_last: bool) -> None:
+        if self._hwaccel != "auto":
+            raise HardwareError(f"{self._device} failed while encoding: {error}", self._path) from error
+        if self._session is not None:  # Otherwise it only does not take such frames.
+            warnings.warn(f"{self._device} failed while encoding ({error}); software takes over", RuntimeWarning, 2)
+        self._end_fragment()
+        self._device = self._session = None
+        while self._in_device:
+            self._feed(self._in_device.popleft())
+        if is_last and self._session is not None:
+            self._feed(None)

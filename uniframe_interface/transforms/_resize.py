@@ -1,0 +1,102 @@
+"""Scaling pictures."""
+
+import functools
+import operator
+
+import numpy as np
+
+from .._dtypes import Host, as_dtype, empty, is_float
+from .._trees import Array, KeyPath
+from ..backends._lookup import backend_of
+from ..spaces._base import LeafSpace
+from ._base import LeafTransform, box_like, numeric
+
+
+def picture_size(space: LeafSpace) -> tuple[int, int]:
+    """Pictures are height x width x channel on the last three axes, or a bare height x width."""
+    shape = numeric(space).shape
+    if len(shape) < 2 or (len(shape) > 2 and shape[-1] > 4):
+        raise ValueError(f"has the shape {shape}, not height x width x channel; choose the keys with map(..., keys=)")
+    return (shape[0], shape[1]) if len(shape) == 2 else (shape[-3], shape[-2])
+
+
+def with_size(space: LeafSpace, size: tuple[int, int]) -> LeafSpace:
+    picture_size(space)
+    shape = size if len(space.shape) == 2 else (*space.shape[:-3], *size, space.shape[-1])
+    return box_like(space, numeric(space)._low.min(), numeric(space)._high.max(), shape)
+
+
+def check_size(size: int | tuple[int, int]) -> tuple[int, int]:
+    sides = tuple(map(operator.index, size)) if isinstance(size, tuple | list) else (operator.index(size),) * 2
+    if len(sides) != 2 or min(sides) < 1:
+        raise ValueError(f"a size is (height, width) in pixels, got {size!r}")
+    return sides[0], sides[1]
+
+
+@functools.lru_cache(64)
+def _weights(source: int, target: int) -> Host:
+    """A triangle filter, as wide as an output pixel where that is wider than an input one."""
+    centres = (np.arange(target) + 0.5) * source / target
+    weights = np.maximum(0, 1 - np.abs(np.arange(source) + 0.5 - centres[:, None]) / max(1, source / target))
+    return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+
+
+def _with_pillow(frames: Host, size: tuple[int, int]) -> Host:
+    from PIL import Image
+
+    out = empty((len(frames), *size, frames.shape[-1]), frames.dtype)
+    for frame, target in zip(frames, out, strict=True):
+        image = Image.fromarray(frame if frame.shape[-1] == 3 else frame[..., 0])
+        target[...] = np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR)).reshape(target.shape)
+    return out
+
+
+def resize(frames: Array, size: tuple[int, int], nearest: bool) -> Array:
+    """Scales count x height x width x channel."""
+    backend, dtype = backend_of(frames), as_dtype(frames.dtype)
+    count, height, width, channels = frames.shape
+    if nearest:
+        rows, columns = (
+            (2 * np.arange(new) + 1) * old // (2 * new) for old, new in ((height, size[0]), (width, size[1]))
+        )
+        pixels = (np.arange(count)[:, None, None] * height + rows[:, None]) * width + columns
+        return backend._take(frames.reshape(-1, channels), pixels.reshape(-1)).reshape(count, *size, channels)
+    if dtype == np.uint8 and channels in (1, 3) and backend._is_on_host(frames):
+        return backend.from_numpy(_with_pillow(backend.to_numpy(frames), size))
+    work = np.promote_types(dtype, np.float32)
+    down, across = (
+        backend.from_numpy(_weights(*sides).astype(work)) for sides in ((height, size[0]), (width, size[1]))
+    )
+    shorter = down @ backend.astype(frames, work).reshape(count, height, width * channels)
+    result = across @ shorter.reshape(count, size[0], width, channels)
+    return backend.astype(result if is_float(dtype) else backend.xp.round(result), dtype)
+
+
+class Resize(LeafTransform):
+    """Scales pictures to `size` (height, width). The inverse scales them back, without their lost detail.
+
+    Colour is filtered. Depth, and integers other than uint8, take the nearest sample, unless `nearest` says otherwise.
+    """
+
+    def __init__(self, size: int | tuple[int, int], nearest: bool | None = None) -> None:
+        self.size, self.nearest = check_size(size), nearest
+
+    def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
+        return with_size(space, self.size)
+
+    def _is_nearest(self, space: LeafSpace) -> bool:
+        is_depth = getattr(space, "kind", None) == "depth" or not (space.dtype == np.uint8 or is_float(space.dtype))
+        return is_depth if self.nearest is None else self.nearest
+
+    def _scale(self, values: Array, space: LeafSpace, size: tuple[int, int]) -> Array:
+        frames = values[..., None] if len(space.shape) == 2 else values
+        if tuple(frames.shape[-3:-1]) == size:
+            return values
+        scaled = resize(frames.reshape(-1, *frames.shape[-3:]), size, self._is_nearest(space))
+        return scaled.reshape(*frames.shape[:-3], *size, *space.shape[2:][-1:])
+
+    def _forward(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
+        return self._scale(values, space, self.size)
+
+    def _backward(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
+        return self._scale(values, space, picture_size(space))

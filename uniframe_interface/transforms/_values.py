@@ -1,0 +1,142 @@
+"""Transforms of the values of each leaf."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .._dtypes import DType, Host, as_dtype, cast_exactly, is_float, value_range
+from .._trees import Array, KeyPath, path_text
+from ..backends._lookup import backend_of, to_host
+from ..spaces._base import LeafSpace
+from ..spaces._numeric import NumericSpace, _always_fits
+from ._base import LeafTransform, box_like, numeric
+
+
+def checked_cast(values: Array, dtype: DType) -> Array:
+    backend, source = backend_of(values), as_dtype(values.dtype)
+    if backend.name == "numpy":
+        return cast_exactly(values, dtype)
+    if not _always_fits(source, dtype) and not (is_float(source) and is_float(dtype) and dtype.name != "float16"):
+        cast_exactly(to_host(values), dtype)
+    return backend.astype(values, dtype)
+
+
+def affine(values: Array, scale: Host, shift: Host, dtype: DType) -> Array:
+    """`values * scale + shift`, rounded to `dtype`. Out of an integer type's range is a ValueError."""
+    backend, source = backend_of(values), as_dtype(values.dtype)
+    wide = any(kind.itemsize > (4 if is_float(kind) else 2) for kind in (source, dtype))
+    work = np.dtype(np.float64 if wide else np.float32)
+    result = backend.astype(values, work) * backend.from_numpy(np.array(scale, work))
+    if shift.any():
+        result += backend.from_numpy(np.array(shift, work))
+    return checked_cast(result if is_float(dtype) else backend.xp.round(result), dtype)
+
+
+class Cast(LeafTransform):
+    """Changes the dtype. Floats round to a float type; any other change of a value is a ValueError."""
+
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = as_dtype(dtype).name
+
+    def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
+        try:
+            return box_like(space, numeric(space)._low, numeric(space)._high, dtype=self.dtype)
+        except ValueError:  # The bounds do not fit the type, though the values may.
+            return box_like(numeric(space), None, None, dtype=self.dtype)
+
+    def _forward(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
+        return checked_cast(values, as_dtype(self.dtype))
+
+    def _backward(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
+        return checked_cast(values, space.dtype)
+
+
+class Rescale(LeafTransform):
+    """Maps the range `source`, by default the bounds of the space, onto `low` to `high`, rounding to `dtype`.
+
+    So `Rescale()` turns uint8 pictures into floats from 0 to 1, and `Rescale(0, 255, "uint8")` stores a bounded float
+    in a byte.
+    """
+
+    def __init__(
+        self, low: float = 0.0, high: float = 1.0, dtype: Any = "float32", source: tuple[Any, Any] | None = None
+    ) -> None:
+        self.low, self.high, self.dtype, self.source = low, high, as_dtype(dtype).name, source
+        lowest, highest = value_range(as_dtype(dtype))
+        if not lowest <= low < high <= highest or not np.isfinite([low, high]).all():
+            raise ValueError(f"low must be below high, and both must fit {self.dtype}; got {low}, {high}")
+
+    def _line(self, space: NumericSpace) -> tuple[Host, Host]:
+        low, high = (np.asarray(bound, np.float64) for bound in self.source or (space._low, space._high))
+        if not (np.isfinite(low).all() and np.isfinite(high).all()):
+            raise ValueError("has no finite bounds; pass source=(low, high)")
+        scale = (self.high - self.low) / np.where(high > low, high - low, 1)
+        return scale, self.low - low * scale
+
+    def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
+        self._line(numeric(space))
+        low, high = (None, None) if self.source else (self.low, self.high)
+        return box_like(space, low, high, dtype=self.dtype, units=None)
+
+    def _forward(self, values: Array, space: NumericSpace, path: KeyPath) -> Array:
+        return affine(values, *self._line(space), as_dtype(self.dtype))
+
+    def _backward(self, values: Array, space: NumericSpace, path: KeyPath) -> Array:
+        scale, shift = self._line(space)
+        return affine(values, 1 / scale, -shift / scale, space.dtype)
+
+
+class Normalize(LeafTransform):
+    """Normalises each key by its entry in `stats`, as `Batch.stats` gives them. `invert` undoes it.
+
+    "mean_std" gives mean 0 and deviation 1. "min_max" and "quantile" map min and max, or q01 and q99, to -1 and 1,
+    without clipping. A dimension whose spread is below `epsilon` is only shifted, so a constant one becomes 0.
+    """
+
+    _FIELDS: Mapping[str, tuple[str, str]] = {
+        "mean_std": ("mean", "std"),
+        "min_max": ("min", "max"),
+        "quantile": ("q01", "q99"),
+    }
+
+    def __init__(
+        self, stats: Mapping[str, Any], mode: str = "mean_std", dtype: Any = "float32", epsilon: float = 1e-8
+    ) -> None:
+        if mode not in self._FIELDS or not is_float(as_dtype(dtype)):
+            raise ValueError(f"the mode is one of {list(self._FIELDS)}, and the dtype a float; got {mode!r}, {dtype}")
+        fields = self._FIELDS[mode]
+        self.stats = {
+            key: {name: to_host(entry[name]).astype(float) for name in fields} for key, entry in stats.items()
+        }
+        self.mode, self.dtype, self.epsilon = mode, as_dtype(dtype).name, epsilon
+
+    def _centre_and_spread(self, path: KeyPath) -> tuple[Host, Host]:
+        entry = self.stats.get(path_text(path))
+        if entry is None:
+            raise ValueError(f"has no statistics; there are some for {list(self.stats)}")
+        first, second = entry.values()
+        centre, spread = (first, second) if self.mode == "mean_std" else ((first + second) / 2, (second - first) / 2)
+        if not (np.isfinite(centre).all() and np.isfinite(spread).all()):
+            raise ValueError("has statistics that are not finite")
+        return centre, np.where(spread < self.epsilon, 1, spread)
+
+    def _takes(self, path: KeyPath) -> bool:
+        return path_text(path) in self.stats
+
+    def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
+        shape = self._centre_and_spread(path)[0].shape
+        if shape != space.shape[len(space.shape) - len(shape) :]:
+            raise ValueError(f"has the shape {space.shape}, which statistics of shape {shape} do not fit")
+        return box_like(numeric(space), None, None, dtype=self.dtype, units=None)
+
+    def _forward(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
+        (centre, spread), backend = self._centre_and_spread(path), backend_of(values)
+        # The centre comes off first, and in the source's own precision, which keeps a small spread on a large mean.
+        work = np.dtype(np.float64 if as_dtype(values.dtype).itemsize > 4 or self.dtype == "float64" else np.float32)
+        centred = backend.astype(values, work) - backend.from_numpy(np.array(centre, work))
+        return backend.astype(centred / backend.from_numpy(np.array(spread, work)), self.dtype)
+
+    def _backward(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
+        centre, spread = self._centre_and_spread(path)
+        return affine(values, spread, centre, space.dtype)
