@@ -19,7 +19,7 @@ _SIDE, _EPISODES, _STEPS, _CHUNK, _EPOCHS = 96, 60, 30, 16, 5
 
 def _picture(hand: Host, goal: Host) -> Host:
     """A red hand and a green goal, on a table from -1 to 1."""
-    y, x = np.mgrid[-1 : 1 : _SIDE * 1j, -1 : 1 : _SIDE * 1j]  # type: ignore[misc]
+    y, x = np.mgrid[-1 : 1 : _SIDE * 1j, -1 : 1 : _SIDE * 1j]
     spots = [np.exp(-((x - at[0]) ** 2 + (y - at[1]) ** 2) * 30) for at in (hand, goal)]
     return (np.stack([*spots, 0.3 + 0.1 * x], -1) * 255).astype(np.uint8)
 

@@ -10,6 +10,7 @@ from uniframe_interface import Space
 from uniframe_interface._trees import KeyPath
 
 T = TypeVar("T")
+_FEW_ROWS, _BUCKETS_PER_PART = 200, 8
 
 Rows: TypeAlias = NDArray[np.int64]
 # What a read asks for: a vector of valid rows for each leaf. Leaves that want the same rows share one array.
@@ -62,13 +63,33 @@ class Parts:
         self.ends: Rows = np.cumsum(self.lengths)
         self.starts: Rows = self.ends - self.lengths
         self.total = int(self.ends[-1]) if len(self.ends) else 0
+        self._searched = 0
+        self._buckets: tuple[int, Rows] | None = None
 
     def __len__(self) -> int:
         return len(self.lengths)
 
     def find(self, rows: Rows) -> Rows:
         """The part that holds each row."""
-        return self.ends.searchsorted(rows, "right")
+        if rows.size < _FEW_ROWS:
+            return self.ends.searchsorted(rows, "right")
+        if self._buckets is None:
+            searched, self._searched = self._searched, self._searched + rows.size
+            if searched < len(self) <= self._searched:  # By now the table has paid for itself.
+                self._make_buckets()
+            return self.ends.searchsorted(rows, "right")
+        shift, firsts = self._buckets
+        parts = firsts.take(rows >> shift)
+        return parts + (rows >= self.ends.take(parts))
+
+    def _make_buckets(self) -> None:
+        """Buckets of rows that are no longer than any part, so that each meets at most two."""
+        shift = int(self.lengths.min()).bit_length() - 1
+        if shift >= 0 and (self.total >> shift) <= _BUCKETS_PER_PART * len(self):
+            self._buckets = shift, self.ends.searchsorted(np.arange(0, self.total, 1 << shift), "right")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parts, (self.lengths,)
 
     def split(self, rows: Rows) -> Iterator[tuple[int, Rows, Rows]]:
         """For each part that holds some of `rows`: its number, their positions in `rows`, and their rows in it."""

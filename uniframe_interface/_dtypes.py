@@ -9,9 +9,6 @@ from numpy.typing import NDArray
 Host: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
-_ALIGNMENT = 64  # jax adopts a host array without a copy only at this alignment.
-LARGE_BYTES = 1 << 16
-
 
 def as_dtype(dtype: Any) -> DType:
     """The native-endian numpy dtype for a name, or for a dtype of any framework."""
@@ -61,16 +58,6 @@ def cast_exactly(values: Host, dtype: DType) -> Host:
     if changed.any():
         raise ValueError(f"holds {values[changed].flat[0]}, which {dtype} cannot hold")
     return result
-
-
-def empty(shape: tuple[int, ...], dtype: DType) -> Host:
-    """An uninitialised array that every backend can adopt without a copy."""
-    size = math.prod(shape) * dtype.itemsize
-    if size < LARGE_BYTES or dtype.hasobject:
-        return np.empty(shape, dtype)
-    raw = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % _ALIGNMENT
-    return raw[start : start + size].view(dtype).reshape(shape)
 
 
 def object_array(items: Any) -> Host:

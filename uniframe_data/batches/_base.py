@@ -29,6 +29,9 @@ class Batch(ABC):
     metadata: dict[str, Any]
     """What the source says of itself as a whole, such as "format" and "fps"."""
 
+    _reads_in_bulk = False
+    """Whether one read of several batches, cut up, is the same as reading each, and cheaper."""
+
     @property
     @abstractmethod
     def episodes(self) -> Episodes: ...
@@ -71,6 +74,13 @@ class Batch(ABC):
     def _read(self, rows: Rows) -> Tree:
         """Reads a vector of rows that are known to be valid."""
         return self.space._assemble(self.backend._hand_over(self._read_leaves(rows)))
+
+    def _read_several(self, batches: list[Rows]) -> list[Tree]:
+        leaves, trees, start = self._read_leaves(np.concatenate(batches)), [], 0
+        for rows in batches:
+            span = slice(start, start := start + len(rows))
+            trees.append(self.space._assemble(self.backend._hand_over({p: v[span] for p, v in leaves.items()})))
+        return trees
 
     def _read_leaves(self, rows: Rows) -> Leaves:
         """The leaves as the storages and views give them, before the hand-over to `backend`."""

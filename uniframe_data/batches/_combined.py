@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from uniframe_interface import Space
-from uniframe_interface._dtypes import empty
+from uniframe_interface._buffers import empty
 from uniframe_interface._trees import Array, KeyPath, Leaves, describe_key, path_text
 from uniframe_interface.backends._lookup import backend_of
 
@@ -64,6 +64,7 @@ class CombinedBatch(Batch):
             for name, value in first.metadata.items()
             if all(repr(source.metadata.get(name)) == repr(value) for source in self._sources)
         }
+        self._reads_in_bulk = all(source._reads_in_bulk for source in self._sources)
         self._parts = Parts([len(source) for source in self._sources])
         self._episodes = Episodes._join([source.episodes for source in self._sources])
 

@@ -38,6 +38,7 @@ class MapBatch(ComputedView):
         self, parent: Batch, fn: Transform | Callable[[Tree], Tree], keys: Pattern | Iterable[Pattern] | None
     ) -> None:
         super().__init__(parent)
+        self._reads_in_bulk = False  # The function may treat a batch as a whole.
         inputs = match_leaves(parent.space._leaves, keys)
         self._input = parent.space._keep(inputs)
         self._transform = fn if isinstance(fn, Transform) else None

@@ -35,6 +35,7 @@ class StorageBatch(Batch):
         if len(self) != count:
             raise ValueError(f"the episode lengths add up to {len(self)}, but there are {count} rows")
         self.space, self.metadata = storage.space, {}
+        self._reads_in_bulk = storage.backend.name == "numpy"
         unchanged = backend is None and device is None
         self.backend = storage.backend if unchanged else get_backend(backend or storage.backend.name, device)
 

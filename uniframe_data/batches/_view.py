@@ -20,7 +20,7 @@ class View(Batch):
         self._parent = check_batch(parent)
         self.space = parent.space if space is None else space
         self.backend = backend or parent.backend
-        self.metadata = parent.metadata
+        self.metadata, self._reads_in_bulk = parent.metadata, parent._reads_in_bulk
 
     @property
     def episodes(self) -> Episodes:

@@ -62,11 +62,11 @@ def gather(
         if isinstance(source, Batch) and keys is not None:
             batch = batch.select(*([keys] if isinstance(keys, str) else keys))
         if resize is not None:
-            if not (chosen := pictures(batch)):
+            if not (scaled := pictures(batch)):
                 raise ValueError(f"there is no picture to resize among {batch.keys()}")
-            batch = batch.map(Resize(resize), chosen)
+            batch = batch.map(Resize(resize), scaled)
         batches.append(batch)
-    if len(rates := {batch.metadata.get("fps") for batch in batches} - {None}) > 1:
+    if len(rates := {batch.metadata["fps"] for batch in batches if batch.metadata.get("fps")}) > 1:
         raise ValueError(f"cannot merge sources of {sorted(rates)} fps")
     whole = batches[0] if len(batches) == 1 else CombinedBatch(batches)
     count = len(whole.episodes)

@@ -40,11 +40,11 @@ def _choose(source: Batch, storage: Choices) -> tuple[dict[KeyPath, StorageSpec]
             spec = as_spec("object")
         else:
             spec = like
-        if spec.storage is like.storage and spec.storage in (VideoStorage, ImageStorage):
-            # Options ask for a new encoding; a bare name is met by the one that is there.
-            if path not in named or not spec.options or (spec.storage is ImageStorage and spec == like):
-                copyable.add(path)
-                spec = like
+        # Options ask for a new encoding; a bare name is met by the one that is there.
+        is_met = path not in named or not spec.options or (spec.storage is ImageStorage and spec == like)
+        if is_met and spec.storage is like.storage and spec.storage in (VideoStorage, ImageStorage):
+            copyable.add(path)
+            spec = like
         specs[path] = spec
     return specs, copyable, named
 

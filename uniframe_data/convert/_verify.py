@@ -63,7 +63,8 @@ def _check_extent(extent: Extent, owners: dict[str, tuple[str, KeptStorage]]) ->
 def _check_bytes(root: Path, faults: _Faults, progress: bool) -> None:
     manifest, access = read_manifest(root), Access(root, read_only=True, in_dataset=True)
     check_whole(manifest, root)
-    log, owners = EpisodeLog(Folder(access), manifest["episodes"]), {}
+    log = EpisodeLog(Folder(access), manifest["episodes"])
+    owners: dict[str, tuple[str, KeptStorage]] = {}
     lengths = log.lengths().tolist()
     if manifest["space"] is not None:
         columns = restore_columns(manifest, access, list(Space.from_json(manifest["space"])._leaves))

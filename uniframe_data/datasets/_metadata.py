@@ -44,7 +44,8 @@ def from_plain(value: Any) -> Any:
         return list(map(from_plain, value))
     if not isinstance(value, dict):
         return value
-    tag, content = next(iter(value.items()), ("", None))
+    tag = next(iter(value), "")
+    content: Any = value.get(tag)
     if tag == "$float":
         return float(content)
     if tag == "$bytes":

@@ -91,7 +91,7 @@ class Store:
     def commit(self, episodes: Sequence[tuple[Draft, Any]] = (), **changes: Any) -> None:
         """Adds finished drafts with their plain metadata, and changes entries of the manifest: all of it, or none."""
         columns, extents = self.columns, self._folder.access.extents
-        empty = None if columns is None or self.manifest["columns"] else columns._describe()
+        empty = {} if columns is None or self.manifest["columns"] else columns._describe()
         try:
             if not self._is_tidy:
                 self._tidy()
@@ -117,7 +117,7 @@ class Store:
             self._roll_back(empty)
             raise
 
-    def _roll_back(self, empty: dict[str, Any] | None) -> None:
+    def _roll_back(self, empty: dict[str, Any]) -> None:
         """Goes back to what the manifest on disk says, which is the new state if only its last sync failed."""
         self._is_tidy = False
         if (self.root / MANIFEST).exists() and (on_disk := read_manifest(self.root))["steps"]:

@@ -63,6 +63,11 @@ class Access:
     unsynced: set[Path] = field(default_factory=set)
 
 
+def _remove(path: Path, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(path, ignore_errors=True)
+
+
 class Folder:
     def __init__(self, access: Access, prefix: str = "") -> None:
         self.access, self.prefix = access, prefix
@@ -73,7 +78,7 @@ class Folder:
     def temporary(parent: Path | None = None) -> "Folder":
         """A folder that is removed when it is no longer used."""
         folder, owner = Folder(Access(Path(tempfile.mkdtemp(prefix="uniframe-", dir=parent)))), os.getpid()
-        weakref.finalize(folder, lambda path: os.getpid() == owner and shutil.rmtree(path, True), folder.path)
+        weakref.finalize(folder, _remove, folder.path, owner)
         return folder
 
     def sub(self, name: str) -> "Folder":

@@ -19,7 +19,7 @@ class Spool:
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
-        self._file = tempfile.SpooledTemporaryFile(_MEMORY_BYTES, buffering=0, dir=directory)  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(_MEMORY_BYTES, "w+b", 0, dir=str(directory))  # noqa: SIM115
         self._offsets: dict[Hashable, array[int]] = {}
         self._size = 0
         self._lock = threading.Lock()

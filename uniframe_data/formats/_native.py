@@ -42,7 +42,7 @@ def restore_columns(manifest: dict[str, Any], access: Access, paths: list[KeyPat
 
 
 def _check_files(columns: KeptDict) -> dict[KeyPath, UniframeError]:
-    faults = {}
+    faults: dict[KeyPath, UniframeError] = {}
     for path, part in columns._kept.items():
         try:
             with naming_key(path_text(path)):
@@ -70,7 +70,8 @@ def _incomplete(log: EpisodeLog, columns: KeptDict, path: KeyPath) -> dict[int, 
 def _open_what_is_there(
     request: OpenRequest, manifest: dict[str, Any], log: EpisodeLog, contents: Contents, broken: dict[KeyPath, Any]
 ) -> None:
-    columns, faults = contents.storage, {}
+    columns = contents.storage
+    faults: dict[int, UniframeError] = {}
     for path, error in broken.items():
         lacking = _incomplete(log, columns, path) if isinstance(columns, KeptDict) else {}
         others = [leaf for leaf in contents.paths or () if not is_under(leaf, path)]

@@ -1,20 +1,32 @@
 """The Loader."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from uniframe_interface._trees import Tree
 
+from .._rows import Rows
 from ..batches import Batch
 from ..batches._view import check_batch
 from ._order import EpochOrder
-from ._prefetch import prefetch
+from ._prefetch import Pace, prefetch
+
+_MOST_PER_TURN, _TURN_BYTES = 64, 2 << 20  # A batch keeps alive those that were read with it.
 
 
 def _at_least(minimum: int, name: str, value: int) -> int:
     if operator.index(value) < minimum:
         raise ValueError(f"{name} must be {minimum} or more, got {value}")
     return int(value)
+
+
+def _read_batches(batch: Batch, batches: list[Rows]) -> Iterable[Tree]:
+    """Small batches are read together, which shares the cost of going through the views."""
+    if batch._reads_in_bulk and len(batches) > 1:
+        with suppress(Exception):  # One by one, the fault comes at the batch that has it.
+            return batch._read_several(batches)
+    return map(batch._read, batches)
 
 
 class Loader:
@@ -41,6 +53,8 @@ class Loader:
         self._batch_size, self._seed = _at_least(1, "batch_size", batch_size), _at_least(0, "seed", seed)
         self._workers, self._prefetch = _at_least(0, "workers", workers), _at_least(1, "prefetch", prefetch)
         self._epoch = 0
+        batch_bytes = batch_size * sum(leaf._row_bytes for leaf in batch.space._leaves.values())
+        self._pace = Pace(max(1, min(_MOST_PER_TURN, _TURN_BYTES // max(1, batch_bytes))))
 
     def _order(self, epoch: int) -> EpochOrder:
         seed = (self._seed, epoch) if self._shuffle else None
@@ -53,9 +67,10 @@ class Loader:
         batch, order = self._batch, self._order(self._epoch)
         self._epoch += 1
 
-        def read(number: int) -> Tree:
-            return batch._read(order.rows(number))
+        def read(numbers: range) -> Iterable[Tree]:
+            return _read_batches(batch, list(map(order.rows, numbers)))
 
         if not self._workers:
-            return map(read, range(len(order)))
-        return prefetch(read, 0, len(order), self._workers, self._prefetch, batch.backend._capture_settings())
+            return (batch._read(order.rows(number)) for number in range(len(order)))
+        settings = batch.backend._capture_settings()
+        return prefetch(read, range(len(order)), self._workers, self._prefetch, self._pace, settings)

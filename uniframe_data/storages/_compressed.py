@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import Space
-from uniframe_interface._dtypes import Host, empty
+from uniframe_interface._buffers import empty
+from uniframe_interface._dtypes import Host
 
 from .._errors import CorruptDataError
 from .._rows import Rows

@@ -14,7 +14,7 @@ from ._image import ImageStorage
 from ._packed import BlobStorage, FileBlobs, PackedBlobs
 
 # For each format, the channels that it can hold of each dtype.
-_CHANNELS = {
+_CHANNELS: dict[str, dict[str, tuple[int, ...]]] = {
     "png": {"uint8": (1, 3, 4), "uint16": (1,)},
     "jpeg": {"uint8": (1, 3)},
     "tiff": {"uint8": (1, 3, 4), "uint16": (1,), "float32": (1,)},

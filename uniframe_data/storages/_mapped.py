@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._dtypes import DType, Host, empty
+from uniframe_interface._buffers import empty
+from uniframe_interface._dtypes import DType, Host
 
-from .._rows import Rows
+from .._rows import Rows, run_starts
 
 _COPY_ONE_BY_ONE_BYTES = 8192
 
@@ -22,7 +23,10 @@ def gather_at(buffer: Any, offsets: Rows, shape: tuple[int, ...], dtype: DType) 
         windows: Host = np.ndarray((len(buffer) - size + 1,), f"V{size}", buffer, strides=(1,))
         return np.ndarray((len(offsets), *shape), dtype, windows[offsets])
     out = empty((len(offsets), *shape), dtype)
-    source, target = np.frombuffer(buffer, np.uint8), out.reshape(len(offsets), -1).view(np.uint8)
-    for position, offset in enumerate(offsets.tolist()):
-        target[position] = source[offset : offset + size]
+    source, target = np.frombuffer(buffer, np.uint8), out.reshape(-1).view(np.uint8)
+    source, target = source.data, target.data
+    firsts = run_starts(offsets, size)
+    bounds = (np.append(firsts, len(offsets)) * size).tolist()
+    for offset, start, stop in zip(offsets[firsts].tolist(), bounds, bounds[1:], strict=False):
+        target[start:stop] = source[offset : offset + stop - start]
     return out

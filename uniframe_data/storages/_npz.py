@@ -1,4 +1,4 @@
-"""Arrays inside `.npz` files. Stored ones are memory-mapped; compressed ones are unpacked whole, into a bounded pool."""
+"""Arrays inside `.npz` files. Stored ones are memory-mapped; compressed ones are unpacked into a bounded pool."""
 
 import math
 import struct
@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uniframe_interface import BoxSpace, TextSpace
-from uniframe_interface._dtypes import DType, Host, empty, is_numeric
+from uniframe_interface._buffers import empty
+from uniframe_interface._dtypes import DType, Host, is_numeric
 from uniframe_interface.backends._lookup import NUMPY
 from uniframe_interface.spaces._base import LeafSpace
 

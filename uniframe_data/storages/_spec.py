@@ -82,8 +82,8 @@ def as_specs(choices: Choices) -> dict[Any, StorageSpec]:
 
 def chosen_nodes(leaves: Iterable[KeyPath], choices: Choices) -> dict[KeyPath, StorageSpec]:
     """The spec of each leaf or subtree that a pattern names. An exact path overrules a pattern with `*`."""
-    leaves, found = list(leaves), {}
-    specs = as_specs(choices)
+    leaves, specs = list(leaves), as_specs(choices)
+    found: dict[KeyPath, StorageSpec] = {}
     for is_glob in (True, False):
         level: dict[KeyPath, StorageSpec] = {}
         for pattern, spec in specs.items():

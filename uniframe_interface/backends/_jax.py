@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._dtypes import LARGE_BYTES, Host, as_dtype, cast_exactly
+from .._buffers import LARGE_BYTES
+from .._dtypes import Host, as_dtype, cast_exactly
 from .._trees import Array, Leaves, describe_key
 from ._base import ComputeBackend
 from ._lookup import get_backend

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import LARGE_BYTES, Host, as_dtype, empty, object_array
-from .._trees import Array
+from .._buffers import LARGE_BYTES, empty
+from .._dtypes import Host, as_dtype, object_array
+from .._trees import Array, Leaves
 from ._base import ComputeBackend
 from ._xbarray import load_namespace
 
@@ -33,6 +34,10 @@ class NumpyBackend(ComputeBackend):
 
     def astype(self, array: Array, dtype: Any) -> Array:
         return array.astype(as_dtype(dtype), copy=False)
+
+    def _hand_over(self, leaves: Leaves) -> Leaves:
+        is_plain = all(type(value) is np.ndarray and not value.dtype.hasobject for value in leaves.values())
+        return leaves if is_plain else super()._hand_over(leaves)
 
     def _take(self, array: Array, rows: Array) -> Array:
         if not (array.flags.c_contiguous and array.flags.aligned):

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from .._dtypes import Host, as_dtype, is_extended
-from .._trees import Array
+from .._trees import Array, Leaves
 from ._base import ComputeBackend
 from ._lookup import get_backend
 from ._xbarray import load_namespace
@@ -53,6 +53,19 @@ class TorchBackend(ComputeBackend):
                 raise ValueError(f"torch has no dtype for {array.dtype}") from None
             tensor = torch.from_numpy(array.view(f"i{array.itemsize}")).view(self.dtype(array.dtype))
         return tensor if self._on_host else tensor.to(self.device)
+
+    def _hand_over(self, leaves: Leaves) -> Leaves:
+        if self._on_host:
+            try:  # What a read gives is nearly always fresh arrays of plain numbers, which need none of the checks.
+                return {
+                    path: torch.from_numpy(value)
+                    if value.flags.carray and not value.dtype.hasobject
+                    else self._adopt(value)
+                    for path, value in leaves.items()
+                }
+            except (AttributeError, TypeError, ValueError):
+                pass
+        return super()._hand_over(leaves)
 
     def to_numpy(self, array: Array) -> Host:
         dtype = as_dtype(array.dtype)

@@ -12,6 +12,7 @@ class CompositeSpace(Space):
 
     def __init__(self, children: Mapping[str, Space]) -> None:
         self._children = dict(children)
+        self._layouts: dict[KeyPath, list[tuple[str, KeyPath, Space | None]]] = {}
         for name, child in self._children.items():
             if not isinstance(name, str):
                 raise TypeError(f"keys must be strings, got {name!r}")
@@ -73,7 +74,11 @@ class DictSpace(CompositeSpace, tag="dict"):
         return self._children.items()
 
     def _assemble(self, leaves: Leaves, prefix: KeyPath = ()) -> Tree:
-        return {name: child._assemble(leaves, (*prefix, name)) for name, child in self._children.items()}
+        if (layout := self._layouts.get(prefix)) is None:
+            children = self._children.items()
+            layout = [(name, (*prefix, name), None if isinstance(c, LeafSpace) else c) for name, c in children]
+            self._layouts[prefix] = layout
+        return {name: leaves[path] if child is None else child._assemble(leaves, path) for name, path, child in layout}
 
     def _split(self, value: Tree, prefix: KeyPath = ()) -> Leaves:
         if not isinstance(value, Mapping):

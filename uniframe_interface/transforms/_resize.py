@@ -5,7 +5,8 @@ import operator
 
 import numpy as np
 
-from .._dtypes import Host, as_dtype, empty, is_float
+from .._buffers import empty
+from .._dtypes import Host, as_dtype, is_float
 from .._trees import Array, KeyPath
 from ..backends._lookup import backend_of
 from ..spaces._base import LeafSpace

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host, empty
+from uniframe_interface._buffers import empty
+from uniframe_interface._dtypes import Host
 
 from ..._errors import CorruptDataError
 from ..._rows import Rows

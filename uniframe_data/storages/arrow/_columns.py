@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from uniframe_interface._dtypes import Host, empty, object_array
+from uniframe_interface._buffers import empty
+from uniframe_interface._dtypes import Host, object_array
 from uniframe_interface.backends._lookup import NUMPY
 from uniframe_interface.spaces._base import LeafSpace
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from uniframe_interface._dtypes import Host, empty
+from uniframe_interface._buffers import empty
+from uniframe_interface._dtypes import Host
 from uniframe_interface.spaces._base import LeafSpace
 
 from ..._errors import CorruptDataError, UniframeError

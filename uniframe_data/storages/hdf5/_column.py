@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._dtypes import DType, Host, empty
+from uniframe_interface._buffers import empty
+from uniframe_interface._dtypes import DType, Host
 
 from ..._rows import Parts, Rows, groups
 from ..._threads import run_parallel

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import BoxSpace, RaggedSpace, Space, TextSpace
-from uniframe_interface._dtypes import Host, as_dtype, empty, is_numeric, object_array
+from uniframe_interface._buffers import empty
+from uniframe_interface._dtypes import Host, as_dtype, is_numeric, object_array
 from uniframe_interface.backends._lookup import NUMPY
 from uniframe_interface.spaces._base import LeafSpace
 
@@ -20,7 +21,7 @@ from .._persist import create
 from ._column import Column
 from ._file import Dataset, describe, opened
 
-# A key with small rows that cannot be mapped from one file is read whole on first use, if it is this small too.
+# A key that is this small is read whole: on first use, or if it is mapped from one file, once it has been read twice.
 _SMALL_ROW_BYTES = 2048
 _RESIDENT_BYTES = 128 << 20
 
@@ -68,6 +69,7 @@ class HDF5Storage(Storage):
     def _use(self, column: Column) -> None:
         self._column = column
         self._resident: Host | None = None
+        self._rows_read = 0
         used = [dataset for dataset, length in zip(column.datasets, column.parts.lengths, strict=True) if length]
         self._mappable = not self.space.dtype.hasobject and all(
             dataset.offset is not None and dataset.dtype == self.space.dtype for dataset in used
@@ -119,7 +121,8 @@ class HDF5Storage(Storage):
         return len(self._column)
 
     def read(self, rows: Rows) -> Host:
-        if self._mappable and len(self._files) == 1:
+        self._rows_read += len(rows)
+        if self._mappable and len(self._files) == 1 and not (self._keep_resident and self._rows_read > 2 * len(self)):
             offsets = rows * self._row_bytes + self._shifts[self._column.parts.find(rows)]
             return gather_at(self._files[0].map(), offsets, self.space.shape, self.space.dtype)
         if self._keep_resident and len(rows):

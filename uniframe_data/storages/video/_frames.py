@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from uniframe_interface._dtypes import DType, Host, empty
+from uniframe_interface._buffers import empty
+from uniframe_interface._dtypes import DType, Host
 
 from ..._errors import CorruptDataError, HardwareError
 from ..._rows import Parts, Rows, groups

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import BoxSpace
-from uniframe_interface._dtypes import Host, empty
+from uniframe_interface._buffers import empty
+from uniframe_interface._dtypes import Host
 from uniframe_interface._trees import Leaves
 
 from ..._errors import CorruptDataError, WriteError
@@ -33,7 +34,7 @@ _PACKET = np.dtype([("offset", "<i8"), ("size", "<u4"), ("frame", "<u4"), ("entr
 _FILE_BYTES, _FILE_FRAMES = 1 << 30, 1 << 18
 
 
-def _name(number: int, suffix: str = "mp4") -> str:
+def _name(number: Any, suffix: str = "mp4") -> str:
     return f"{number:06d}.{suffix}"
 
 
@@ -224,7 +225,7 @@ class KeptVideo(KeptLeaf, VideoStorage, kind="video"):
                 clips, self._token = self._clips.array(), object()
                 dtype = np.dtype(np.uint16) if self._settings.quantiser else self.space.dtype
                 index = functools.partial(self._index, self._last_clips(), {})
-                columns = (clips[field] for field in ("file", "start", "length"))
+                columns = clips["file"], clips["start"], clips["length"]
                 self._reader = Frames(*columns, index, self.space.shape, dtype, self._hwaccel, self._settings.codec)
             return self._reader
 

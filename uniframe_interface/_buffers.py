@@ -1,0 +1,59 @@
+"""Memory for the results of reads.
+
+The allocator gives large blocks back to the system, and touching new pages costs more than copying rows into them. So a
+block that no array refers to any longer is kept for the next read of that size.
+"""
+
+import math
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from ._dtypes import DType, Host
+
+LARGE_BYTES = 1 << 16
+_ALIGNMENT = 64  # jax adopts a host array without a copy only at this alignment.
+_REUSED_BYTES = range(1 << 20, 1 << 27)
+_MAX_IDLE_BYTES = 1 << 27
+_idle: deque[Host] = deque(maxlen=8)
+
+
+class _Lease:
+    """The base of every array on a block, so it ends when the last of them does."""
+
+    def __init__(self, block: Host) -> None:
+        self._block, self._idle = block, _idle
+        self.__array_interface__: dict[str, Any] = block.__array_interface__
+
+    def __del__(self) -> None:
+        self._idle.append(self._block)
+
+
+def _aligned(size: int) -> Host:
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    return raw[start : start + size]
+
+
+def _leased(size: int) -> Host:
+    # Each step is one atomic operation on the deque, since a lease may end in any thread at any time.
+    block, others = None, []
+    try:
+        while block is None:
+            others.append(_idle.pop())
+            block = others.pop() if len(others[-1]) == size else None
+    except IndexError:
+        block = _aligned(size)
+    while sum(map(len, others)) > _MAX_IDLE_BYTES:
+        others.pop()
+    _idle.extend(reversed(others))
+    return np.asarray(_Lease(block))
+
+
+def empty(shape: tuple[int, ...], dtype: DType) -> Host:
+    """An uninitialised array that every backend can adopt without a copy."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < LARGE_BYTES or dtype.hasobject:
+        return np.empty(shape, dtype)
+    return (_leased(size) if size in _REUSED_BYTES else _aligned(size)).view(dtype).reshape(shape)
