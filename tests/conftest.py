@@ -31,3 +31,13 @@ def backend(request):
             yield request.param
     else:
         yield request.param
+
+
+@pytest.fixture(scope="session")
+def demo_dataset(tmp_path_factory):
+    """What `uniframe demo` records. Tests must not change it."""
+    from uniframe_data._demo import run_demo
+
+    path = tmp_path_factory.mktemp("demo")
+    next(run_demo(path))
+    return path

@@ -239,8 +239,8 @@ def test_a_damaged_packet_is_an_error_and_spares_other_groups(tmp_path):
     with av.open(str(path)) as container:
         packet = list(container.demux())[12]
     with open(path, "r+b") as file:
-        file.seek(packet.pos + packet.size // 2)
-        file.write(bytes(packet.size // 2))
+        file.seek(packet.pos + packet.size // 4)
+        file.write(np.random.default_rng(0).bytes(packet.size // 2))
     video = ud.open_dataset(path)
     with pytest.raises(ud.CorruptDataError, match=r"a\.mp4.*'video'.*14"):
         video[14]

@@ -115,7 +115,9 @@ def prefetch(
     try:
         while task < tasks.stop:
             while len(threads) < workers and not pace.is_inline:
-                thread = threading.Thread(target=prefetcher.serve, args=(settings,), name="uniframe-loader", daemon=True)
+                thread = threading.Thread(
+                    target=prefetcher.serve, args=(settings,), name="uniframe-loader", daemon=True
+                )
                 thread.start()
                 threads.append(thread)
             results = prefetcher.take(task, bool(threads))[::-1]

@@ -24,7 +24,6 @@ def gather_at(buffer: Any, offsets: Rows, shape: tuple[int, ...], dtype: DType) 
         return np.ndarray((len(offsets), *shape), dtype, windows[offsets])
     out = empty((len(offsets), *shape), dtype)
     source, target = np.frombuffer(buffer, np.uint8), out.reshape(-1).view(np.uint8)
-    source, target = source.data, target.data
     firsts = run_starts(offsets, size)
     bounds = (np.append(firsts, len(offsets)) * size).tolist()
     for offset, start, stop in zip(offsets[firsts].tolist(), bounds, bounds[1:], strict=False):

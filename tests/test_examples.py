@@ -1,0 +1,36 @@
+"""Each example runs, briefly."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def run_example(name, *arguments, cwd=None):
+    command = [sys.executable, EXAMPLES / f"{name}.py", *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=900, cwd=cwd)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def check_that_the_loss_falls(framework, path):
+    pytest.importorskip(framework)
+    output = run_example(f"behaviour_cloning_{framework}", path, "--steps", 100)
+    first, *_, last = map(float, re.findall(r"loss (\S+)", output))
+    assert last < 0.9 * first
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_behaviour_cloning(demo_dataset, framework):
+    check_that_the_loss_falls(framework, demo_dataset)
+
+
+@pytest.mark.parametrize(
+    ("framework", "name"), [("torch", "lerobot/dobot_cr5_grasp_v21"), ("jax", "robomimic_hdf5/robosuite_lift")]
+)
+def test_behaviour_cloning_on_real_data(real_data, framework, name):
+    check_that_the_loss_falls(framework, real_data / name)
