@@ -1,34 +1,38 @@
-"""Storages, batches, views, dataset formats and loading."""
+"""Storages, batches, views, dataset formats, replay and loading."""
 
-from ._errors import (
-    CorruptDataError,
-    DataWarning,
-    HardwareError,
-    MissingFileError,
-    UniframeError,
-    UnknownFormatError,
-    WriteError,
-)
-from .batches import Batch, CombinedBatch, Episodes, FrameStackBatch, SliceStackBatch, StorageBatch, from_arrays
-from .convert import convert, verify
-from .datasets import DatasetWriter
-from .formats import open_dataset
-from .loading import Loader
-from .storages import (
-    ArrowStorage,
-    CompressedStorage,
-    DictStorage,
-    FlattenedStorage,
-    HDF5Storage,
-    ImageStorage,
-    ObjectStorage,
-    Storage,
-    TensorStorage,
-    TransformedStorage,
-    VideoStorage,
-    register_storage,
-    video_devices,
-)
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ._errors import (
+        CorruptDataError,
+        DataWarning,
+        HardwareError,
+        MissingFileError,
+        UniframeError,
+        UnknownFormatError,
+        WriteError,
+    )
+    from .batches import Batch, CombinedBatch, Episodes, FrameStackBatch, SliceStackBatch, StorageBatch, from_arrays
+    from .convert import convert_dataset, verify_dataset
+    from .datasets import DatasetWriter
+    from .formats import open_dataset
+    from .loading import Loader
+    from .storages import (
+        ArrowStorage,
+        CompressedStorage,
+        DictStorage,
+        FlattenedStorage,
+        HDF5Storage,
+        ImageStorage,
+        ObjectStorage,
+        Storage,
+        TensorStorage,
+        TransformedStorage,
+        VideoStorage,
+        register_storage,
+        video_devices,
+    )
 
 __version__ = "0.1.0"
 
@@ -59,10 +63,24 @@ __all__ = [
     "UnknownFormatError",
     "VideoStorage",
     "WriteError",
-    "convert",
+    "convert_dataset",
     "from_arrays",
     "open_dataset",
     "register_storage",
-    "verify",
+    "verify_dataset",
     "video_devices",
 ]
+
+# A name is imported when it is first used, so a program pays for no folder below the ones that it needs.
+_HOMES = ("_errors", "storages", "batches", "samplers", "datasets", "formats", "loading", "convert")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home in _HOMES if name in __all__ else ():
+            if name in (module := importlib.import_module(f".{home}", __name__)).__all__:
+                return globals().setdefault(name, getattr(module, name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -4,6 +4,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+__all__ = [
+    "CorruptDataError",
+    "DataWarning",
+    "HardwareError",
+    "MissingFileError",
+    "UniframeError",
+    "UnknownFormatError",
+    "WriteError",
+]
+
 
 class UniframeError(Exception):
     """A fault in data: `cause` says what is wrong, `path` in which file, and `key` under which key."""

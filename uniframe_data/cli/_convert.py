@@ -5,7 +5,7 @@ import json
 import math
 from typing import Any
 
-from ..convert import convert
+from ..convert import convert_dataset
 from ..storages._spec import StorageSpec, as_spec
 from ._printing import print_table, size_text
 from ._source import add_source_options, episode_list, source_options
@@ -56,7 +56,7 @@ def _storage(text: str) -> tuple[str, StorageSpec]:
 
 
 def _run(options: argparse.Namespace) -> None:
-    reports = convert(
+    reports = convert_dataset(
         options.sources,
         options.destination,
         to=options.to,

@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import Any
 
-from ..convert import verify
+from ..convert import verify_dataset
 from ._printing import one_line
 from ._source import add_source_options, source_options
 
@@ -17,7 +17,7 @@ def register(commands: Any) -> None:
 
 
 def _run(options: argparse.Namespace) -> int:
-    faults = verify(options.path, progress=True, **source_options(options))
+    faults = verify_dataset(options.path, progress=True, **source_options(options))
     for fault in faults:
         print(f"uniframe: {one_line(fault)}", file=sys.stderr)
     if not faults:

@@ -1,4 +1,4 @@
-"""`convert`: the one path for converting, merging and dropping episodes."""
+"""`convert_dataset`: the one path for converting, merging and dropping episodes."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ from ._sources import Source, check_apart, fingerprint, gather
 from ._to_native import to_native
 
 
-def convert(
+def convert_dataset(
     source: Source | Sequence[Source],
     destination: PathLike,
     *,

@@ -113,7 +113,7 @@ def _read_rows(dataset: Batch, faults: _Faults, progress: bool) -> None:
             bar.update(int(length))
 
 
-def verify(path: PathLike, *, progress: bool = False, **options: Any) -> list[UniframeError]:
+def verify_dataset(path: PathLike, *, progress: bool = False, **options: Any) -> list[UniframeError]:
     """The faults of a dataset in any format, each naming the episodes that it affects; none if it is sound.
 
     Every row is read, and a native dataset's checksums are checked. Pickled objects are checked but not loaded, unless

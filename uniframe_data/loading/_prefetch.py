@@ -9,8 +9,8 @@ from typing import Any
 
 # Passing a result between threads costs more than reading a small batch, so quick tasks are done several at a time.
 _TURN_SECONDS = 0.004
-# Tasks as quick as this are nearly all Python. In a thread they would only take the interpreter from the consumer.
-_INLINE_SECONDS = 0.00025
+# Tasks as quick as this hold the interpreter nearly throughout. In a thread they would only take it from the consumer.
+_INLINE_SECONDS = 0.001
 
 
 Work = Callable[[range], Iterable[Any]]  # Gives the result of each task of a turn.
@@ -29,10 +29,10 @@ class Pace:
     tasks_per_turn: int = 1
     is_inline: bool = False
 
-    def update(self, tasks: int, seconds: float) -> None:
+    def update(self, tasks: int, seconds: float, busy_seconds: float) -> None:
         each = max(seconds, 1e-9) / tasks
         self.tasks_per_turn = max(1, min(int(_TURN_SECONDS / each), 4 * self.tasks_per_turn, self.most_per_turn))
-        self.is_inline = each < _INLINE_SECONDS
+        self.is_inline = busy_seconds / tasks < _INLINE_SECONDS and each < 3 * _INLINE_SECONDS
 
 
 class _Prefetcher:
@@ -68,7 +68,7 @@ class _Prefetcher:
 
     def _take_turn(self, tasks: range) -> None:
         results: list[Any] = []
-        began = time.perf_counter()
+        began, busy = time.perf_counter(), time.thread_time()
         try:
             for result in self._work(tasks):
                 results.append(result)
@@ -79,7 +79,7 @@ class _Prefetcher:
         with self._changed:
             self._done[tasks.start] = results
             self._running -= 1
-            self._pace.update(len(tasks), time.perf_counter() - began)
+            self._pace.update(len(tasks), time.perf_counter() - began, time.thread_time() - busy)
 
     def take(self, task: int, has_threads: bool) -> list[Any]:
         with self._changed:

@@ -11,6 +11,7 @@ from uniframe_interface._dtypes import DType, Host
 from .._rows import Rows, run_starts
 
 _COPY_ONE_BY_ONE_BYTES = 8192
+_QUICK_COPY_BYTES = 12 << 20  # Below this, letting other threads run between rows costs more than it gives.
 
 
 def gather_at(buffer: Any, offsets: Rows, shape: tuple[int, ...], dtype: DType) -> Host:
@@ -23,7 +24,10 @@ def gather_at(buffer: Any, offsets: Rows, shape: tuple[int, ...], dtype: DType) 
         windows: Host = np.ndarray((len(buffer) - size + 1,), f"V{size}", buffer, strides=(1,))
         return np.ndarray((len(offsets), *shape), dtype, windows[offsets])
     out = empty((len(offsets), *shape), dtype)
-    source, target = np.frombuffer(buffer, np.uint8), out.reshape(-1).view(np.uint8)
+    arrays = np.frombuffer(buffer, np.uint8), out.reshape(-1).view(np.uint8)
+    source: Any
+    target: Any
+    source, target = arrays if out.nbytes > _QUICK_COPY_BYTES else (array.data for array in arrays)
     firsts = run_starts(offsets, size)
     bounds = (np.append(firsts, len(offsets)) * size).tolist()
     for offset, start, stop in zip(offsets[firsts].tolist(), bounds, bounds[1:], strict=False):
