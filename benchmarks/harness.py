@@ -102,7 +102,12 @@ def peer_python() -> str:
 def elsewhere(script: str, *arguments: object) -> Iterator[Measure]:
     """A measure that a script in `peers/` takes in the peers' environment. It sleeps between rounds."""
     command = [peer_python(), "-m", f"peers.{script}", *map(str, arguments)]
-    quiet = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_DISABLE_PROGRESS_BARS": "1", "SVT_LOG": "0"}
+    quiet = {
+        "HF_HUB_OFFLINE": "1",
+        "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
+        "SVT_LOG": "0",
+        "PYTHONWARNINGS": "ignore",
+    }
     options: dict[str, Any] = {"cwd": Path(__file__).parent, "env": os.environ | quiet, "text": True}
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options) as process:
 

@@ -142,8 +142,8 @@ def test_real_videos(real_data, backend):
 
 @pytest.fixture
 def packets_read(monkeypatch):
-    numbers, read = [], _decoder._read_packet
-    monkeypatch.setattr(_decoder, "_read_packet", lambda *args: numbers.append(args[2]) or read(*args))
+    numbers, read = [], _decoder._packet
+    monkeypatch.setattr(_decoder, "_packet", lambda *args: numbers.append(args[1]) or read(*args))
     return numbers
 
 

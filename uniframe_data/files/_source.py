@@ -55,9 +55,14 @@ def inside(root: Path, relative: str, named_by: Path) -> Path:
     return root.joinpath(*parts)
 
 
+class _File(io.FileIO):
+    def __del__(self) -> None:
+        self.close()  # A pooled handle ends this way by design, so there is nothing to warn of.
+
+
 def _open(path: str) -> io.FileIO:
     try:
-        return io.FileIO(path)
+        return _File(path)
     except FileNotFoundError:
         cause = "the link's target is missing" if os.path.islink(path) else "the file is missing"
         raise MissingFileError(cause, path) from None
@@ -92,11 +97,12 @@ class SourceFile:
         return SourceFile(name, status.st_size, status.st_mtime_ns)
 
     def open(self) -> io.FileIO:
-        file = _open(self.path)
+        return self._checked(_open(self.path))
+
+    def _checked(self, file: io.FileIO) -> io.FileIO:
         status = os.fstat(file.fileno())
         replaced = self.modified not in (None, status.st_mtime_ns) or self.inode not in (None, status.st_ino)
         if replaced or status.st_size < self.size:
-            file.close()
             raise self._changed(status.st_size)
         return file
 
@@ -104,6 +110,13 @@ class SourceFile:
         with io.BufferedReader(self.open()) as file:
             file.seek(start)
             return file.read(self.size - start if count is None else count)
+
+    def read_often(self, start: int, count: int) -> bytes:
+        """`read` through a pooled handle, for a file from which many small ranges are read."""
+        if not hasattr(os, "pread"):
+            return self.read(start, count)
+        file = self._checked(HANDLES.get((self, "descriptor"), self.open))
+        return os.pread(file.fileno(), count, start)
 
     def map(self) -> mmap.mmap | bytes:
         """The file's bytes, memory-mapped and read-only."""

@@ -2,9 +2,9 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, BinaryIO
+from typing import Any
 
 import av
 from av.packet import PacketSideData, packet_sidedata_type_from_literal
@@ -14,6 +14,8 @@ from ..._errors import CorruptDataError
 from ...files._pool import Pool
 from . import _hardware
 from ._index import PacketIndex, Stream
+
+_PACKETS_AT_ONCE, _READ_AHEAD_BYTES = 32, 256 << 10
 
 
 class Decoder:
@@ -36,27 +38,37 @@ class Decoder:
         self.reformatter = VideoReformatter()
         self.nbytes = max(4 << 20, stream.width * stream.height * 16)  # About ten frames.
 
-    def decode(self, index: PacketIndex, numbers: Iterable[int]) -> Iterator[Any]:
+    def decode(self, index: PacketIndex, numbers: Sequence[int]) -> Iterator[Any]:
         """The frames that these packets give, from a clean state. A frame's `pts` is the number of its packet."""
         if self._context.is_open:
             self._context.flush_buffers()
-        with index.data.open() as handle:
-            for number in numbers:
-                yield from self._context.decode(_read_packet(index, handle, number))
+        for number, content in _contents(index, numbers):
+            yield from self._context.decode(_packet(index, number, content))
         yield from self._context.decode(None)
 
     def decode_bytes(self, packets: Iterable[bytes]) -> list[Any]:
         return [frame for data in [*map(av.Packet, packets), None] for frame in self._context.decode(data)]
 
 
-def _read_packet(index: PacketIndex, handle: BinaryIO, number: int) -> Any:
-    offset, size = index.packets[number].item()[:2]
-    if not 0 < size <= index.data.size - offset or offset < 0:
-        raise CorruptDataError(f"packet {number} lies outside the file", index.file.path)
-    packet: Any = av.Packet(size)  # Unlike a wrapped buffer, this has the zero padding that decoders read into.
-    handle.seek(offset)
-    if handle.readinto(packet) != size:  # type: ignore[attr-defined]
-        raise CorruptDataError(f"is cut short in packet {number}", index.file.path)
+def _contents(index: PacketIndex, numbers: Sequence[int]) -> Iterator[tuple[int, memoryview]]:
+    """The bytes of each packet. Those that lie near each other are read together."""
+    for first in range(0, len(numbers), _PACKETS_AT_ONCE):
+        extents = [(number, *index.packets[number].item()[:2]) for number in numbers[first : first + _PACKETS_AT_ONCE]]
+        start, block = 0, memoryview(b"")
+        for number, offset, size in extents:
+            if not 0 < size <= index.data.size - offset or offset < 0:
+                raise CorruptDataError(f"packet {number} lies outside the file", index.file.path)
+            if not start <= offset <= start + len(block) - size:
+                stop = max(at + count for _, at, count in extents if at <= offset + _READ_AHEAD_BYTES)
+                start, block = offset, memoryview(index.data.read_often(offset, min(stop, index.data.size) - offset))
+                if len(block) < size:
+                    raise CorruptDataError(f"is cut short in packet {number}", index.file.path)
+            yield number, block[offset - start : offset - start + size]
+
+
+def _packet(index: PacketIndex, number: int, content: memoryview) -> Any:
+    packet: Any = av.Packet(len(content))  # Unlike a wrapped buffer, this has the zero padding that decoders read into.
+    packet.update(content)
     packet.pts = number
     for kind, data in index.side_data.get(number, {}).items():
         side: Any = PacketSideData(packet_sidedata_type_from_literal(kind), len(data))  # type: ignore[call-arg, arg-type]

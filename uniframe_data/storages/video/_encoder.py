@@ -9,7 +9,7 @@ from typing import Any
 
 import av
 import numpy as np
-from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 
 from uniframe_interface._dtypes import Host
 from uniframe_interface._trees import Leaves
@@ -28,6 +28,7 @@ from ._settings import Settings
 _BT601_MATRIX, _BT709_PRIMARIES, _SRGB_TRANSFER = 6, 1, 13
 _FRAGMENT_BYTES, _FRAGMENT_FRAMES = 1 << 20, 512
 _MAX_THREADS = 4
+_AVERAGED_CHROMA = Interpolation.AREA | Interpolation.FULL_CHR_H_INP
 _X264_BANNER = b"\x06\x05"  # An SEI message of user data: x264's settings as text, 700 bytes for each episode.
 _AV1_DELIMITER = b"\x12\0"
 
@@ -84,7 +85,7 @@ class Session:
         frame.color_range = ColorRange.JPEG
         matrix = Colorspace.ITU601 if self._is_yuv else None
         target = {"format": self._pixel_format, "dst_colorspace": matrix, "dst_color_range": self._context.color_range}
-        frame = self._reformatter.reformat(frame, **target, interpolation="AREA", threads=1)
+        frame = self._reformatter.reformat(frame, **target, interpolation=_AVERAGED_CHROMA, threads=1)
         frame.pts, frame.time_base, self._count = self._count, 1 / settings.rate, self._count + 1
         return frame
 

@@ -1,11 +1,10 @@
 """Decodes the wanted frames of one file from the fewest packets."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import av
-import numpy as np
 
 from uniframe_interface._dtypes import Host
 
@@ -35,6 +34,7 @@ class Run:
     last: int
     frames: list[int]
     positions: list[int]
+    packets: list[int]  # The last one that each frame needs.
     continues: bool = False
 
 
@@ -49,8 +49,9 @@ def plan_runs(index: PacketIndex, frames: Rows, positions: Rows) -> list[Run]:
             run.entry, run.last = min(run.entry, entry), max(run.last, packet)
             run.frames.append(frame)
             run.positions.append(position)
+            run.packets.append(packet)
         else:
-            runs.append(Run(index, entry, packet, [frame], [position]))
+            runs.append(Run(index, entry, packet, [frame], [position], [packet]))
     if runs[-1].last - runs[-1].entry >= _CURSOR_DISTANCE and not index.checksummed:
         _mark_if_in_order(runs, len(frames))
     return runs
@@ -101,14 +102,13 @@ def decode_on_device(run: Run, out: Host, resize: bool, device: str) -> None:
 def _needed_packets(run: Run) -> Sequence[int]:
     if run.last - run.entry < 2:
         return range(run.entry, run.last + 1)
-    needed = ~run.index.packets["skippable"][run.entry : run.last + 1]
-    needed[run.index.frames["packet"][run.frames] - run.entry] = True
-    return (np.flatnonzero(needed) + run.entry).tolist()
+    skippable, wanted = run.index.packets["skippable"][run.entry : run.last + 1].tolist(), set(run.packets)
+    return [number for number, may_skip in enumerate(skippable, run.entry) if not may_skip or number in wanted]
 
 
-def _collect(run: Run, decoder: Decoder, packets: Iterable[int], out: Host, resize: bool) -> None:
+def _collect(run: Run, decoder: Decoder, packets: Sequence[int], out: Host, resize: bool) -> None:
     index = run.index
-    marks = index.frames["checksum" if index.checksummed else "packet"][run.frames].tolist()
+    marks = index.frames["checksum"][run.frames].tolist() if index.checksummed else run.packets
     done, entered = 0, False
     for frame in decoder.decode(index, packets):
         if index.checksummed:

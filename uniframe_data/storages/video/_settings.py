@@ -12,12 +12,13 @@ from uniframe_interface._dtypes import DType, Host
 
 _CODECS = {"h264": "libx264", "hevc": "libx265", "av1": "libsvtav1", "ffv1": "ffv1"}
 _ALIASES = {"h265": "hevc", "avc": "h264"} | {encoder: codec for codec, encoder in _CODECS.items()}
-_DEFAULT_CRF = {"h264": 19, "hevc": 20, "av1": 28, "ffv1": 0}
+_DEFAULT_CRF = {"h264": 17.5, "hevc": 18, "av1": 28, "ffv1": 0}
 _MAX_CRF = {"h264": 51, "hevc": 51, "av1": 63, "ffv1": 0}
 _DEFAULT_PRESET = {"h264": "veryfast", "hevc": "superfast", "av1": "10", "ffv1": ""}
 _SMALLEST_SIDE = {"h264": 1, "hevc": 16, "av1": 64, "ffv1": 1}
 _LARGEST_SIDE = 16384
 _MAX_B_FRAMES = 16
+_DEFAULT_GOP = 7  # For the same quality, real footage is smallest with about 7 frames from keyframe to keyframe.
 # The codes above the last level stand for what is no finite depth.
 _LEVELS, _SPECIAL = 65532, (-math.inf, math.inf, math.nan)
 
@@ -115,13 +116,15 @@ class Settings:
         common = {"preset": self.preset}
         if self.codec == "av1":
             return common | {"crf": f"{self.crf:.0f}", "g": str(self.gop or 3), "svtav1-params": "lp=1"}
-        gop = self.gop or (3 if self.lossless else _MAX_B_FRAMES + 1)  # Lossless H.264 has no B-frames.
+        gop = self.gop or (3 if self.lossless else _DEFAULT_GOP)  # Lossless H.264 has no B-frames.
         common |= {"qp": "0"} if self.lossless else {"crf": str(self.crf)}
         layout = f"keyint={gop}:min-keyint={gop}:scenecut=0:bframes={min(gop - 1, _MAX_B_FRAMES)}:b-adapt=0:open-gop=1"
         if self.codec == "hevc":
             quiet = "log-level=none:info=0:pools=none:frame-threads=1"
             return common | {"x265-params": f"{layout}:b-pyramid=0:ref=1:rc-lookahead={_MAX_B_FRAMES + 1}:{quiet}"}
-        return common | {"tune": "fastdecode,psnr", "x264-params": f"{layout}:b-pyramid=none:ref=1"}
+        # Deblocking would save a twelfth of the bytes, but it slows decoding and smears the edge of a letterbox.
+        quality = "subme=6:partitions=i8x8,i4x4" + (":chroma-qp-offset=-2" if "420" in self.pixel_format else "")
+        return common | {"tune": "fastdecode,psnr", "x264-params": f"{layout}:b-pyramid=none:ref=1:{quality}"}
 
 
 def _source_format(shape: tuple[int, ...], dtype: DType) -> str:
