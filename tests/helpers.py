@@ -184,3 +184,13 @@ def edit_json(path, change):
     data = json.loads(path.read_text())
     change(data)
     path.write_text(json.dumps(data))
+
+
+def assert_distribution(draws, masses):
+    """A chi-squared test at about p = 0.0001. What has no mass must never be drawn."""
+    masses = np.asarray(masses, float)
+    counts, possible = np.bincount(np.ravel(draws), minlength=len(masses)), masses > 0
+    assert len(counts) == len(masses) and not counts[~possible].any()
+    expected, freedom = masses[possible] / masses.sum() * counts.sum(), max(1, possible.sum() - 1)
+    limit = freedom * (1 - 2 / (9 * freedom) + 3.72 * (2 / (9 * freedom)) ** 0.5) ** 3  # Wilson and Hilferty.
+    assert ((counts[possible] - expected) ** 2 / expected).sum() < limit

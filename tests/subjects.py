@@ -1,5 +1,7 @@
 """What the conformance suite runs on. Each entry takes a folder, and gives COUNT rows and what holds them."""
 
+from pathlib import Path
+
 import h5py
 import numpy as np
 import pyarrow as pa
@@ -112,7 +114,95 @@ def nested(folder):
     return storage, {"obs": {key: part[1] for key, part in parts.items()}}
 
 
+class NpyStorage(ud.Storage):
+    """A storage as a user would write one."""
+
+    def __init__(self, path):
+        self._file, self._rows = Path(path) / "all.npy", np.load(Path(path) / "all.npy")
+        self.space = ui.infer_space(self._rows, batched=True)
+
+    @classmethod
+    def create(cls, space, path=None):
+        Path(path).mkdir(exist_ok=True)
+        np.save(Path(path) / "all.npy", np.empty((0, *space.shape), space.dtype))
+        return cls(path)
+
+    @classmethod
+    def load(cls, path):
+        return cls(path)
+
+    def __len__(self):
+        return len(self._rows)
+
+    def read(self, rows):
+        return self._rows[rows]
+
+    def append(self, rows):
+        self._rows = np.concatenate([self._rows, rows])
+
+    def flush(self):
+        np.save(self._file.with_name("new.npy"), self._rows)
+        self._file.with_name("new.npy").replace(self._file)
+
+
+ud.register_storage("npy", NpyStorage)
+
+
+def written(kind, values, on_disk=True, **options):
+    """Written in two sittings, with a load between them."""
+
+    def make(folder):
+        path = folder / "storage" if on_disk else None
+        storage = kind.create(ui.infer_space(values(), batched=True), path, **options)
+        storage.append(take(values(), slice(5)))
+        storage.flush()
+        storage = kind.load(path) if on_disk else storage
+        storage.append(take(values(), slice(5, 8)))
+        storage.append(take(values(), slice(8, None)))
+        storage.flush()
+        return (kind.load(path) if on_disk else storage), values()
+
+    return make
+
+
+def npz(save):
+    def make(folder):
+        save(folder / "a.npz", frames=frames())
+        return ud.CompressedStorage.load(folder / "a.npz"), frames()
+
+    return make
+
+
+def numbers():
+    return {"x": floats(), "small": np.arange(COUNT, dtype=np.int16)}
+
+
+def whole_floats():
+    return np.arange(COUNT * 2.0).reshape(COUNT, 2)
+
+
 STORAGES = {
+    "written-tensor": written(ud.TensorStorage, floats),
+    "written-tensor-memory": written(ud.TensorStorage, tree, on_disk=False),
+    "written-text": written(ud.TensorStorage, texts),
+    "written-ragged": written(ud.TensorStorage, clouds),
+    "written-hdf5": written(ud.HDF5Storage, floats),
+    "written-hdf5-gzip": written(ud.HDF5Storage, frames, compression="gzip"),
+    "written-hdf5-text": written(ud.HDF5Storage, texts),
+    "written-png": written(ud.ImageStorage, frames),
+    "written-png-memory": written(ud.ImageStorage, frames, on_disk=False),
+    "written-png-16-files": written(ud.ImageStorage, depths, packed=False),
+    "written-zstd": written(ud.CompressedStorage, frames),
+    "written-lz4-memory": written(ud.CompressedStorage, floats, on_disk=False, codec="lz4"),
+    "written-zstd-ragged": written(ud.CompressedStorage, clouds),
+    "written-video": written(ud.VideoStorage, frames, lossless=True),
+    "written-depth-video": written(ud.VideoStorage, depths),
+    "written-dict": written(ud.DictStorage, tree, storage={"obs/x": "hdf5", "task": "compressed"}),
+    "written-transformed": written(ud.TransformedStorage, whole_floats, transform=ui.Cast("uint8"), storage="hdf5"),
+    "written-flattened": written(ud.FlattenedStorage, numbers),
+    "written-custom": written(NpyStorage, floats),
+    "npz": npz(np.savez),
+    "npz-compressed": npz(np.savez_compressed),
     "tensor": tensor(floats),
     "tensor-text": tensor(texts),
     "tensor-ragged": tensor(clouds),
@@ -145,6 +235,14 @@ def lerobot(folder):
     return ud.open_dataset(folder), rows
 
 
+def native(folder):
+    with ud.DatasetWriter(folder, storage={"obs/x": "npy", "task": "hdf5"}) as writer:
+        writer.add_episode(take(tree(), slice(5)))
+        for row in range(5, COUNT):
+            writer.add(take(tree(), row))
+    return ud.open_dataset(folder), tree()
+
+
 BEFORE = np.array([[0, 0], [0, 1], [1, 2], [2, 3], [3, 4], [5, 5], [5, 6], [6, 7], [7, 8], [8, 9], [9, 10], [10, 11]])
 SWAPPED = np.r_[5:12, 0:5]
 
@@ -163,4 +261,5 @@ BATCHES = {
         lambda rows: {"obs": {"x": abs(rows["obs"]["x"])}},
     ),
     "lerobot": lerobot,
+    "native": native,
 }
