@@ -34,3 +34,9 @@ def test_behaviour_cloning(demo_dataset, framework):
 )
 def test_behaviour_cloning_on_real_data(real_data, framework, name):
     check_that_the_loss_falls(framework, real_data / name)
+
+
+@pytest.mark.parametrize(("name", "framework"), [("dqn_cartpole", "torch"), ("sac_pendulum", "jax")])
+def test_online_learning_runs(name, framework):
+    pytest.importorskip(framework), pytest.importorskip("gymnasium")
+    assert re.fullmatch(r"step 1000: return -?\d+\n", run_example(f"{name}_{framework}", "--steps", 1000))

@@ -18,6 +18,18 @@ if TYPE_CHECKING:
     from .datasets import DatasetWriter
     from .formats import open_dataset
     from .loading import Loader
+    from .replay import ReplayBuffer
+    from .samplers import (
+        EpisodeSampler,
+        HindsightSampler,
+        MixtureSampler,
+        PrioritizedSampler,
+        Sampler,
+        Sampling,
+        SliceSampler,
+        UniformSampler,
+        WithoutReplacementSampler,
+    )
     from .storages import (
         ArrowStorage,
         CompressedStorage,
@@ -45,23 +57,33 @@ __all__ = [
     "DataWarning",
     "DatasetWriter",
     "DictStorage",
+    "EpisodeSampler",
     "Episodes",
     "FlattenedStorage",
     "FrameStackBatch",
     "HDF5Storage",
     "HardwareError",
+    "HindsightSampler",
     "ImageStorage",
     "Loader",
     "MissingFileError",
+    "MixtureSampler",
     "ObjectStorage",
+    "PrioritizedSampler",
+    "ReplayBuffer",
+    "Sampler",
+    "Sampling",
+    "SliceSampler",
     "SliceStackBatch",
     "Storage",
     "StorageBatch",
     "TensorStorage",
     "TransformedStorage",
+    "UniformSampler",
     "UniframeError",
     "UnknownFormatError",
     "VideoStorage",
+    "WithoutReplacementSampler",
     "WriteError",
     "convert_dataset",
     "from_arrays",
@@ -72,7 +94,7 @@ __all__ = [
 ]
 
 # A name is imported when it is first used, so a program pays for no folder below the ones that it needs.
-_HOMES = ("_errors", "storages", "batches", "samplers", "datasets", "formats", "loading", "convert")
+_HOMES = ("_errors", "storages", "batches", "samplers", "datasets", "replay", "formats", "loading", "convert")
 
 if not TYPE_CHECKING:
 

@@ -14,6 +14,7 @@ from uniframe_interface.backends._lookup import backend_of
 from .._rows import Request, Rows
 from ._episodes import Episodes
 from ._index import check_index
+from ._live import Live, holding
 from ._plan import Finish, Origin, ReadPlan, Write
 
 
@@ -31,6 +32,8 @@ class Batch(ABC):
 
     _reads_in_bulk = False
     """Whether one read of several batches, cut up, is the same as reading each, and cheaper."""
+    _live: Live = ()
+    """The buffers below this Batch, whose rows change."""
 
     @property
     @abstractmethod
@@ -48,6 +51,24 @@ class Batch(ABC):
         """Where rows of one episode are stored, so that their encoded form can be copied."""
         return None
 
+    def _bounds(self, rows: Rows) -> tuple[Rows, Rows]:
+        """The first and the last row of each row's episode."""
+        parts = self.episodes._parts
+        episodes = parts.find(rows)
+        return parts.starts[episodes], parts.ends[episodes] - 1
+
+    def _pin(self, rows: Rows) -> Rows:
+        """Numbers that go on standing for these steps while a buffer moves their rows."""
+        return rows
+
+    def _unpin(self, pins: Rows) -> Rows:
+        """The rows of pinned steps now. An IndexError if one is gone."""
+        return pins
+
+    def _one_step_on(self) -> "Batch | None":
+        """These rows with the next value of each key that the source holds once more than it has steps."""
+        return None
+
     def __len__(self) -> int:
         return self.episodes._parts.total
 
@@ -61,10 +82,11 @@ class Batch(ABC):
         ]
 
     def __getitem__(self, index: Any) -> Tree:
-        rows = check_index(index, len(self))
-        if rows.ndim == 1:
-            return self._read(rows)
-        leaves = self._read_leaves(rows.reshape(-1))
+        with holding(self._live):
+            rows = check_index(index, len(self))
+            if rows.ndim == 1:
+                return self._read(rows)
+            leaves = self._read_leaves(rows.reshape(-1))
         leaves = {path: value.reshape(rows.shape + tuple(value.shape[1:])) for path, value in leaves.items()}
         leaves = self.backend._hand_over(leaves)
         if rows.ndim == 0:
@@ -87,6 +109,10 @@ class Batch(ABC):
         return self._plan(dict.fromkeys(self.space._leaves, rows), ReadPlan())()
 
     def __setitem__(self, index: Any, values: Tree) -> None:
+        with holding(self._live):
+            self._write(index, values)
+
+    def _write(self, index: Any, values: Tree) -> None:
         rows = check_index(index, len(self))
         leaves = self.space._coerce(values, rows.shape)
         # As in numpy, the last value for a repeated row wins; on a device that would be left to chance.
@@ -115,7 +141,8 @@ class Batch(ABC):
 
         if (rows is None) == (episodes is None):
             raise ValueError("pass either rows= or episodes=")
-        return subset_of_episodes(self, episodes) if rows is None else subset_of_rows(self, rows)
+        with holding(self._live):
+            return subset_of_episodes(self, episodes) if rows is None else subset_of_rows(self, rows)
 
     def select(self, *paths: Pattern) -> "Batch":
         """Only these leaves or subtrees. `*` matches any characters; no match is a KeyError."""
@@ -148,6 +175,24 @@ class Batch(ABC):
         from ._map import MapBatch
 
         return MapBatch(self, fn, keys)
+
+    def transitions(
+        self,
+        *,
+        obs: Pattern | list[Pattern] | None = None,
+        action: Pattern | list[Pattern] | None = None,
+        reward: Pattern | float | None = None,
+        keep_terminal: bool = False,
+    ) -> "Batch":
+        """Rows of obs, action, reward, next_obs, terminated and truncated, put together as they are read.
+
+        Keys are found by their usual names, unless they are named here; `reward` may be a constant. Where the source
+        lacks the observation after an episode's last action, that step is left out. `keep_terminal` keeps it if it
+        terminated, with zeros as its next_obs.
+        """
+        from ._transitions import transitions
+
+        return transitions(self, obs, action, reward, keep_terminal)
 
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__}: {len(self):,} steps in {len(self.episodes):,} episodes, {self.backend}"]

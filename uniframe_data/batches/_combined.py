@@ -9,9 +9,10 @@ from uniframe_interface._buffers import empty
 from uniframe_interface._trees import Array, KeyPath, Leaves, describe_key, path_text
 from uniframe_interface.backends._lookup import backend_of
 
-from .._rows import Parts, Request, Rows, map_shared
+from .._rows import Parts, Request, Rows, groups, map_shared
 from ._base import Batch
 from ._episodes import Episodes
+from ._live import all_of
 from ._plan import Finish, Origin, ReadPlan, Write
 from ._view import check_batch
 
@@ -65,15 +66,52 @@ class CombinedBatch(Batch):
             if all(repr(source.metadata.get(name)) == repr(value) for source in self._sources)
         }
         self._reads_in_bulk = all(source._reads_in_bulk for source in self._sources)
-        self._parts = Parts([len(source) for source in self._sources])
-        self._episodes = Episodes._join([source.episodes for source in self._sources])
+        self._live = all_of(source._live for source in self._sources)
+        self._fixed_parts = Parts([len(source) for source in self._sources])
+        self._joined: tuple[list[Episodes], Episodes] | None = None
+
+    @property
+    def _parts(self) -> Parts:
+        return Parts([len(source) for source in self._sources]) if self._live else self._fixed_parts
 
     @property
     def episodes(self) -> Episodes:
-        return self._episodes
+        if self._joined is None or self._live:
+            each = [source.episodes for source in self._sources]
+            if self._joined is None or self._joined[0] != each:
+                self._joined = each, Episodes._join(each)
+        return self._joined[1]
+
+    def __len__(self) -> int:
+        return self._parts.total
+
+    def _bounds(self, rows: Rows) -> tuple[Rows, Rows]:
+        if not self._live:
+            return super()._bounds(rows)
+        bounds = np.empty((2, len(rows)), np.int64)
+        for source, positions, local in self._parts.split(rows):
+            bounds[:, positions] = self._sources[source]._bounds(local) + (rows[positions] - local)
+        return bounds[0], bounds[1]
+
+    def _pin(self, rows: Rows) -> Rows:
+        pins = np.empty_like(rows)
+        for source, positions, local in self._parts.split(rows):
+            pins[positions] = self._sources[source]._pin(local) * len(self._sources) + source
+        return pins
+
+    def _unpin(self, pins: Rows) -> Rows:
+        rows, starts = np.empty_like(pins), self._parts.starts
+        for source, positions in groups(pins % len(self._sources)):
+            rows[positions] = self._sources[source]._unpin(pins[positions] // len(self._sources)) + starts[source]
+        return rows
+
+    def _one_step_on(self) -> Batch | None:
+        sources = [later for source in self._sources if (later := source._one_step_on()) is not None]
+        return CombinedBatch(sources) if len(sources) == len(self._sources) else None
 
     def _plan(self, request: Request, plan: ReadPlan) -> Finish:
-        splits = map_shared(lambda rows: list(self._parts.split(rows)) or [(0, rows, rows)], request)
+        parts = self._parts
+        splits = map_shared(lambda rows: list(parts.split(rows)) or [(0, rows, rows)], request)
         requests: dict[int, Request] = {}
         for path, split in splits.items():
             for source, _, local in split:

@@ -13,6 +13,7 @@ from uniframe_interface.spaces._infer import as_array
 
 from .._rows import Request, Rows, map_shared
 from ._base import Batch
+from ._live import holding
 from ._plan import Finish, ReadPlan
 from ._view import ComputedView
 
@@ -58,8 +59,8 @@ class MapBatch(ComputedView):
 
     def _probe(self) -> Space:
         if len(self._parent):
-            request = dict.fromkeys(self._input._leaves, np.zeros(1, np.int64))
-            example = self._parent._plan(request, ReadPlan())()
+            with holding(self._live):
+                example = self._parent._plan(dict.fromkeys(self._input._leaves, np.zeros(1, np.int64)), ReadPlan())()
         else:
             example = {path: leaf._blank(1) for path, leaf in self._input._leaves.items()}
         return infer_space(self._call(example), batched=True)

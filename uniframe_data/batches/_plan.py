@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from uniframe_interface._trees import Leaves
+from uniframe_interface._trees import KeyPath, Leaves
 
 from .._rows import Request, Rows
 from ..storages import Storage
@@ -18,8 +18,14 @@ Finish: TypeAlias = Callable[[], Leaves]
 Origin: TypeAlias = tuple[Storage, Rows] | None
 
 
+class Writable(Protocol):
+    def _can_overwrite(self, path: KeyPath) -> bool: ...
+
+    def _write_leaves(self, rows: Rows, leaves: Leaves, /) -> None: ...
+
+
 class Write(NamedTuple):
-    storage: Storage
+    storage: Writable
     rows: Rows
     leaves: Leaves
 

@@ -51,7 +51,7 @@ class _WindowBatch(ComputedView):
         # Equal offsets share one array, and so one computation for each read.
         arrays = {steps: np.array(steps, np.int64) for steps in (*windows.values(), *masks.values())}
         self._offsets = {path: arrays[steps] for path, steps in (windows | masks).items()}
-        self._masks, self._pad = frozenset(masks), pad
+        self._masks, self._pad, self._keeps_rows = frozenset(masks), pad, pad != "drop"
         steps = [0, *(step for window in arrays for step in window)]
         self._reach = -min(steps), max(steps)
         self._kept: tuple[Episodes, Runs] | None = None
@@ -71,18 +71,23 @@ class _WindowBatch(ComputedView):
             kept = self._kept = source, Runs(source, fit, source.starts[fit] + self._reach[0], lengths[fit])
         return kept[1]
 
-    def _bounds(self, rows: Rows) -> tuple[Rows, Rows]:
-        parts = self._parent.episodes._parts
-        episodes = parts.find(rows)
-        return parts.starts[episodes][:, None], parts.ends[episodes][:, None] - 1
+    def _pin(self, rows: Rows) -> Rows:
+        return self._parent._pin(rows if self._keeps_rows else self._whole_windows().to_source(rows))
+
+    def _unpin(self, pins: Rows) -> Rows:
+        rows = self._parent._unpin(pins)
+        return rows if self._keeps_rows else self._whole_windows().from_source(rows)
+
+    def _one_step_on(self) -> None:
+        """The next window is padded as this one is, which a window over the next values would not be."""
 
     def _window(self, rows: Rows, offsets: Rows, bounds: dict[int, tuple[Rows, Rows]]) -> tuple[Rows, Host | None]:
         """The rows to read for these windows, and which of them are padding."""
         wanted = rows[:, None] + offsets
         if self._pad == "drop":
             return wanted.reshape(-1), None
-        first, last = bounds.get(id(rows)) or bounds.setdefault(id(rows), self._bounds(rows))
-        inside = np.minimum(np.maximum(wanted, first), last)
+        first, last = bounds.get(id(rows)) or bounds.setdefault(id(rows), self._parent._bounds(rows))
+        inside = np.minimum(np.maximum(wanted, first[:, None]), last[:, None])
         padding = inside != wanted
         if self._pad == "zero" and padding.any() and not padding.all():
             inside[padding] = inside[~padding][0]  # A row that is read anyway costs no decoding.
@@ -112,14 +117,14 @@ class _WindowBatch(ComputedView):
                     continue
                 value = leaves[path]
                 if self._pad == "zero" and padding.any():
-                    value = _blank_out(value, padding.reshape(-1), self._parent.space._leaves[path])
+                    value = blank_out(value, padding.reshape(-1), self._parent.space._leaves[path])
                 leaves[path] = value.reshape((len(request[path]), len(self._offsets[path]), *value.shape[1:]))
             return leaves
 
         return finish
 
 
-def _blank_out(value: Array, padding: Host, space: LeafSpace) -> Array:
+def blank_out(value: Array, padding: Host, space: LeafSpace) -> Array:
     """A copy with blank rows as padding. A mapped function may have returned one array under two keys."""
     if isinstance(value, np.ndarray):
         value = NUMPY._take(value, np.arange(len(value)))

@@ -16,6 +16,8 @@ from ._plan import Finish, Origin, ReadPlan, Write
 class StorageBatch(Batch):
     """The rows that `storage` holds now, as one episode or as episodes of these lengths."""
 
+    _later: Storage | None = None
+
     def __init__(
         self,
         storage: Storage,
@@ -45,6 +47,9 @@ class StorageBatch(Batch):
 
     def _plan(self, request: Request, plan: ReadPlan) -> Finish:
         return plan.add(self._storage, request)
+
+    def _one_step_on(self) -> Batch | None:
+        return None if self._later is None else StorageBatch(self._later, self._episodes, backend=self.backend)
 
     def _origin(self, path: KeyPath, rows: Rows) -> Origin:
         return self._storage._origin(path, rows)

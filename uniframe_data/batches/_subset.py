@@ -24,24 +24,38 @@ class Runs:
     def to_source(self, rows: Rows) -> Rows:
         return rows + self._shifts[self.episodes._parts.find(rows)]
 
+    def from_source(self, rows: Rows) -> Rows:
+        """The inverse, for runs in ascending order. A row that is in none is an IndexError."""
+        parts = self.episodes._parts
+        runs = (parts.starts + self._shifts).searchsorted(rows, "right") - 1
+        if (runs < 0).any() or (rows - self._shifts[runs] >= parts.ends[runs]).any():
+            raise IndexError("a step of the subset, or of its window, has left the buffer")
+        return rows - self._shifts[runs]
+
 
 class SubsetBatch(View):
+    _keeps_rows = False
+
     def __init__(self, parent: Batch, runs: Runs) -> None:
         super().__init__(parent)
         self._runs = runs
+        self._pins = parent._pin(runs.to_source(np.arange(len(self)))) if self._live else None
+
+    def _to_parent(self, rows: Rows) -> Rows:
+        return self._runs.to_source(rows) if self._pins is None else self._parent._unpin(self._pins[rows])
 
     @property
     def episodes(self) -> Episodes:
         return self._runs.episodes
 
     def _plan(self, request: Request, plan: ReadPlan) -> Finish:
-        return self._parent._plan(map_shared(self._runs.to_source, request), plan)
+        return self._parent._plan(map_shared(self._to_parent, request), plan)
 
     def _origin(self, path: KeyPath, rows: Rows) -> Origin:
-        return self._parent._origin(path, self._runs.to_source(rows))
+        return self._parent._origin(path, self._to_parent(rows))
 
     def _route_write(self, rows: Rows, leaves: Leaves) -> list[Write]:
-        return self._parent._route_write(self._runs.to_source(rows), leaves)
+        return self._parent._route_write(self._to_parent(rows), leaves)
 
 
 def subset_of_episodes(parent: Batch, index: Any) -> Batch:

@@ -1,5 +1,7 @@
 """The view that changes nothing but the choice of keys or the backend. The other views build on it."""
 
+import copy
+
 from uniframe_interface import ComputeBackend, Space
 from uniframe_interface._trees import KeyPath, Leaves
 
@@ -12,19 +14,43 @@ from ._plan import Finish, Origin, ReadPlan, Write
 def check_batch(batch: object) -> Batch:
     if not isinstance(batch, Batch):
         raise TypeError(f"expected a Batch, got {type(batch).__name__}; see from_arrays and StorageBatch")
+    if batch._live and not batch.space._leaves:
+        raise ValueError("the buffer has no keys yet; give it space=, or add a step first")
     return batch
 
 
 class View(Batch):
+    _keeps_rows = True
+    """Whether row i is the parent's row i."""
+
     def __init__(self, parent: Batch, space: Space | None = None, backend: ComputeBackend | None = None) -> None:
         self._parent = check_batch(parent)
         self.space = parent.space if space is None else space
         self.backend = backend or parent.backend
-        self.metadata, self._reads_in_bulk = parent.metadata, parent._reads_in_bulk
+        self.metadata, self._reads_in_bulk, self._live = parent.metadata, parent._reads_in_bulk, parent._live
 
     @property
     def episodes(self) -> Episodes:
         return self._parent.episodes
+
+    def __len__(self) -> int:
+        return len(self._parent) if self._keeps_rows else super().__len__()
+
+    def _bounds(self, rows: Rows) -> tuple[Rows, Rows]:
+        return self._parent._bounds(rows) if self._keeps_rows else super()._bounds(rows)
+
+    def _pin(self, rows: Rows) -> Rows:
+        return self._parent._pin(rows) if self._keeps_rows else rows
+
+    def _unpin(self, pins: Rows) -> Rows:
+        return self._parent._unpin(pins) if self._keeps_rows else pins
+
+    def _one_step_on(self) -> Batch | None:
+        if (parent := self._parent._one_step_on()) is None:
+            return None
+        view = copy.copy(self)
+        view._parent = parent
+        return view
 
     def _plan(self, request: Request, plan: ReadPlan) -> Finish:
         return self._parent._plan(request, plan)

@@ -62,7 +62,7 @@ def _check_extent(extent: Extent, owners: dict[str, tuple[str, KeptStorage]]) ->
 
 def _check_bytes(root: Path, faults: _Faults, progress: bool) -> None:
     manifest, access = read_manifest(root), Access(root, read_only=True, in_dataset=True)
-    check_whole(manifest, root)
+    check_whole(manifest, root / MANIFEST)
     log = EpisodeLog(Folder(access), manifest["episodes"])
     owners: dict[str, tuple[str, KeptStorage]] = {}
     lengths = log.lengths().tolist()

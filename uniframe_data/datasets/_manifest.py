@@ -34,11 +34,11 @@ def read_manifest(root: Path) -> dict[str, Any]:
     return manifest
 
 
-def check_whole(manifest: dict[str, Any], root: Path) -> None:
+def check_whole(manifest: dict[str, Any], path: Path) -> None:
     if not encode(manifest).endswith(f":{manifest.get('checksum')!r}}}".encode()):
-        raise CorruptDataError("does not have its checksum: it is damaged, or was edited", root / MANIFEST)
+        raise CorruptDataError("does not have its checksum: it is damaged, or was edited", path)
 
 
-def publish(manifest: dict[str, Any], root: Path) -> None:
-    with writing(root / MANIFEST), replacing(root / MANIFEST) as file:
+def publish(manifest: dict[str, Any], path: Path) -> None:
+    with writing(path), replacing(path) as file:
         file.write(encode(manifest))

@@ -52,7 +52,7 @@ class Store:
     def _open(self, append: bool, fps: float | None) -> None:
         self.manifest = read_manifest(self.root) if (self.root / MANIFEST).exists() else new_manifest(fps)
         if "checksum" in self.manifest:
-            check_whole(self.manifest, self.root)
+            check_whole(self.manifest, self.root / MANIFEST)
         if self.manifest["steps"] and not append:
             raise PathTakenError('holds a dataset already; pass mode="append", or choose another path', self.root)
         if not append:
@@ -111,7 +111,7 @@ class Store:
             manifest = self.manifest | changes | {"steps": steps, "episodes": self._log.state()}
             if columns is not None:
                 manifest |= {"space": manifest["space"] or columns.space.to_json(), "columns": columns._describe()}
-            publish(manifest, self.root)
+            publish(manifest, self.root / MANIFEST)
             self.manifest = manifest
         except BaseException:
             self._roll_back(empty)

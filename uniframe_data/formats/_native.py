@@ -98,7 +98,7 @@ def _open(request: OpenRequest) -> Contents:
     paths = request.choose_keys(leaves)
     with described_in(root / MANIFEST):
         columns = restore_columns(manifest, access, paths) if leaves else _NoColumns()
-    check_whole(manifest, root)
+    check_whole(manifest, root / MANIFEST)
     log.check_files()
     contents = Contents(columns, log.lengths(), log.metadata, metadata, paths=paths)
     if request.episodes is not None or request.split is not None:

@@ -15,7 +15,13 @@ from ..files._source import PathLike, SourceFile, absolute
 from ._base import Format, OpenRequest
 
 # In the order of detection. A module is imported only when its turn comes.
-_MODULES = {"uniframe": "._native", "lerobot": ".lerobot", "video": "._video", "robomimic": "._robomimic"}
+_MODULES = {
+    "uniframe": "._native",
+    "replay": "._replay",
+    "lerobot": ".lerobot",
+    "video": "._video",
+    "robomimic": "._robomimic",
+}
 
 
 def _format(name: str) -> Format:

@@ -52,27 +52,28 @@ class CompressedStorage(Storage):
 class RowCodec:
     """Compresses and restores byte strings, with a context for each thread."""
 
-    def __init__(self, codec: str, level: int, dictionary: bytes = b"") -> None:
+    def __init__(self, codec: str, level: int, dictionary: bytes = b"", is_trained: bool = False) -> None:
         if codec not in ("zstd", "lz4") or type(level) is not int:
             raise ValueError(f"the codec is 'zstd' or 'lz4', with a whole level; got {codec!r}, {level!r}")
-        self.codec, self.level, self.dictionary = codec, level, dictionary
+        self.codec, self.level, self.dictionary, self.is_trained = codec, level, dictionary, is_trained
         self._local = threading.local()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RowCodec, (self.codec, self.level, self.dictionary)
+        return RowCodec, (self.codec, self.level, self.dictionary, self.is_trained)
 
     def _zstd(self, role: str, **options: Any) -> Any:
         if not hasattr(self._local, role):
             import zstandard
 
             if self.dictionary:
-                options["dict_data"] = zstandard.ZstdCompressionDict(self.dictionary, zstandard.DICT_TYPE_RAWCONTENT)
+                kind = zstandard.DICT_TYPE_FULLDICT if self.is_trained else zstandard.DICT_TYPE_RAWCONTENT
+                options["dict_data"] = zstandard.ZstdCompressionDict(self.dictionary, kind)
             setattr(self._local, role, getattr(zstandard, role)(**options))
         return getattr(self._local, role)
 
     def compress(self, items: Iterable[Any]) -> list[bytes]:
         if self.codec == "zstd":
-            return list(map(self._zstd("ZstdCompressor", level=self.level).compress, items))
+            return list(map(self._zstd("ZstdCompressor", level=self.level, write_dict_id=False).compress, items))
         import lz4.block
 
         mode = "high_compression" if self.level > 1 else "default"

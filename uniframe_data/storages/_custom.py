@@ -44,7 +44,10 @@ class CustomStorage(KeptLeaf, kind="custom"):
     def _storage(self) -> Storage:
         with self._lock:
             if self._inner is None:
-                inner = self._class.load(self._folder.path / "data")
+                try:
+                    inner = self._class.load(self._folder.path / "data")
+                except (OSError, ValueError, EOFError) as error:
+                    raise CorruptDataError(f"its storage cannot load it: {error}", self._folder.path) from error
                 if len(inner) < (needed := self._rows + self._shifts[-1, 1]):
                     raise CorruptDataError(f"is cut short: it has {len(inner)} rows of {needed}", self._folder.path)
                 self._inner = inner

@@ -188,7 +188,7 @@ class BlobStorage(KeptLeaf):
 
     def _read_kept(self, rows: Rows) -> Host:
         try:
-            if not isinstance(self.space, TextSpace):
+            if not isinstance(self.space, TextSpace) or not isinstance(self._blobs, PackedBlobs):
                 return from_bytes(self.space, self._unpack(self._blobs.fetch(rows)))
             # Text cannot be changed by its reader, so rows that share their bytes share one string.
             extents = self._blobs.table.array()[rows]

@@ -15,7 +15,7 @@ from ..files._json import read_json
 from ..files._source import PathLike, absolute
 from ._base import Storage
 from ._kept import DESCRIPTION_FILE, FORMAT_VERSION, KINDS, KeptStorage
-from ._spec import NAMES, StorageSpec
+from ._spec import NAMES, StorageSpec, storage_named
 
 _MAX_ROW_BYTES = 1 << 36
 _BAD_DESCRIPTION = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
@@ -32,6 +32,13 @@ def _plain(value: Any) -> Any:
 def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """Options as a description holds them."""
     return json.loads(json.dumps(options, default=_plain))
+
+
+def spec_from_plain(plain: Mapping[str, Any]) -> StorageSpec:
+    options = dict(plain["options"])
+    if isinstance(inner := options.get("storage"), dict) and inner.keys() == {"storage", "options"}:
+        options["storage"] = spec_from_plain(inner)
+    return storage_named(plain["storage"]).spec(**options)
 
 
 def build(spec: StorageSpec, space: Space, folder: Folder, fps: float | None = None) -> KeptStorage:

@@ -68,9 +68,13 @@ def as_spec(choice: Choice) -> StorageSpec:
         return choice.spec()
     if not isinstance(choice, str):
         raise TypeError(f"a storage is chosen by name or by Class.spec(...), not {choice!r:.60}")
-    if choice not in NAMES:
-        raise ValueError(f"unknown storage {choice!r}; the names are {sorted(NAMES)}")
-    return NAMES[choice].spec()
+    return storage_named(choice).spec()
+
+
+def storage_named(name: str) -> type[Storage]:
+    if name not in NAMES:
+        raise ValueError(f"unknown storage {name!r}; the names are {sorted(NAMES)}")
+    return NAMES[name]
 
 
 def as_specs(choices: Choices) -> dict[Any, StorageSpec]:

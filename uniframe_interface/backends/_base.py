@@ -111,5 +111,10 @@ class ComputeBackend(ABC):
         """Returns a context manager that gives another thread this thread's framework settings."""
         return nullcontext
 
+    @property
+    def _device_name(self) -> str | None:
+        """What `get_backend` takes for this device, in any process."""
+        return None if self.device is None else str(self.device)
+
     def __repr__(self) -> str:
         return self.name if self.device is None else f"{self.name}[{self.device}]"

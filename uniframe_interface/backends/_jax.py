@@ -129,8 +129,11 @@ class JaxBackend(ComputeBackend):
     def _capture_settings(self) -> Callable[[], AbstractContextManager[Any]]:
         return functools.partial(_settings, jax.config.jax_enable_x64, jax.config.jax_default_device)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    @property
+    def _device_name(self) -> str | None:
         if self.device is None:
-            return get_backend, (self.name,)
-        position = jax.local_devices(backend=self.device.platform).index(self.device)
-        return get_backend, (self.name, f"{self.device.platform}:{position}")
+            return None
+        return f"{self.device.platform}:{jax.local_devices(backend=self.device.platform).index(self.device)}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return get_backend, (self.name, self._device_name)

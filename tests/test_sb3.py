@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+sb3 = pytest.importorskip("stable_baselines3")
+import gymnasium as gym  # noqa: E402
+from stable_baselines3.common import buffers  # noqa: E402
+
+from uniframe_data.integrations.sb3 import SB3ReplayBuffer  # noqa: E402
+
+BOX = gym.spaces.Box(-9, 9, (3,), np.float64)
+PIXELS = gym.spaces.Box(0, 255, (3, 16, 16), np.uint8)
+
+
+def rows_of(sample):
+    """Each distinct row of a sample, with its dtypes and shapes."""
+    fields = [f for part in sample if part is not None for f in (part.values() if isinstance(part, dict) else [part])]
+    flat = np.concatenate([field.reshape(len(field), -1).numpy() for field in fields], 1)
+    return np.unique(flat.round(4), axis=0).tolist(), [(field.dtype, field.shape) for field in fields]
+
+
+@pytest.mark.parametrize(
+    ("theirs", "observations", "actions", "options"),
+    [
+        (buffers.ReplayBuffer, BOX, BOX, {}),
+        (buffers.ReplayBuffer, gym.spaces.Discrete(9), gym.spaces.Discrete(3), {"handle_timeout_termination": False}),
+        (buffers.DictReplayBuffer, gym.spaces.Dict({"a": PIXELS, "b": gym.spaces.Discrete(5)}), BOX, {}),
+        (buffers.NStepReplayBuffer, BOX, gym.spaces.MultiDiscrete([3, 3]), {"n_steps": 3, "gamma": 0.5}),
+    ],
+)
+def test_samples_are_those_of_their_own_buffer(theirs, observations, actions, options):
+    pair = [kind(12, observations, actions, "cpu", n_envs=2, **options) for kind in (SB3ReplayBuffer, theirs)]
+    many_obs, many_actions = (gym.vector.utils.batch_space(space, 2) for space in (observations, actions))
+    many_obs.seed(0), many_actions.seed(0)
+    obs = many_obs.sample()
+    for n in range(9):
+        next_obs, done = many_obs.sample(), np.array([n % 4 == 3, n % 3 == 1])
+        step = obs, next_obs, many_actions.sample(), np.float32([n, -n]), done
+        for buffer in pair:
+            buffer.add(*step, [{}, {"TimeLimit.truncated": done[1]}])
+        obs = next_obs
+    assert pair[0].size() == pair[1].size() and rows_of(pair[0].sample(999)) == rows_of(pair[1].sample(999))
+
+
+@pytest.mark.parametrize("algorithm", ["DQN", "SAC"])
+def test_an_algorithm_learns_saves_and_loads(tmp_path, algorithm):
+    env = gym.make("CartPole-v1" if algorithm == "DQN" else "Pendulum-v1")
+    if algorithm == "SAC":
+        space = gym.spaces.Dict({"x": env.observation_space})
+        env = gym.wrappers.TransformObservation(env, lambda obs: {"x": obs}, space)
+    options = {"replay_buffer_class": SB3ReplayBuffer, "buffer_size": 100, "learning_starts": 110, "batch_size": 8}
+    model = getattr(sb3, algorithm)("MlpPolicy" if algorithm == "DQN" else "MultiInputPolicy", env, **options)
+    model.learn(120).save_replay_buffer(tmp_path / "buffer")
+    before = model.replay_buffer.buffer[:]["reward"]
+    model.load_replay_buffer(tmp_path / "buffer")
+    assert len(before) == 100 and (model.replay_buffer.buffer[:]["reward"] == before).all()
+    assert model.learn(8, reset_num_timesteps=False)._n_updates > 2

@@ -1,0 +1,56 @@
+"""What the numba kernels share. Importing numba takes a while, so a module of kernels is imported when first used."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+F = TypeVar("F", bound=Callable[..., Any])
+_BYTE_POINTER = ir.IntType(8).as_pointer()
+
+
+def kernel(function: F) -> F:
+    try:
+        return numba.njit(function, cache=True, error_model="numpy")
+    except RuntimeError:  # There is no directory that the cache could be written to.
+        return numba.njit(function, error_model="numpy")
+
+
+def _pointer(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
+    return builder.gep(builder.bitcast(context.make_array(kind)(context, builder, array).data, _BYTE_POINTER), [offset])
+
+
+def _copy_bytes(typing: Any, target: Any, at: Any, source: Any, start: Any, count: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        ends = [_pointer(context, builder, signature.args[n], values[n], values[n + 1]) for n in (0, 2)]
+        cgutils.raw_memcpy(builder, *ends, values[4], 1)
+
+    return numba.void(target, numba.intp, source, numba.intp, numba.intp), generate
+
+
+def _prefetch(typing: Any, array: Any, offset: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        integer = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [_BYTE_POINTER, integer, integer, integer])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [_pointer(context, builder, signature.args[0], *values), *map(integer, (0, 3, 1))])
+
+    return numba.void(array, numba.intp), generate
+
+
+def _fence(typing: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.fence("acq_rel")
+
+    return numba.void(), generate
+
+
+copy_bytes: Any = intrinsic(_copy_bytes)
+"""`(target, at, source, start, count)`: copies between byte offsets of two contiguous arrays."""
+prefetch: Any = intrinsic(_prefetch)
+"""`(array, offset)`: starts loading the cache line at a byte offset."""
+fence: Any = intrinsic(_fence)
+"""Keeps the writes before it ahead of those after it."""

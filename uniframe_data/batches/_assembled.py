@@ -1,0 +1,68 @@
+"""The view whose keys come from several Batches with the same rows, or are worked out from the row numbers."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from uniframe_interface import Space
+from uniframe_interface._trees import Array, KeyPath, Leaves
+from uniframe_interface.backends._lookup import backend_of
+
+from .._rows import Request, Rows
+from ._base import Batch
+from ._live import all_of
+from ._plan import Finish, Origin, ReadPlan
+from ._view import ComputedView
+
+
+class Source(NamedTuple):
+    """One leaf of `batch`, or none; and the function of the rows and that leaf, if any, that gives the values."""
+
+    batch: Batch
+    path: KeyPath | None
+    compute: Callable[[Rows, Array], Array] | None = None
+
+
+class AssembledBatch(ComputedView):
+    def __init__(self, parent: Batch, space: Space, sources: Mapping[KeyPath, Source]) -> None:
+        super().__init__(parent, space)
+        self._sources = dict(sources)
+        self._live = all_of([parent._live, *(source.batch._live for source in sources.values())])
+
+    def _one_step_on(self) -> Batch | None:
+        batches = {id(source.batch): source.batch._one_step_on() for source in self._sources.values()}
+        later = {identity: batch for identity, batch in batches.items() if batch is not None}
+        if len(later) < len(batches):
+            return None
+        sources = {path: source._replace(batch=later[id(source.batch)]) for path, source in self._sources.items()}
+        return AssembledBatch(self._parent, self.space, sources)
+
+    def _origin(self, path: KeyPath, rows: Rows) -> Origin:
+        batch, leaf, compute = self._sources[path]
+        return None if compute or leaf is None else batch._origin(leaf, rows)
+
+    def _plan(self, request: Request, plan: ReadPlan) -> Finish:
+        # A request has room for one use of each leaf, so a second use starts another.
+        below: dict[tuple[int, int], tuple[Batch, Request]] = {}
+        places = {}
+        for path, rows in request.items():
+            batch, leaf, _ = self._sources[path]
+            if leaf is not None:
+                use = 0
+                while leaf in below.setdefault((id(batch), use), (batch, {}))[1]:
+                    use += 1
+                below[id(batch), use][1][leaf], places[path] = rows, ((id(batch), use), leaf)
+        finishes = {place: batch._plan(wanted, plan) for place, (batch, wanted) in below.items()}
+
+        def finish() -> Leaves:
+            answers = {place: answer() for place, answer in finishes.items()}
+            leaves = {path: answers[place][leaf] for path, (place, leaf) in places.items()}
+            for path, rows in request.items():
+                if compute := self._sources[path].compute:
+                    leaves[path] = compute(rows, leaves.get(path))
+            return leaves
+
+        return finish
+
+
+def reshaped(shape: tuple[int, ...], dtype: object, rows: Rows, values: Array) -> Array:
+    return backend_of(values).astype(values.reshape((len(rows), *shape)), dtype)

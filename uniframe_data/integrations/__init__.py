@@ -1,0 +1,3 @@
+"""Adapters to other libraries, one module for each. Importing a module imports its library."""
+
+__all__: list[str] = []

@@ -1,0 +1,5 @@
+"""The replay buffer."""
+
+from ._buffer import ReplayBuffer
+
+__all__ = ["ReplayBuffer"]

@@ -1,0 +1,194 @@
+"""The loops of the ring. `Ledger` and `Layout` describe the arrays."""
+
+import numpy as np
+
+from uniframe_interface._dtypes import Host
+
+from .._compiled import copy_bytes, fence, kernel, prefetch
+from ._tables import AGE, END, FIRST, FREE, HIGH, NEXT_AGE, OLDEST, PLACE, STOP, STREAM, WRITING
+
+_PREFETCHED_BYTES, _ROWS_AHEAD = 256, 12
+
+
+@kernel
+def _release(frames: Host, head: Host, uses: Host, free: Host) -> None:
+    for frame in frames:
+        if frame >= 0:
+            uses[frame] -= 1
+            if uses[frame] == 0:
+                free[head[FREE]] = frame
+                head[FREE] += 1
+
+
+@kernel
+def _new_frame(head: Host, free: Host) -> int:
+    if head[FREE]:
+        head[FREE] -= 1
+        return free[head[FREE]]
+    head[HIGH] += 1
+    return head[HIGH] - 1
+
+
+@kernel
+def _differs(ours: Host, theirs: Host) -> bool:
+    difference = 0
+    for n in range(len(ours)):
+        difference |= ours[n] ^ theirs[n]
+    return difference != 0
+
+
+@kernel
+def commit(
+    wire: Host,
+    block_rows: int,
+    start: int,
+    stop: int,
+    stream_of: Host,
+    cuts: Host,
+    placed: Host,
+    fields: Host,
+    pairs: Host,
+    flags: Host,
+    records: Host,
+    frames: Host,
+    head: Host,
+    streams: Host,
+    steps: Host,
+    order: Host,
+    last: Host,
+    refs: Host,
+    tails: Host,
+    uses: Host,
+    free: Host,
+) -> int:
+    """Adds the rows of `wire` from `start` on. Returns the row that it stopped at: `stop`, unless a table must grow.
+
+    `wire` is blocks of `block_rows` rows, each a column at a time. Row r goes to `stream_of[r % len(stream_of)]`, or
+    nowhere if that is negative, and begins an episode if `cuts[r]`. `placed[r]` gets its slot, and the new frames of
+    its obs and next_obs. `cuts` and `placed` may be empty.
+
+    A step is evicted before its slot is written, and counts only afterwards, so a process may die at any point.
+    """
+    capacity, width, depth = len(steps), len(wire) // stop, refs.shape[1]
+    has_next = len(pairs) > 0 and pairs[0, 2] >= 0
+    window = np.empty(depth, np.int32)
+    for row in range(start, stop):
+        stream = stream_of[row % len(stream_of)]
+        if stream < 0:
+            continue
+        place = streams[stream, END]
+        if len(streams) > 1 and place - streams[stream, OLDEST] == order.shape[1] < capacity:
+            return row
+        if depth and len(frames) - head[HIGH] + head[FREE] < 2:
+            return row
+        head[WRITING] = stream + 1
+        fence()
+        slot, at = head[STOP] % capacity, row % block_rows
+        block = (row - at) * width
+        if head[STOP] - head[FIRST] == capacity:
+            head[FIRST] += 1
+            fence()
+            streams[steps[slot, STREAM], OLDEST] += 1
+            _release(refs[slot], head, uses, free)
+
+        age = 0 if len(cuts) and cuts[row] else streams[stream, NEXT_AGE]
+        for n in range(len(pairs) if has_next else 0):
+            size, kept = pairs[n, 0], pairs[n, 3]
+            obs = block + pairs[n, 1] * block_rows + at * size
+            if age and _differs(wire[obs : obs + size], last[stream, kept : kept + size]):
+                age = 0
+            copy_bytes(last, stream * last.shape[1] + kept, wire, block + pairs[n, 2] * block_rows + at * size, size)
+        for n in range(len(fields)):
+            size = fields[n, 0]
+            source = block + fields[n, 1] * block_rows + at * size
+            copy_bytes(records, slot * records.shape[1] + fields[n, 2], wire, source, size)
+
+        obs_frame = next_frame = -1
+        if depth:
+            if not (age and has_next):
+                obs_frame = _new_frame(head, free)
+            if has_next:
+                next_frame = _new_frame(head, free)
+            for n in range(len(pairs)):
+                size = pairs[n, 0]
+                for frame, column in ((obs_frame, pairs[n, 1]), (next_frame, pairs[n, 2])):
+                    if frame >= 0 and pairs[n, 4] >= 0:
+                        source = block + column * block_rows + at * size
+                        copy_bytes(frames, frame * frames.shape[1] + pairs[n, 4], wire, source, size)
+            for n in range(depth):
+                window[n] = tails[stream, min(n + 1, depth - 1)] if age else obs_frame
+            window[depth - 1] = next_frame if has_next else obs_frame
+            for n in range(depth):
+                uses[window[n]] += 2  # One for the step, and one for the stream's next step.
+            _release(tails[stream], head, uses, free)
+            for n in range(depth):
+                refs[slot, n] = tails[stream, n] = window[n]
+        if len(placed):
+            placed[row, 0], placed[row, 1], placed[row, 2] = slot, obs_frame, next_frame
+
+        ends = False
+        for n in range(len(flags)):
+            ends |= (records[slot, flags[n, 0]] & flags[n, 1]) != 0
+        steps[slot, STREAM], steps[slot, PLACE], steps[slot, AGE] = stream, place, age
+        if len(streams) > 1:
+            order[stream, place % order.shape[1]] = slot
+        streams[stream, END], streams[stream, NEXT_AGE] = place + 1, 0 if ends else age + 1
+        fence()
+        head[STOP] += 1
+        fence()
+        head[WRITING] = 0
+    return stop
+
+
+@kernel
+def gather(table: Host, ids: Host, first: int, fields: Host, out: Host) -> None:
+    """Copies `fields` (size, offset in a row, offset in `out`) of the rows `ids % len(table)`, each to a column.
+
+    The ids are from `first` on, and less than `first + len(table)`.
+    """
+    capacity, width = table.shape
+    base, low, high = first - first % capacity, fields[0, 1], fields[-1, 1] + fields[-1, 0]
+    high = min(high, low + _PREFETCHED_BYTES)
+    starts = np.empty(len(ids), np.int64)
+    for n in range(len(ids)):
+        slot = ids[n] - base
+        starts[n] = (slot - capacity if slot >= capacity else slot) * width
+    for n in range(-_ROWS_AHEAD, len(ids)):
+        if n + _ROWS_AHEAD < len(ids):
+            for offset in range(low, high + 63, 64):
+                prefetch(table, starts[n + _ROWS_AHEAD] + min(offset, high - 1))
+        for field in range(len(fields) if n >= 0 else 0):
+            size = fields[field, 0]
+            source, target = starts[n] + fields[field, 1], fields[field, 2] + n * size
+            if size == 1:  # A size that is known here is a single move.
+                copy_bytes(out, target, table, source, 1)
+            elif size == 4:
+                copy_bytes(out, target, table, source, 4)
+            else:
+                copy_bytes(out, target, table, source, size)
+
+
+@kernel
+def _slot_at(stream: int, place: int, capacity: int, order: Host) -> int:
+    return place % capacity if len(order) == 1 else order[stream, place % order.shape[1]]
+
+
+@kernel
+def ahead(ids: Host, limit: int, crosses: bool, streams: Host, steps: Host, order: Host) -> tuple[Host, Host]:
+    counts, may_grow, slots = np.empty(len(ids), np.int64), np.empty(len(ids), np.bool_), ids % len(steps)
+    for slot in slots:
+        prefetch(steps, slot * steps.strides[0])
+        prefetch(steps, slot * steps.strides[0] + 64)
+    for n in range(len(ids)):
+        stream, place, age = steps[slots[n], STREAM], steps[slots[n], PLACE], steps[slots[n], AGE]
+        available = streams[stream, END] - 1 - place
+        high = min(limit, available)
+        low, trial = high if crosses else 0, high
+        while low < high:  # Within an episode, and only there, age grows as place does.
+            if steps[_slot_at(stream, place + trial, len(steps), order), AGE] == age + trial:
+                low = trial
+            else:
+                high = trial - 1
+            trial = (low + high + 1) // 2
+        counts[n], may_grow[n] = low, crosses or (low == available and streams[stream, NEXT_AGE] > 0)
+    return counts, may_grow

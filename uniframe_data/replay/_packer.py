@@ -1,0 +1,63 @@
+"""The quick way from the arguments of `add` to the bytes that the ring takes."""
+
+import struct
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from uniframe_interface.spaces._base import LeafSpace
+
+from ._layout import Layout, wire_bytes
+
+_REFUSALS = (KeyError, ValueError, TypeError, OverflowError, struct.error)
+
+
+def _checked(space: LeafSpace, leading: tuple[int, ...], value: Any) -> bytes:
+    return wire_bytes(space, space._check(value, leading))
+
+
+def _for_numbers(space: LeafSpace) -> dict[type, Callable[[Any], bytes]]:
+    """For each type of number, a packing that is as strict as the space's own check."""
+    kinds: tuple[type, ...] = {"f": (float, np.float64), "i": (int, bool), "u": (int, bool), "b": (bool,)}.get(
+        space.dtype.kind, ()
+    )
+    if not kinds or space.dtype.char not in "?bBhHiIlLqQfd":
+        return {}
+    # In standard sizes struct refuses a float that overflows; in native ones it does not.
+    pack = struct.Struct(("=" if space.dtype.kind == "f" else "") + space.dtype.char).pack
+    return dict.fromkeys((*kinds, space.dtype.type), pack)
+
+
+class Packer:
+    def __init__(self, layout: Layout, leading: tuple[int, ...]) -> None:
+        self._split = None if all(len(path) == 1 for path in layout.leaves) else layout.space._split
+        self._fields = [
+            (
+                path if self._split else path[0],
+                leading + space.shape,
+                space.dtype,
+                {} if leading + space.shape else _for_numbers(space),
+                partial(_checked, space, leading),
+            )
+            for path, space in layout.leaves.items()
+        ]
+
+    def pack(self, row: dict[Any, Any]) -> bytes | None:
+        """None for a bad row; the slow way then says what is wrong with it."""
+        parts, array = [], np.ndarray
+        try:
+            if self._split:
+                row = self._split(row)
+            for key, shape, dtype, for_numbers, checked in self._fields:
+                value = row[key]
+                if type(value) is not array:
+                    parts.append(for_numbers.get(type(value), checked)(value))
+                elif value.dtype is dtype and value.shape == shape:
+                    parts.append(value.tobytes())
+                else:
+                    parts.append(checked(value))
+        except _REFUSALS:
+            return None
+        return b"".join(parts) if len(parts) == len(row) else None

@@ -1,0 +1,102 @@
+"""A fixed ratio of rows from each of several sources."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from uniframe_interface._dtypes import Host
+from uniframe_interface._trees import KeyPath, Leaves
+
+from .._rows import Rows, groups
+from ..batches import CombinedBatch
+from ..batches._combined import interleave
+from ._base import Sampler, State
+from ._steps import Steps
+
+if TYPE_CHECKING:
+    from ._sampling import Sampling
+
+
+class MixtureSampler(Sampler):
+    """Takes a fixed share of each sample from each source of a CombinedBatch. `source` has each row's number.
+
+    A ReplayBuffer among the sources samples in its own way; the others uniformly, or by their entry in `samplers`.
+    Where only some sources give `weight` or `discount`, the rows of the others get 1 and gamma.
+    """
+
+    _added_keys = ("source",)
+    _draws_single_steps = False
+
+    def __init__(self, weights: Sequence[float], samplers: Sequence[Sampler | None] | None = None) -> None:
+        self.weights = [float(weight) for weight in weights]
+        self.samplers = [None] * len(self.weights) if samplers is None else list(samplers)
+        if not all(0 <= weight < math.inf for weight in self.weights) or not any(self.weights):
+            raise ValueError(f"weights are finite, not negative, and not all 0; got {self.weights}")
+        self._is_sequential = any(sampler and sampler._is_sequential for sampler in self.samplers)
+
+    def _restore(self, steps: Steps, state: State, saved: State) -> None:
+        for part, saved_part in zip(state["parts"], saved["parts"], strict=True):
+            part.update(saved_part)
+
+
+class Mixture:
+    def __init__(self, outer: "Sampling", sampler: MixtureSampler) -> None:
+        batch = outer._batch
+        if not isinstance(batch, CombinedBatch):
+            raise TypeError("a MixtureSampler samples a CombinedBatch; put any views on its sources")
+        if not len(batch._sources) == len(sampler.weights) == len(sampler.samplers):
+            raise ValueError(f"there are {len(batch._sources)} sources, but the mixture is {sampler}")
+        self._parts: list[Sampling] = [
+            (chosen is None and outer.n_step is None and getattr(source, "_sampling", None))
+            or type(outer)(source, chosen, n_step=outer.n_step, gamma=outer.gamma)
+            for source, chosen in zip(batch._sources, sampler.samplers, strict=True)
+        ]
+        self._bounds = np.cumsum([0, *sampler.weights]) / np.cumsum(sampler.weights)[-1]
+        if len(gammas := {part.gamma for part in self._parts if part.n_step is not None}) > 1:
+            raise ValueError(f"the sources discount by different gammas: {sorted(gammas)}")
+        self._fills: dict[KeyPath, float] = {("weight",): 1.0, ("discount",): next(iter(gammas), outer.gamma)}
+        outer._state["parts"] = [part._state for part in self._parts if not part._batch._live]
+
+    def has_enough(self, count: int) -> bool:
+        shares = zip(self._parts, np.diff(self._bounds), strict=True)
+        return all(part.can_sample(math.ceil(share * count)) for part, share in shares if share)
+
+    def read(self, count: int, rng: np.random.Generator) -> tuple[Leaves, Rows]:
+        # A share that is no whole number of rows is rounded up or down at random, so it is right on average.
+        counts = np.diff(np.floor(np.round(self._bounds * count, 9) + rng.random() * (1 - 1e-9)).astype(np.int64))
+        sources = rng.permutation(np.arange(len(counts)).repeat(counts))
+        samples = []
+        for number, positions in groups(sources):
+            try:
+                leaves, ids = self._parts[number]._read(len(positions), rng)
+            except ValueError as error:
+                raise type(error)(f"source {number}: {error}") from None
+            samples.append((positions, leaves, ids * len(counts) + number))
+        return self._join(samples, sources)
+
+    def _join(self, samples: list[tuple[Rows, Leaves, Rows]], sources: Rows) -> tuple[Leaves, Rows]:
+        if len(shapes := {ids.shape[1:] for _, _, ids in samples}) > 1:
+            raise ValueError(f"the sources give samples of different shapes: {sorted(shapes)}")
+        added = [(name,) for part in self._parts for name in part._added_keys]
+        joined: Leaves = {}
+        for path in dict.fromkeys([*self._parts[0]._batch.space._leaves, *added]):
+            if path not in self._fills and any(path not in leaves for _, leaves, _ in samples):
+                raise ValueError(f"only some of the sources' samplers give {path[0]!r}")
+            pieces = []
+            for positions, leaves, ids in samples:
+                shape = ids.shape if path == ("discount",) else len(ids)
+                pieces.append((positions, leaves[path] if path in leaves else np.full(shape, self._fills[path], "f4")))
+            joined[path] = interleave(pieces)
+        return joined | {("source",): sources}, interleave([(positions, ids) for positions, _, ids in samples])
+
+    def update(self, ids: Rows, errors: Host) -> None:
+        prioritized = [number for number, part in enumerate(self._parts) if "weight" in part._added_keys]
+        if not prioritized:
+            raise TypeError("no source of the mixture has priorities; use a PrioritizedSampler")
+        if not np.isfinite(errors).all():
+            raise ValueError(f"a priority must be finite, got {errors[~np.isfinite(errors)][0]}")
+        for number in prioritized:
+            mine = ids % len(self._parts) == number
+            self._parts[number]._update(ids[mine] // len(self._parts), errors[mine])

@@ -1,0 +1,54 @@
+"""Transitions that span several steps."""
+
+import operator
+
+import numpy as np
+
+from uniframe_interface._dtypes import is_float
+from uniframe_interface._trees import Leaves
+from uniframe_interface.backends._lookup import backend_of
+
+from .._rows import Rows
+from ._base import Draw
+from ._steps import Steps
+
+_OF_THE_LAST_STEP = ("next_obs", "terminated", "truncated")
+_REWARD = ("reward",)
+
+
+class NStep:
+    def __init__(self, length: int, gamma: float) -> None:
+        if operator.index(length) < 1 or not 0 <= gamma <= 1:
+            raise ValueError(f"n_step is 1 or more, and gamma from 0 to 1; got {length}, {gamma}")
+        offsets = np.arange(length)
+        # Row k of each table is for a step that k others follow.
+        self._offsets, self._is_summed = np.minimum.outer(offsets, offsets), np.greater_equal.outer(offsets, offsets)
+        self._powers, self._discounts = float(gamma) ** offsets, (float(gamma) ** (offsets + 1)).astype(np.float32)
+
+    def read(self, steps: Steps, ids: Rows, draw: Draw) -> Leaves:
+        spaces = steps.batch.space._leaves
+        if _REWARD not in spaces:
+            raise KeyError(f"n_step needs the key 'reward'; there are {steps.batch.keys()}")
+        ahead = steps.ahead(ids, len(self._powers) - 1)[0]
+        summed = steps.shift(ids, self._offsets.take(ahead, 0))
+        last = summed[:, -1].copy()
+        request = {path: last if path[0] in _OF_THE_LAST_STEP else ids for path in spaces}
+        leaves = steps.read(request | {_REWARD: summed.reshape(-1)})
+
+        rewards = leaves[_REWARD] if draw.relabel is None else draw.relabel(leaves, summed)
+        backend, space = backend_of(rewards), spaces[_REWARD]
+        dtype = space.dtype if is_float(space.dtype) else np.dtype(np.float32)
+        # Zeros are put in, not multiplied in: an infinite reward must not turn into NaN.
+        is_summed = self._is_summed.take(ahead, 0).reshape(-1, *(1,) * len(space.shape))
+        if backend.name == "numpy":
+            rewards = np.where(is_summed, rewards, 0).reshape(*summed.shape, -1).swapaxes(1, 2)
+            total = (rewards.reshape(-1, summed.shape[1]) @ self._powers).astype(dtype)
+        else:
+            rewards, xp = backend.astype(rewards, dtype), backend.xp
+            rewards = xp.where(backend.from_numpy(is_summed), rewards, xp.zeros_like(rewards)).reshape(
+                *summed.shape, -1
+            )
+            total = (rewards * backend.from_numpy(self._powers.astype(dtype)[:, None])).sum(1)
+        leaves[_REWARD] = total.reshape((len(ids), *space.shape))
+        leaves["discount",] = self._discounts.take(ahead)
+        return leaves

@@ -1,0 +1,132 @@
+"""A sampler at work on one Batch."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from uniframe_interface import DictSpace, Space
+from uniframe_interface._trees import Leaves, Tree
+from uniframe_interface.backends._lookup import to_host
+
+from .._rows import Rows
+from .._threads import Lock
+from ..batches import Batch
+from ..batches._live import holding
+from ..batches._stacks import blank_out
+from ._base import NothingToSample, Sampler, State
+from ._mixture import Mixture, MixtureSampler
+from ._n_step import NStep
+from ._steps import steps_of
+from ._uniform import UniformSampler
+
+
+def check_ids(index: Any) -> Rows:
+    ids = to_host(index)
+    if ids.dtype.kind not in "iu" and ids.size:
+        raise TypeError(f"an index is made of the integers that a sample gave, not {index!r:.60}")
+    return ids.astype(np.int64, copy=False)
+
+
+class Sampling:
+    """Draws samples from any Batch, uniformly unless `sampler` says otherwise. It keeps the priorities, if any.
+
+    A sample has the Batch's keys, and `index`: an id for each step, in numpy. With `n_step`, `reward` is the discounted
+    sum over the k <= n steps that the episode has, `next_obs` and the flags are the last step's, and `discount` is
+    `gamma ** k`.
+    """
+
+    def __init__(
+        self,
+        batch: Batch,
+        sampler: Sampler | None = None,
+        seed: int | None = None,
+        *,
+        n_step: int | None = None,
+        gamma: float = 0.99,
+    ) -> None:
+        if not isinstance(batch, Batch) or not isinstance(sampler, Sampler | None):
+            raise TypeError(f"expected a Batch and a Sampler, got {type(batch).__name__} and {sampler!r:.60}")
+        self.sampler, self.n_step, self.gamma = sampler or UniformSampler(), n_step, gamma
+        self._batch, self._steps, self._rng = batch, steps_of(batch), np.random.default_rng(seed)
+        self._sums = None if n_step is None else NStep(n_step, gamma)
+        self._state: State = {}
+        self._lock = Lock()
+        self._added_keys = (*self.sampler._added_keys, *["discount"] * (n_step is not None))
+        self._mixture = Mixture(self, self.sampler) if isinstance(self.sampler, MixtureSampler) else None
+        self._check_space(batch.space)
+
+    def _check_space(self, space: Space, *also_added: str) -> None:
+        if not isinstance(space, DictSpace):
+            raise TypeError("only rows that are dicts can be sampled; put the array in one")
+        if hidden := [name for name in (*self._added_keys, *also_added) if name in space.keys()]:
+            raise ValueError(f"a sample adds the keys {hidden}, which would hide yours; give them other names")
+
+    def _held(self) -> Any:
+        return holding(self._batch._live) if self._batch._live else self._lock
+
+    def can_sample(self, count: int = 1) -> bool:
+        """Whether there are `count` steps; or, for slices and episodes, one of them."""
+        with self._held():
+            if self._mixture is not None:
+                return self._mixture.has_enough(count)
+            return self.sampler._has_enough(self._steps, self._state, count)
+
+    def sample(self, count: int) -> Tree:
+        """`count` steps, slices or episodes, stacked on axis 0."""
+        return self._sample(count, self._rng)
+
+    def _sample(self, count: int, rng: np.random.Generator) -> Tree:
+        with self._held():
+            leaves, ids = self._read(count, rng)
+        leaves = self._batch.backend._hand_over(leaves)
+        rows = self._batch.space._assemble(leaves)
+        if len(leaves) > len(self._batch.space._leaves):
+            rows.update({path[0]: value for path, value in leaves.items() if path[0] not in rows})
+        # A dataset may have an `index` of its own, as LeRobot's do.
+        rows["sample_index" if "index" in rows else "index"] = ids
+        return rows
+
+    def _read(self, count: int, rng: np.random.Generator) -> tuple[Leaves, Rows]:
+        if operator.index(count) < 1:
+            raise ValueError(f"a sample has 1 or more rows, got {count}")
+        if self._mixture is not None:
+            return self._mixture.read(count, rng)
+        steps = self._steps
+        if not steps.ids:
+            raise NothingToSample("there is nothing to sample: it is empty")
+        draw = self.sampler._draw(steps, self._state, count, rng)
+        ids = draw.ids if draw.ids.ndim == 1 else draw.ids.reshape(-1)
+        if self._sums is not None:
+            leaves = self._sums.read(steps, ids, draw)
+        else:
+            leaves = steps.read_all(ids)
+            if draw.relabel is not None:
+                leaves["reward",] = draw.relabel(leaves, ids[:, None])
+        if draw.padding is not None:
+            for path, space in self._batch.space._leaves.items():
+                leaves[path] = blank_out(leaves[path], draw.padding.reshape(-1), space)
+        if draw.ids.ndim > 1:
+            leaves = {path: value.reshape(draw.ids.shape + tuple(value.shape[1:])) for path, value in leaves.items()}
+        for name, value in draw.extras.items():
+            leaves[name,] = value
+        return leaves, draw.ids
+
+    def update_priorities(self, index: Any, errors: Any) -> None:
+        """Sets priorities from errors of any framework: one for each id, or for each slice, as its first id's.
+
+        Steps that have been evicted since are skipped.
+        """
+        ids, values = check_ids(index), to_host(errors)
+        if ids.ndim == 2 and values.shape in ((len(ids),), (len(ids), 1)):
+            ids = ids[:, 0]
+        if values.shape not in (ids.shape, (*ids.shape, 1)):
+            raise ValueError(f"errors of shape {values.shape} do not fit an index of shape {ids.shape}")
+        with self._held():
+            self._update(ids.ravel(), values.ravel())
+
+    def _update(self, ids: Rows, errors: Any) -> None:
+        if self._mixture is not None:
+            self._mixture.update(ids, errors)
+        else:
+            self.sampler._update(self._steps, self._state, ids, errors)

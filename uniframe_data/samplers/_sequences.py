@@ -1,0 +1,93 @@
+"""Samplers of consecutive steps."""
+
+import operator
+
+import numpy as np
+
+from uniframe_interface._dtypes import Host
+
+from .._rows import Rows
+from ._base import Draw, NothingToSample, Sampler, State, Wrapper, all_accepted
+from ._steps import Steps
+from ._uniform import UniformSampler, uniform
+
+WHOLE_EPISODE = 1 << 60
+
+
+def _check_length(length: int) -> int:
+    if operator.index(length) < 1:
+        raise ValueError(f"a length is 1 or more, got {length}")
+    return int(length)
+
+
+class SliceSampler(Wrapper):
+    """Slices of `length` consecutive steps of one episode, as a second axis. `base` draws their first steps.
+
+    With `cross_episodes`, a slice runs on through one env's stream, and `is_first` marks where an episode begins.
+    """
+
+    _draws_single_steps = False
+
+    def __init__(self, length: int, cross_episodes: bool = False, base: Sampler | None = None) -> None:
+        self.length, self.cross_episodes = _check_length(length), bool(cross_episodes)
+        self._wrap(base or UniformSampler(), *["is_first"] * self.cross_episodes)
+
+    def _fits(self, steps: Steps, ids: Rows) -> tuple[Host, Host]:
+        ahead, may_grow = steps.ahead(ids, self.length - 1, self.cross_episodes)
+        return ahead == self.length - 1, may_grow
+
+    def _has_enough(self, steps: Steps, state: State, count: int) -> bool:
+        return len(all_accepted(steps, lambda ids: self._fits(steps, ids), 1)) > 0
+
+    def _draw(self, steps: Steps, state: State, count: int, rng: np.random.Generator) -> Draw:
+        try:
+            draw = self.base._draw_among(steps, state, count, rng, lambda ids: self._fits(steps, ids))
+        except NothingToSample:
+            holder = "stream" if self.cross_episodes else "episode"
+            raise NothingToSample(f"no {holder} is long enough for a slice of {self.length} steps") from None
+        draw.ids = steps.shift(draw.ids, np.arange(self.length)[None])
+        if self.cross_episodes:
+            draw.extras["is_first"] = steps.is_first(draw.ids.reshape(-1)).reshape(draw.ids.shape)
+        return draw
+
+
+class EpisodeSampler(Sampler):
+    """Whole episodes, each equally likely, as a second axis: those that have ended, and have lost no step.
+
+    They are padded with zeros to the longest in the sample, or to `length`, and `is_pad` marks the padding.
+    """
+
+    _added_keys = ("is_pad",)
+    _draws_single_steps = False
+
+    def __init__(self, length: int | None = None) -> None:
+        self.length = None if length is None else _check_length(length)
+
+    def _whole(self, steps: Steps, state: State) -> Rows:
+        """The first step of each whole episode. Only what was added since the last call is looked at."""
+        there = steps.ids
+        if not steps.batch._live or not steps.has_lasting_ids:
+            episodes = steps.batch.episodes
+            return episodes.starts[episodes.lengths > 0]
+        none = np.zeros(0, np.int64)
+        added = np.arange(max(state.get("stop", 0), there.start), there.stop)
+        begun = np.concatenate([state.get("open", none), added[steps.is_first(added)]])
+        begun = begun[begun >= there.start]
+        is_open, whole = steps.ahead(begun, WHOLE_EPISODE)[1], state.get("whole", none)
+        if not is_open.all():
+            whole = np.sort(np.concatenate([whole, begun[~is_open]]), kind="stable")
+        state.update(stop=there.stop, open=begun[is_open], whole=whole[whole.searchsorted(there.start) :])
+        return state["whole"]
+
+    def _has_enough(self, steps: Steps, state: State, count: int) -> bool:
+        return len(self._whole(steps, state)) > 0
+
+    def _draw(self, steps: Steps, state: State, count: int, rng: np.random.Generator) -> Draw:
+        if not len(whole := self._whole(steps, state)):
+            raise NothingToSample("there is no whole episode to sample: none has ended without losing a step")
+        firsts = whole[uniform(range(len(whole)), count, rng)]
+        ahead = steps.ahead(firsts, WHOLE_EPISODE)[0][:, None]
+        if self.length is not None and ahead.max() >= self.length:
+            raise ValueError(f"an episode of {ahead.max() + 1} steps does not fit length={self.length}")
+        offsets = np.arange(self.length or ahead.max() + 1)
+        return Draw(steps.shift(firsts, np.minimum(offsets, ahead)), {"is_pad": offsets > ahead}, offsets > ahead)

@@ -1,0 +1,79 @@
+"""A tree of sums with eight children to a node, so that a node's children are one cache line.
+
+The levels lie in one array, the root first; `starts` has the place of each. A sum is always added up anew from its
+children, so rounding errors never pile up.
+"""
+
+import numpy as np
+
+from uniframe_interface._dtypes import Host
+
+from .._compiled import kernel, prefetch
+
+FAN = 8
+
+
+def level_starts(capacity: int) -> Host:
+    """With the size of the whole array at the end."""
+    sizes = [capacity]
+    while sizes[-1] > 1 or len(sizes) == 1:
+        sizes.append(-(-sizes[-1] // FAN))
+    return np.cumsum([0, *(-(-size // FAN) * FAN for size in reversed(sizes))])
+
+
+@kernel
+def assign(tree: Host, starts: Host, slots: Host, masses: Host) -> None:
+    nodes = slots.copy()
+    for n in range(len(nodes)):
+        tree[starts[-2] + nodes[n]] = masses[n]
+    for level in range(len(starts) - 3, -1, -1):
+        previous = -1
+        for n in range(len(nodes)):
+            node = nodes[n] = nodes[n] >> 3
+            if node != previous:
+                at, previous = np.uint64(starts[level + 1] + node * FAN), node
+                total = 0.0
+                for child in range(FAN):
+                    total += tree[at + np.uint64(child)]
+                tree[starts[level] + node] = total
+
+
+@kernel
+def find(tree: Host, starts: Host, fractions: Host, first: int, capacity: int) -> tuple[Host, Host]:
+    """The id whose slot holds each fraction of the total mass, and its mass, which is never 0."""
+    nodes, left = np.zeros(len(fractions), np.int64), fractions * tree[0]
+    for level in range(1, len(starts) - 1):
+        for n in range(len(nodes)):
+            at, rest = np.uint64(starts[level] + nodes[n] * FAN), left[n]
+            chosen, before, total = 0, 0.0, 0.0
+            for child in range(FAN):  # The last child with mass that starts at or before the rest; no branches.
+                mass = tree[at + np.uint64(child)]
+                is_it = (mass > 0) & (total <= rest)
+                chosen, before = child if is_it else chosen, total if is_it else before
+                total += mass
+            nodes[n], left[n] = nodes[n] * FAN + chosen, rest - before
+            prefetch(tree, (starts[level + 1] + nodes[n] * FAN) * 8)
+    oldest = first % capacity
+    for n in range(len(nodes)):
+        left[n] = tree[starts[-2] + nodes[n]]
+        nodes[n] += first - oldest + (capacity if nodes[n] < oldest else 0)
+    return nodes, left
+
+
+@kernel
+def update(tree: Host, starts: Host, ids: Host, masses: Host, first: int, stop: int, capacity: int) -> float:
+    """Skips the ids before `first`. Returns the largest mass set; or, changing nothing, -1 for a bad mass and -2 for a
+    bad id."""
+    slots, kept, count, largest = np.empty(len(ids), np.int64), np.empty(len(ids)), 0, 0.0
+    oldest = first % capacity
+    for n in range(len(ids)):
+        if not masses[n] < 1e290:
+            return -1.0
+        if not 0 <= ids[n] < stop:
+            return -2.0
+        if ids[n] >= first:
+            slot = ids[n] - first + oldest
+            slots[count], kept[count] = slot - capacity if slot >= capacity else slot, masses[n]
+            count, largest = count + 1, max(largest, masses[n])
+    assign(tree, starts, slots[:count], kept[:count])
+    return largest
