@@ -1,6 +1,6 @@
 """The view whose keys come from several Batches with the same rows, or are worked out from the row numbers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 from uniframe_interface import Space
@@ -28,13 +28,13 @@ class AssembledBatch(ComputedView):
         self._sources = dict(sources)
         self._live = all_of([parent._live, *(source.batch._live for source in sources.values())])
 
-    def _one_step_on(self) -> Batch | None:
-        batches = {id(source.batch): source.batch._one_step_on() for source in self._sources.values()}
-        later = {identity: batch for identity, batch in batches.items() if batch is not None}
-        if len(later) < len(batches):
-            return None
-        sources = {path: source._replace(batch=later[id(source.batch)]) for path, source in self._sources.items()}
-        return AssembledBatch(self._parent, self.space, sources)
+    def _one_step_on(self, paths: Collection[KeyPath]) -> Batch | None:
+        sources = {path: self._sources[path] for path in paths}
+        for path, (batch, leaf, *_) in sources.items():
+            if leaf is None or (later := batch._one_step_on([leaf])) is None:
+                return None
+            sources[path] = sources[path]._replace(batch=later)
+        return AssembledBatch(self._parent, self.space._keep(paths), sources)
 
     def _origin(self, path: KeyPath, rows: Rows) -> Origin:
         batch, leaf, compute = self._sources[path]

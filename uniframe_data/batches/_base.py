@@ -2,7 +2,7 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -65,8 +65,12 @@ class Batch(ABC):
         """The rows of pinned steps now. An IndexError if one is gone."""
         return pins
 
-    def _one_step_on(self) -> "Batch | None":
-        """These rows with the next value of each key that the source holds once more than it has steps."""
+    def _one_step_on(self, paths: Collection[KeyPath]) -> "Batch | None":
+        """A Batch with the next value of these leaves, if the source holds them once more than it has steps."""
+        return None
+
+    def _provenance(self) -> object:
+        """Something whose repr changes whenever the rows do; None if nothing short of the rows can tell."""
         return None
 
     def __len__(self) -> int:

@@ -1,6 +1,6 @@
 """Batches end to end."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
@@ -105,8 +105,10 @@ class CombinedBatch(Batch):
             rows[positions] = self._sources[source]._unpin(pins[positions] // len(self._sources)) + starts[source]
         return rows
 
-    def _one_step_on(self) -> Batch | None:
-        sources = [later for source in self._sources if (later := source._one_step_on()) is not None]
+    def _one_step_on(self, paths: Collection[KeyPath]) -> Batch | None:
+        sources = [
+            later.select(*paths) for source in self._sources if (later := source._one_step_on(paths)) is not None
+        ]
         return CombinedBatch(sources) if len(sources) == len(self._sources) else None
 
     def _plan(self, request: Request, plan: ReadPlan) -> Finish:

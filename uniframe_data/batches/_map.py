@@ -1,6 +1,6 @@
 """The view that passes rows through a function."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -56,6 +56,10 @@ class MapBatch(ComputedView):
 
     def _passes_on(self, path: KeyPath) -> bool:
         return path not in self._output._leaves
+
+    def _one_step_on(self, paths: Collection[KeyPath]) -> Batch | None:
+        plain = [path for path in paths if self._passes_on(path)]
+        return super()._one_step_on([*plain, *self._input._leaves] if len(plain) < len(paths) else plain)
 
     def _probe(self) -> Space:
         if len(self._parent):

@@ -1,7 +1,7 @@
 """Views that give each row a window of its neighbours."""
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -78,7 +78,7 @@ class _WindowBatch(ComputedView):
         rows = self._parent._unpin(pins)
         return rows if self._keeps_rows else self._whole_windows().from_source(rows)
 
-    def _one_step_on(self) -> None:
+    def _one_step_on(self, paths: Collection[KeyPath]) -> None:
         """The next window is padded as this one is, which a window over the next values would not be."""
 
     def _window(self, rows: Rows, offsets: Rows, bounds: dict[int, tuple[Rows, Rows]]) -> tuple[Rows, Host | None]:

@@ -1,5 +1,6 @@
 """Batches that read straight from a storage or from arrays."""
 
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from uniframe_interface import ComputeBackend, get_backend, infer_space
@@ -16,7 +17,8 @@ from ._plan import Finish, Origin, ReadPlan, Write
 class StorageBatch(Batch):
     """The rows that `storage` holds now, as one episode or as episodes of these lengths."""
 
-    _later: Storage | None = None
+    _later: Mapping[KeyPath, Storage] = {}
+    _stamp: Callable[[], object] | None = None
 
     def __init__(
         self,
@@ -48,8 +50,14 @@ class StorageBatch(Batch):
     def _plan(self, request: Request, plan: ReadPlan) -> Finish:
         return plan.add(self._storage, request)
 
-    def _one_step_on(self) -> Batch | None:
-        return None if self._later is None else StorageBatch(self._later, self._episodes, backend=self.backend)
+    def _one_step_on(self, paths: Collection[KeyPath]) -> Batch | None:
+        if not paths or not all(path in self._later for path in paths):
+            return None
+        storage = DictStorage._of(self.space._keep(paths), {path: self._later[path] for path in paths})
+        return StorageBatch(storage, self._episodes, backend=self.backend)
+
+    def _provenance(self) -> object:
+        return self._stamp and self._stamp()
 
     def _origin(self, path: KeyPath, rows: Rows) -> Origin:
         return self._storage._origin(path, rows)

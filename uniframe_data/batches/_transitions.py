@@ -8,7 +8,7 @@ import numpy as np
 
 from uniframe_interface import BoxSpace, DictSpace, Space
 from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import Array, KeyPath, is_under, match_nodes
+from uniframe_interface._trees import Array, KeyPath, find_nodes, is_under, match_nodes
 from uniframe_interface.backends._lookup import to_host
 from uniframe_interface.spaces._base import LeafSpace
 from uniframe_interface.spaces._composite import CompositeSpace
@@ -35,7 +35,9 @@ _NO_OBSERVATION = {
     *(name for names in _NAMES.values() for name in names),
     *("index", "frame_index", "episode_index", "task_index", "task", "timestamp", "time", "discount"),
     *("is_first", "is_last", "success", "fail", "info", "infos", "env_infos", "actions_abs", "action_dict"),
+    *("next", "collector", "episode", "traj_ids", "step_count", "is_init", "compress_len"),
 }
+_OF_THE_OUTCOME = ("reward", "terminated", "truncated")
 _FLAG = BoxSpace(None, None, (), bool)
 
 Part = tuple[Space, dict[KeyPath, KeyPath]]  # A space, and the leaf of the source for each of its own leaves.
@@ -55,6 +57,9 @@ def _find(space: CompositeSpace, role: str, given: Any = None) -> Part | None:
         nodes = [node for pattern in patterns for node in match_nodes(space._leaves, pattern)]
         is_one = len(nodes) == 1 and not isinstance(given, list)
         return _part(space, nodes[0] if is_one else {"/".join(node): node for node in nodes})
+    for name in _NAMES[role] if role in _OF_THE_OUTCOME else ():
+        if ("next", name) in space._leaves:  # As TorchRL has them.
+            return _part(space, ("next", name))
     for name in _NAMES[role]:
         if name in space._children:
             return _part(space, (name,))
@@ -66,6 +71,8 @@ def _find(space: CompositeSpace, role: str, given: Any = None) -> Part | None:
 
 def _other_keys(space: CompositeSpace, action: Part) -> Part:
     taken = _NO_OBSERVATION | {leaf[0] for leaf in action[1].values()}
+    if isinstance(outcome := space._children.get("next"), CompositeSpace) and set(outcome._children) - taken:
+        taken |= set(space._children) - set(outcome._children)  # What a policy adds has no next value.
     if not (names := [name for name in space._children if name not in taken]):
         raise KeyError(f"no key holds the observation; name it with obs=. The keys are {list(space._children)}")
     return _part(space, (names[0],) if len(names) == 1 else {name: (name,) for name in names})
@@ -77,7 +84,8 @@ def _stored_next(space: CompositeSpace, obs: Part) -> dict[KeyPath, KeyPath] | N
         leaves = {path: (name, *leaf[1:]) for path, leaf in obs[1].items() if leaf[0] in _NAMES["obs"]}
         if len(leaves) == len(obs[1]) and all(leaf in space._leaves for leaf in leaves.values()):
             return leaves
-    return None
+    leaves = {path: ("next", *leaf) for path, leaf in obs[1].items()}
+    return leaves if all(leaf in space._leaves for leaf in leaves.values()) else None
 
 
 def _constant(value: Any, dtype: type, rows: Rows, _: None) -> Host:
@@ -121,7 +129,11 @@ def _without_last_steps(batch: Batch, flag: KeyPath | None, keep_terminal: bool)
 def transitions(batch: Batch, obs: Any, action: Any, reward: Any, keep_terminal: bool) -> Batch:
     if isinstance(batch, CombinedBatch):  # Each source knows its own conventions.
         return CombinedBatch(transitions(source, obs, action, reward, keep_terminal) for source in batch._sources)
-    space = batch.space
+    space, usual = batch.space, batch.metadata.get("transition_keys", {})
+    obs, action = (
+        given or [pattern for pattern in usual.get(role, ()) if find_nodes(space._leaves, pattern)] or None
+        for role, given in (("obs", obs), ("action", action))
+    )
     if not isinstance(space, CompositeSpace) or (actions := _find(space, "action", action)) is None:
         raise KeyError(f"no key holds the action; name it with action=. The keys are {batch.keys()}")
     observations = _find(space, "obs", obs) or _other_keys(space, actions)
@@ -134,8 +146,8 @@ def transitions(batch: Batch, obs: Any, action: Any, reward: Any, keep_terminal:
     arriving = {("is_terminal",), *((name,) for name in batch.metadata.get("arriving_keys", ()))}
 
     now, absent, following = batch, np.zeros(0, np.int64), _stored_next(space, observations)
-    later = batch if following else batch._one_step_on()
-    if later is None or not (following or _are_all_longer(batch, observations)):
+    needed = [*observations[1].values(), *(path for path in arriving if path in paths.values())]
+    if (later := batch if following else batch._one_step_on(needed)) is None:
         flag = None if paths.get("terminated") in arriving else paths.get("terminated")
         now, later, absent = _without_last_steps(batch, flag, keep_terminal)
 
@@ -162,9 +174,3 @@ def transitions(batch: Batch, obs: Any, action: Any, reward: Any, keep_terminal:
     )
     spaces |= {"obs": observations[0], "action": actions[0], "next_obs": next_space}
     return AssembledBatch(now, DictSpace({role: spaces[role] for role in _NAMES}), sources)
-
-
-def _are_all_longer(batch: Batch, observations: Part) -> bool:
-    """Whether no leaf of the observation is known to lack its last value."""
-    lacking = batch.metadata.get("keys_without_next", ())
-    return not any("/".join(leaf) in lacking for leaf in observations[1].values())

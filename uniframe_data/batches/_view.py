@@ -1,6 +1,7 @@
 """The view that changes nothing but the choice of keys or the backend. The other views build on it."""
 
 import copy
+from collections.abc import Collection
 
 from uniframe_interface import ComputeBackend, Space
 from uniframe_interface._trees import KeyPath, Leaves
@@ -45,8 +46,8 @@ class View(Batch):
     def _unpin(self, pins: Rows) -> Rows:
         return self._parent._unpin(pins) if self._keeps_rows else pins
 
-    def _one_step_on(self) -> Batch | None:
-        if (parent := self._parent._one_step_on()) is None:
+    def _one_step_on(self, paths: Collection[KeyPath]) -> Batch | None:
+        if (parent := self._parent._one_step_on(paths)) is None:
             return None
         view = copy.copy(self)
         view._parent = parent

@@ -1,7 +1,6 @@
 """From the arguments of a conversion to the Batch that it writes."""
 
 import hashlib
-import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from .._rows import spans
 from ..batches import Batch, CombinedBatch
 from ..batches._index import check_index
 from ..files._folder import as_bytes
-from ..files._source import PathLike, absolute
+from ..files._source import PathLike, absolute, is_url
 from ..formats import open_dataset
 from ..storages import ImageStorage, Storage, VideoStorage
 from ..storages._row_bytes import to_bytes
@@ -41,7 +40,7 @@ def pictures(batch: Batch) -> list[KeyPath]:
 def check_apart(sources: Sequence[Source], destination: PathLike) -> None:
     target = absolute(destination).resolve()
     for source in sources:
-        if not isinstance(source, Batch) and target.is_relative_to(absolute(source).resolve()):
+        if not isinstance(source, Batch) and not is_url(source) and target.is_relative_to(absolute(source).resolve()):
             raise ValueError(f"{destination} lies in the source {source}, which is never written to")
 
 
@@ -80,7 +79,7 @@ def gather(
 
 def fingerprint(batch: Batch, sources: Sequence[Source], settings: object) -> str:
     """Tells whether a conversion is the one that was begun: the same files, settings, episodes and sampled rows."""
-    paths = [os.fspath(absolute(source)) for source in sources if not isinstance(source, Batch)]
+    paths = [str(source if is_url(source) else absolute(source)) for source in sources if not isinstance(source, Batch)]
     digest = hashlib.sha256(repr((paths, settings, batch.space.to_json())).encode())
     digest.update(as_bytes(batch.episodes.lengths))
     small = batch.exclude(*(p for p, leaf in batch.space._leaves.items() if leaf._row_bytes > 4096))

@@ -14,6 +14,7 @@ from .._errors import PathTakenError
 from .._rows import spans
 from ..batches import Batch
 from ..datasets import DatasetWriter
+from ..datasets._last_values import LAST_VALUES
 from ..datasets._manifest import MANIFEST, read_manifest
 from ..datasets._metadata import check_metadata
 from ..formats._open import open_to_inspect
@@ -85,9 +86,11 @@ def to_native(source: Batch, root: Path, storage: Choices, job: str, progress: b
     metadata = {name: value for name, value in source.metadata.items() if name not in _OF_THE_SOURCE}
     mode: Any = "append" if manifest.get("steps") else "create"
     episodes, encoded = source.episodes, set(specs) - copyable
+    longer = [path for path in source.space._leaves if source._one_step_on([path]) is not None]
+    later = source.select(*longer)._one_step_on(longer) if longer else None
     with DatasetWriter(root, source.metadata.get("fps"), source.space, specs, mode=mode, metadata=metadata) as writer:
         writer._committer.allows_gaps = False
-        writer._committer.change(conversion={"job": job, "episodes": len(episodes)})
+        writer._committer.change(conversion={"job": job, "episodes": len(episodes), "last_values": longer})
         columns, first = writer._columns_for(None, 0), len(writer._store)
         with progress_bar("converting", len(source), progress, int(episodes.lengths[:first].sum())) as bar:
             for number in range(first, len(episodes)):
@@ -95,7 +98,9 @@ def to_native(source: Batch, root: Path, storage: Choices, job: str, progress: b
                 pieces = _copied(source, columns, copyable, np.arange(start, start + length))
                 encoded |= copyable - set(pieces)
                 rows = _chunks(source.exclude(*pieces), start, length)
-                plain = check_metadata(episodes.metadata(number))
+                last = {} if later is None else later._read_leaves(np.array([start + length - 1]))
+                kept = {LAST_VALUES: [to_host(last[path])[0] for path in longer]} if last else {}
+                plain = check_metadata(episodes.metadata(number) | kept)
                 writer._confirm(writer._write_episode(columns, rows, pieces, plain, length), wait=False)
                 bar.update(length)
     return _report(source, root, columns, specs, encoded)

@@ -14,7 +14,8 @@ from ..batches import Batch
 from ..datasets._log import EpisodeLog
 from ..datasets._manifest import MANIFEST, check_whole, read_manifest
 from ..files._folder import Access, Extent, Folder
-from ..files._source import PathLike, absolute
+from ..files._locate import locate
+from ..files._source import PathLike
 from ..formats._native import restore_columns
 from ..formats._open import open_to_inspect
 from ..storages._kept import KeptStorage
@@ -121,11 +122,12 @@ def verify_dataset(path: PathLike, *, progress: bool = False, **options: Any) ->
     """
     faults = _Faults()
     try:
-        if (absolute(path) / MANIFEST).exists():
-            _check_bytes(absolute(path), faults, progress)
+        path = locate(path, options.pop("revision", None), options.pop("storage_options", None))
+        if (path / MANIFEST).exists():
+            _check_bytes(path, faults, progress)
         if faults.episodes and options:
             return faults.errors()  # A choice of episodes numbers them in another way.
-        dataset = open_to_inspect(path, **options)
+        dataset = open_to_inspect(path, is_thorough=True, **options)
     except UniframeError as error:
         return faults.errors() or [error if "episodes" in error.cause else _for_all(error)]
     if not options.get("allow_pickle"):

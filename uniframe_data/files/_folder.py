@@ -15,7 +15,8 @@ import numpy as np
 
 from .._errors import CorruptDataError, MissingFileError, WriteError
 from ._atomic import sync_directory
-from ._source import SourceFile, inside
+from ._remote import RemotePath
+from ._source import Needed, SourceFile, inside
 
 _BLOCK_BYTES = 8 << 20
 
@@ -137,25 +138,28 @@ class Folder:
 
     def checksum(self, name: str, start: int, stop: int) -> int:
         value = 0
-        with SourceFile(str(self.path / name), stop, None).open() as file:
-            file.seek(start)
-            for offset in range(start, stop, _BLOCK_BYTES):
-                value = crc32(file.read(min(_BLOCK_BYTES, stop - offset)), value)
+        file = self.source(name, stop)
+        for offset in range(start, stop, _BLOCK_BYTES):
+            value = crc32(file.read(offset, min(_BLOCK_BYTES, stop - offset)), value)
         return value
 
     def source(self, name: str, size: int) -> SourceFile:
         """The first `size` bytes of a file, which must be there."""
-        path = str(self.path / name)
+        path = self.path / name
         try:
-            status = os.stat(path)
+            if isinstance(path, RemotePath):
+                file = path.file()
+            else:
+                status = os.stat(path)
+                file = SourceFile(str(path), status.st_size, None, status.st_ino)
         except OSError:
             if self.access.partial:
-                return SourceFile(path, 0, None)
+                return SourceFile(str(path), 0, None)
             raise MissingFileError("the file is missing", path) from None
-        if status.st_size < size and not self.access.partial:
+        if file.size < size and not self.access.partial:
             SourceFile.at(path)  # It may be a pointer.
-            raise CorruptDataError(f"is cut short: it has {status.st_size} bytes of {size}", path)
-        return SourceFile(path, min(size, status.st_size), None, status.st_ino)
+            raise CorruptDataError(f"is cut short: it has {file.size} bytes of {size}", path)
+        return file if file.size <= size else file.first(size)
 
     def mapper(self, name: str, size: int) -> Any:
         """A function that gives the first `size` bytes as a buffer. It pickles."""
@@ -223,5 +227,5 @@ class _MemoryMapper(NamedTuple):
     name: str
     size: int
 
-    def __call__(self) -> Any:
+    def __call__(self, needed: Needed | None = None) -> Any:
         return self.files[self.name].data[: self.size]

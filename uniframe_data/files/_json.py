@@ -7,8 +7,7 @@ from .._errors import CorruptDataError
 from ._source import PathLike, SourceFile
 
 
-def _text(path: PathLike) -> str:
-    data = SourceFile.at(path).read()
+def _text(data: bytes, path: PathLike) -> str:
     try:
         return data.decode(json.detect_encoding(data))  # Any Unicode encoding, with or without a byte order mark.
     except UnicodeDecodeError as error:
@@ -25,11 +24,15 @@ def _parse(text: str, path: PathLike, where: str = "") -> dict[str, Any]:
     return value
 
 
+def parse_json(data: bytes, path: PathLike) -> dict[str, Any]:
+    return _parse(_text(data, path), path)
+
+
 def read_json(path: PathLike) -> dict[str, Any]:
-    return _parse(_text(path), path)
+    return parse_json(SourceFile.at(path).read(), path)
 
 
 def read_json_lines(path: PathLike) -> list[dict[str, Any]]:
     # Not splitlines(), which also splits at characters that JSON allows inside a string.
-    lines = _text(path).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    lines = _text(SourceFile.at(path).read(), path).replace("\r\n", "\n").replace("\r", "\n").split("\n")
     return [_parse(line, path, f"line {number} ") for number, line in enumerate(lines, 1) if line.strip()]

@@ -10,6 +10,7 @@ from uniframe_interface._dtypes import DType, Host, is_extended
 from .._errors import CorruptDataError
 from .._rows import Rows, run_starts
 from ._folder import Folder
+from ._source import SourceFile
 
 _COUNT_WIDTH = 20
 
@@ -53,16 +54,20 @@ class GrowingArray:
         if self.count or (self._folder.path / self.name).exists():
             self._folder.write(self.name, (0, self._header(self.count)))
 
-    def array(self) -> Host:
-        """A read-only view of the rows."""
+    def _extents(self, rows: Rows) -> tuple[Rows, Rows]:
+        starts = self.offset + rows * self.row_bytes
+        return starts, starts + self.row_bytes
+
+    def array(self, rows: Rows | None = None) -> Host:
+        """A read-only view of the rows. If `rows` is given, no others may be looked at."""
         count, mapper = self.count, self._mapper
         if not count or not self.row_bytes:
             return np.empty((count, *self._shape), self._dtype)
         if mapper[0] != count:
             mapper = count, self._folder.mapper(self.name, self.offset + count * self.row_bytes)
-            self._check_header(bytes(mapper[1]()[: self.offset]))
+            self._check_header(bytes(mapper[1](lambda: ([0], [self.offset]))[: self.offset]))
             self._mapper = mapper
-        buffer = mapper[1]()
+        buffer = mapper[1](None if rows is None else lambda: self._extents(rows))
         return np.ndarray(
             ((len(buffer) - self.offset) // self.row_bytes, *self._shape), self._dtype, buffer, self.offset
         )
@@ -80,6 +85,6 @@ class GrowingArray:
             self._check_header(header)
             digits = header[len(self._before) :][:_COUNT_WIDTH].lstrip(b" ")
             count = int(digits) if digits.isdigit() else -1
-            fits = self.count <= count and self.offset + count * self.row_bytes <= path.stat().st_size
+            fits = self.count <= count and self.offset + count * self.row_bytes <= SourceFile.at(path).size
             if not fits or header != self._header(count):
                 raise CorruptDataError(f"its header counts {digits!r} rows, but there are {self.count}", path)

@@ -4,22 +4,33 @@ import io
 import mmap
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias, cast
 
 from .._errors import CorruptDataError, MissingFileError, UniframeError
 from ._pool import HANDLES
+from ._remote import RemotePath
 
 PathLike: TypeAlias = str | os.PathLike[str]
+# Gives the starts and the stops of the bytes that will be read. Only a remote file has a reason to call it.
+Needed: TypeAlias = Callable[[], tuple[Any, Any]]
 
 _POINTERS = {b"version https://git-lfs": "Git LFS", b"/annex/objects/": "git-annex"}
 _MAX_POINTER_BYTES = 1024
 
 
+def is_url(path: object) -> bool:
+    return isinstance(path, str) and re.match(r"[a-zA-Z][\w+.:-]+://", path) is not None
+
+
 def absolute(path: PathLike) -> Path:
     """A path that survives a change of directory. Links stay, since a file's neighbours are those of its link."""
+    if isinstance(path, RemotePath):
+        return cast(Path, path)
+    if is_url(path):
+        raise ValueError(f"{path} is a URL, but this needs a local path; only datasets are read from remote stores")
     return Path(path).expanduser().absolute()
 
 
@@ -28,23 +39,44 @@ def natural_order(name: object) -> list[str | int]:
     return [int(part) if position % 2 else part for position, part in enumerate(re.split(r"(\d+)", str(name)))]
 
 
-def walk(directory: Path, *suffixes: str) -> list[Path]:
-    """The files below `directory` with one of these suffixes, in natural order and without hidden ones."""
-    seen: set[str] = set()
+def children(directory: Path, hidden: tuple[str, ...] = ()) -> list[tuple[str, bool]]:
+    """The names in natural order, and whether each is a directory. Of hidden names, only those in `hidden`."""
+    if isinstance(directory, RemotePath):
+        entries = [(entry.name, entry.is_dir()) for entry in directory.iterdir()]
+    else:
+        try:
+            with os.scandir(directory) as scan:
+                entries = [(entry.name, entry.is_dir()) for entry in scan]
+        except OSError as error:
+            raise UniframeError(f"cannot be listed: {error.strerror}", directory) from None
+    shown = (entry for entry in entries if entry[0] in hidden or not entry[0].startswith((".", "__MACOSX")))
+    return sorted(shown, key=lambda entry: natural_order(entry[0]))
 
-    def visit(folder: str) -> Iterator[Path]:
-        if (real := os.path.realpath(folder)) in seen:
+
+def files_below(directory: Path, *suffixes: str, hidden: tuple[str, ...] = ()) -> Iterator[Path]:
+    """The files with one of these suffixes, in natural order and without hidden ones."""
+    seen: set[object] = set()
+
+    def visit(folder: Path) -> Iterator[Path]:
+        if (real := folder if isinstance(folder, RemotePath) else os.path.realpath(folder)) in seen:
             return
         seen.add(real)
-        with os.scandir(folder) as scan:
-            entries = [entry for entry in scan if not entry.name.startswith(".") and entry.name != "__MACOSX"]
-        for entry in sorted(entries, key=lambda entry: natural_order(entry.name)):
-            if entry.is_dir():
-                yield from visit(entry.path)
-            elif not suffixes or entry.name.lower().endswith(suffixes):
-                yield Path(entry.path)
+        for name, is_directory in children(folder, hidden):
+            if is_directory:
+                yield from visit(folder / name)
+            elif not suffixes or name.lower().endswith(suffixes):
+                yield folder / name
 
-    return list(visit(str(directory))) if directory.is_dir() else []
+    return visit(directory) if directory.is_dir() else iter(())
+
+
+def walk(directory: Path, *suffixes: str) -> list[Path]:
+    return list(files_below(directory, *suffixes))
+
+
+def is_there(path: Path) -> bool:
+    """A link whose target is missing counts: it is a file that has not been downloaded."""
+    return path.exists() or path.is_symlink()
 
 
 def inside(root: Path, relative: str, named_by: Path) -> Path:
@@ -86,6 +118,8 @@ class SourceFile:
     @staticmethod
     def at(path: PathLike) -> "SourceFile":
         """The file at `path`, or an error that says why its content is not there."""
+        if isinstance(path, RemotePath):
+            return path.file()
         name = str(absolute(path))
         with _open(name) as file:
             status = os.fstat(file.fileno())
@@ -96,7 +130,16 @@ class SourceFile:
                 raise MissingFileError(f"is a {tool} pointer, not the file itself; fetch it with `{remedy}`", name)
         return SourceFile(name, status.st_size, status.st_mtime_ns)
 
-    def open(self) -> io.FileIO:
+    def first(self, size: int) -> "SourceFile":
+        """The same file, of which only this many bytes count."""
+        return replace(self, size=size)
+
+    def on_disk(self) -> str | None:
+        """A local path with all the content, for libraries that open files themselves."""
+        self.open().close()
+        return self.path
+
+    def open(self) -> io.RawIOBase:
         return self._checked(_open(self.path))
 
     def _checked(self, file: io.FileIO) -> io.FileIO:
@@ -115,11 +158,14 @@ class SourceFile:
         """`read` through a pooled handle, for a file from which many small ranges are read."""
         if not hasattr(os, "pread"):
             return self.read(start, count)
-        file = self._checked(HANDLES.get((self, "descriptor"), self.open))
+        file = self._checked(HANDLES.get((self, "descriptor"), lambda: _open(self.path)))
         return os.pread(file.fileno(), count, start)
 
-    def map(self) -> mmap.mmap | bytes:
-        """The file's bytes, memory-mapped and read-only."""
+    def prefetch(self, needed: Needed) -> None:
+        """Says what is about to be read, so that a remote file can fetch it in few requests."""
+
+    def map(self, needed: Needed | None = None) -> mmap.mmap | bytes:
+        """The file's bytes, memory-mapped and read-only. With `needed`, only those ranges may be touched."""
         if self.size == 0:
             return b""
         mapped = HANDLES.get(self, self._map)

@@ -6,13 +6,22 @@ from pathlib import Path
 from typing import Any
 
 from uniframe_interface._trees import KeyPath, Pattern, match_leaves
+from uniframe_interface.spaces._composite import nest
 
 from .._errors import MissingFileError, UniframeError, some_of
+from ..batches import Batch
 from ..batches._episodes import Describe
 from ..batches._index import check_index
-from ..storages import Storage
+from ..storages import DictStorage, Storage
 from ..storages.video._hardware import check_hwaccel
 from ..storages.video._storage import check_size
+
+TASK = ("task",)
+TASK_NAMES = ("task", "task_description", "language_instruction", "natural_language_instruction", "instruction")
+
+
+def side_by_side(parts: Mapping[KeyPath, Storage]) -> DictStorage:
+    return DictStorage._of(nest({path: part.space for path, part in parts.items()}), parts)
 
 
 @dataclass
@@ -25,6 +34,8 @@ class Contents:
     metadata: dict[str, Any] = field(default_factory=dict)
     chosen: Sequence[int] | None = None  # The episodes to keep, if the storage holds more.
     paths: list[KeyPath] | None = None  # Likewise, the keys.
+    later: dict[KeyPath, Storage] = field(default_factory=dict)  # One step on, for keys that have T+1 rows.
+    format: str | None = None  # If it is more exact than the Format's name.
 
 
 @dataclass
@@ -32,6 +43,7 @@ class OpenRequest:
     """The arguments of `open_dataset`, with the rules that every format applies to them."""
 
     path: Path
+    format: str | None = None
     keys: Pattern | Iterable[Pattern] | None = None
     episodes: Any = None
     split: str | None = None
@@ -39,14 +51,31 @@ class OpenRequest:
     video_size: tuple[int, int] | None = None
     hwaccel: str | None = None
     allow_pickle: bool = False
+    options: dict[str, Any] = field(default_factory=dict)
     will_read: bool = True  # Otherwise it is no error that some keys may not be read.
+    is_thorough: bool = False  # Whether checksums are checked whatever it costs.
+    is_self_contained: bool = True  # Whether all the data lies under `path`.
     notes: list[str] = field(default_factory=list)
+    _used: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         if self.missing not in ("error", "skip"):
             raise ValueError(f"missing is 'error' or 'skip', got {self.missing!r}")
         self.keys = self.keys if self.keys is None or isinstance(self.keys, str | tuple) else list(self.keys)
         self.video_size, self.hwaccel = check_size(self.video_size), check_hwaccel(self.hwaccel)
+
+    def option(self, name: str, default: Any = None) -> Any:
+        """An argument that only some formats take."""
+        self._used.add(name)
+        return self.options.get(name, default)
+
+    def unused_options(self) -> list[str]:
+        return [name for name, value in self.options.items() if name not in self._used and value is not None]
+
+    def choices(self) -> object:
+        """All but the files that decides what the rows are."""
+        episodes = None if self.episodes is None else getattr(self.episodes, "tolist", lambda: self.episodes)()
+        return self.format, self.keys, episodes, self.split, self.missing, self.video_size, self.hwaccel, self.options
 
     def note(self, text: str) -> None:
         """Records something that is off but plain in meaning. All notes become one warning."""
@@ -94,4 +123,4 @@ class OpenRequest:
 class Format:
     name: str
     detect: Callable[[Path], bool]
-    open: Callable[[OpenRequest], Contents]
+    open: Callable[[OpenRequest], Contents | Batch]

@@ -1,5 +1,6 @@
 """uniframe's own format."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,15 @@ from uniframe_interface._dtypes import Host
 from uniframe_interface._trees import KeyPath, is_under, path_text
 
 from .._errors import CorruptDataError, MissingFileError, UniframeError, naming_key
-from .._rows import Rows
+from .._rows import Parts, Rows
+from ..datasets._last_values import read_last, without_last
 from ..datasets._log import EpisodeLog
 from ..datasets._manifest import COLUMNS, MANIFEST, check_whole, read_manifest
 from ..datasets._metadata import from_plain
 from ..files._folder import Access, Folder
 from ..storages import Storage
 from ..storages._kept_dict import KeptDict
+from ..storages._later import LaterStorage
 from ..storages._persist import described_in, restore
 from ._base import Contents, Format, OpenRequest
 
@@ -87,6 +90,15 @@ def _open_what_is_there(
     contents.storage = restore_columns(manifest, access, contents.paths or [])
 
 
+def _add_last_values(contents: Contents, log: EpisodeLog, conversion: dict[str, Any]) -> None:
+    contents.describe_episode = functools.partial(without_last, log)
+    episodes, leaves = Parts(contents.episode_lengths), contents.storage.space._leaves
+    for position, path in enumerate(map(tuple, conversion["last_values"])):
+        if path in leaves and len(log) <= conversion["episodes"]:  # Episodes that were appended later have none.
+            last = functools.partial(read_last, log, position, leaves[path])
+            contents.later[path] = LaterStorage(contents.storage, path, episodes, last)
+
+
 def _open(request: OpenRequest) -> Contents:
     root = request.path = request.path.parent if request.path.name == MANIFEST else request.path
     manifest = read_manifest(root)
@@ -112,7 +124,9 @@ def _open(request: OpenRequest) -> Contents:
                     storage._check_allowed()
         if broken := _check_files(columns):
             _open_what_is_there(request, manifest, log, contents, broken)
-    if len(log) < (planned := manifest.get("conversion", {}).get("episodes", 0)):
+    if (conversion := manifest.get("conversion", {})).get("last_values"):
+        _add_last_values(contents, log, conversion)
+    if len(log) < (planned := conversion.get("episodes", 0)):
         request.note(f"its conversion stopped after {len(log)} of {planned} episodes; run it again to finish")
     return contents
 

@@ -1,45 +1,21 @@
-"""Detects a dataset's format and opens it."""
+"""Opens a dataset of any format."""
 
-import importlib
+import functools
+import time
 import warnings
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from uniframe_interface import ComputeBackend, get_backend
 from uniframe_interface._trees import Pattern
 
-from .._errors import DataWarning, MissingFileError, UnknownFormatError, some_of
+from .._errors import DataWarning, MissingFileError
 from ..batches import Batch, Episodes, StorageBatch
-from ..files._source import PathLike, SourceFile, absolute
-from ._base import Format, OpenRequest
-
-# In the order of detection. A module is imported only when its turn comes.
-_MODULES = {
-    "uniframe": "._native",
-    "replay": "._replay",
-    "lerobot": ".lerobot",
-    "video": "._video",
-    "robomimic": "._robomimic",
-}
-
-
-def _format(name: str) -> Format:
-    if name not in _MODULES:
-        raise ValueError(f"unknown format {name!r}; the formats are {list(_MODULES)}")
-    return importlib.import_module(_MODULES[name], __package__).FORMAT
-
-
-def _detect(path: Path) -> Format:
-    for name in _MODULES:
-        if (found := _format(name)).detect(path):
-            return found
-    if path.is_dir():
-        entries = sorted(entry.name for entry in path.iterdir() if not entry.name.startswith("."))
-        seen = f"it holds {some_of(entries)}" if entries else "it is empty"
-    else:
-        seen = f"it starts with {head!r}" if (head := SourceFile.at(path).read(0, 12)) else "it is empty"
-    raise UnknownFormatError(f"unknown layout: {seen}. The known formats are {', '.join(_MODULES)}", path)
+from ..files._locate import locate
+from ..files._source import PathLike, SourceFile, is_there
+from ..files._stamp import stamp
+from ._base import Contents, OpenRequest
+from ._detect import detect, format_named, root_of
 
 
 def open_dataset(
@@ -55,6 +31,9 @@ def open_dataset(
     hwaccel: str | None = None,
     allow_pickle: bool = False,
     video_size: tuple[int, int] | None = None,
+    revision: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    **options: Any,
 ) -> Batch:
     """Opens a dataset in place, read-only, as a Batch of `backend` arrays on `device`.
 
@@ -63,33 +42,58 @@ def open_dataset(
     are missing or cut short are an error, unless `missing="skip"`. `video_size` (height, width) scales video as it
     is decoded, and `hwaccel` ("auto" or a device type) decodes it in hardware. Keys of Python objects need
     `allow_pickle`, which lets the data run code. Metadata that is wrong but plain in meaning gives one DataWarning.
+
+    `path` may be `hf://datasets/owner/name`, at a `revision`, or any URL of fsspec, with its `storage_options`.
+    Further `options` are those of one format, such as `episode_groups` and `end_flags` for any HDF5 file.
     """
-    request = OpenRequest(absolute(path), keys, episodes, split, missing, video_size, hwaccel, allow_pickle)
-    return _open(request, format, get_backend(backend, device))
+    location, compute = locate(path, revision, storage_options), get_backend(backend, device)
+    request = OpenRequest(location, format, keys, episodes, split, missing, video_size, hwaccel, allow_pickle, options)
+    return _open(request, compute)
 
 
-def open_to_inspect(path: PathLike, format: str | None = None, **options: Any) -> Batch:
+def open_to_inspect(path: PathLike, is_thorough: bool = False, **options: Any) -> Batch:
     """Opens a dataset even if it has pickled keys, which then refuse to be read."""
-    return _open(OpenRequest(absolute(path), will_read=False, **options), format, get_backend())
+    location = locate(path, options.pop("revision", None), options.pop("storage_options", None))
+    common = {name: options.pop(name) for name in list(options) if name in OpenRequest.__dataclass_fields__}
+    request = OpenRequest(location, options=options, will_read=False, is_thorough=is_thorough, **common)
+    return _open(request, get_backend())
 
 
-def _open(request: OpenRequest, format: str | None, backend: ComputeBackend) -> Batch:
-    location = request.path
+def _as_batch(contents: Contents, backend: ComputeBackend, provenance: Any) -> Batch:
+    stored = StorageBatch(
+        contents.storage, Episodes(contents.episode_lengths, contents.describe_episode), backend=backend
+    )
+    stored.metadata, stored._later, stored._stamp = contents.metadata, contents.later, provenance
+    batch = stored if contents.chosen is None else stored.subset(episodes=contents.chosen)
+    return batch if contents.paths in (None, list(batch.space._leaves)) else batch.select(*contents.paths or ())
+
+
+def _open(request: OpenRequest, backend: ComputeBackend) -> Batch:
+    location, began = request.path, time.time_ns()
     if not location.is_dir():
-        if not location.exists() and not location.is_symlink():
+        if not is_there(location):
             raise MissingFileError("there is no such file or directory", location)
         SourceFile.at(location)
-    layout = _detect(location) if format is None else _format(format)
+    if request.format is None:
+        layout, request.path = detect(location)
+    else:
+        layout = format_named(request.format)
+        request.path = root_of(layout, location)
     try:
         contents = layout.open(request)
     except KeyError as error:
         # The key may be one that was left out, and the notes say why.
         raise KeyError("; ".join([str(error.args[0]), *request.notes])) from None
+    if isinstance(contents, Batch):
+        name, batch = layout.name, contents.to(backend)
+    else:
+        provenance = (
+            functools.partial(stamp, request.path, began, request.choices()) if request.is_self_contained else None
+        )
+        name, batch = contents.format or layout.name, _as_batch(contents, backend, provenance)
+    if unused := request.unused_options():
+        raise TypeError(f"{location} has the format {name}, for which open_dataset has no use for {unused}")
     if request.notes:
         warnings.warn(f"{location}: {'; '.join(request.notes)}", DataWarning, stacklevel=3)
-    episodes = Episodes(contents.episode_lengths, contents.describe_episode)
-    batch: Batch = StorageBatch(contents.storage, episodes, backend=backend)
-    batch.metadata = {**contents.metadata, "format": layout.name}
-    if contents.chosen is not None:
-        batch = batch.subset(episodes=contents.chosen)
-    return batch if contents.paths in (None, list(batch.space._leaves)) else batch.select(*contents.paths or ())
+    batch.metadata = {**batch.metadata, "format": name}
+    return batch

@@ -95,6 +95,10 @@ class Storage(ABC):
         """The storage that keeps these rows exactly, and about as small as they are."""
         return "tensor"
 
+    def _in_memory(self, rows: Rows) -> "Storage | None":
+        """A copy of these rows in their own encoding, if that can be kept."""
+        return None
+
     def _read_leaves(self, request: Request) -> Leaves:
         if () in request:
             return {(): self.read(request[()])}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from .._rows import Rows
-from ..files._source import SourceFile
+from ..files._source import PathLike, SourceFile
 
 
 class Blobs(Protocol):
@@ -20,7 +20,7 @@ class Blobs(Protocol):
 class ListedBlobs:
     """Each row is bytes in memory, or the path of a file."""
 
-    def __init__(self, items: Sequence[bytes | str]) -> None:
+    def __init__(self, items: Sequence[bytes | PathLike]) -> None:
         self._items = items
 
     def __len__(self) -> int:
@@ -28,8 +28,8 @@ class ListedBlobs:
 
     def fetch(self, rows: Rows) -> list[Any]:
         items = (self._items[row] for row in rows.tolist())
-        return [SourceFile.at(item).read() if isinstance(item, str) else item for item in items]
+        return [item if isinstance(item, bytes) else SourceFile.at(item).read() for item in items]
 
     def origin(self, row: int) -> str:
         item = self._items[row]
-        return item if isinstance(item, str) else "<bytes>"
+        return "<bytes>" if isinstance(item, bytes) else str(item)

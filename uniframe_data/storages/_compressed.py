@@ -14,7 +14,7 @@ from uniframe_interface._dtypes import Host
 from .._errors import CorruptDataError
 from .._rows import Rows
 from .._threads import run_parallel, thread_count
-from ..files._folder import as_bytes, crc32
+from ..files._folder import MemoryFolder, as_bytes, crc32
 from ..files._source import PathLike, SourceFile
 from ._base import Storage, copy_repeats, first_occurrences
 from ._packed import BlobStorage
@@ -73,7 +73,8 @@ class RowCodec:
 
     def compress(self, items: Iterable[Any]) -> list[bytes]:
         if self.codec == "zstd":
-            return list(map(self._zstd("ZstdCompressor", level=self.level, write_dict_id=False).compress, items))
+            compress = self._zstd("ZstdCompressor", level=self.level, write_dict_id=False).compress
+            return [bytes(memoryview(compress(item))) for item in items]  # Its result keeps room for the worst case.
         import lz4.block
 
         mode = "high_compression" if self.level > 1 else "default"
@@ -173,5 +174,5 @@ class _KeptCompressed(BlobStorage, CompressedStorage, kind="compressed"):
         return out
 
     def __getstate__(self) -> dict[str, Any]:
-        on_disk = self._saved_dictionary is not None and self._folder.path.is_absolute()
+        on_disk = self._saved_dictionary is not None and not isinstance(self._folder, MemoryFolder)
         return {**vars(self), "_codec": None if on_disk else self._codec}

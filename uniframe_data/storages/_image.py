@@ -27,10 +27,10 @@ class ImageStorage(Storage):
     """JPEG, PNG or TIFF pictures of one size. Colour reads as uint8 RGB; depth keeps its values, in one channel."""
 
     space: BoxSpace
-    _is_plain = True  # Whether any decoder would give these pixels for the bytes.
+    _is_plain = True  # Otherwise the encoder was given red and blue swapped, and they are swapped back.
 
-    def __init__(self, _blobs: Blobs, _space: BoxSpace | None = None) -> None:
-        self._blobs = _blobs
+    def __init__(self, _blobs: Blobs, _space: BoxSpace | None = None, _is_plain: bool = True) -> None:
+        self._blobs, self._is_plain = _blobs, _is_plain
         self.space = self._first_space() if _space is None else _space
 
     @classmethod
@@ -62,6 +62,10 @@ class ImageStorage(Storage):
         sample = rows[:: max(1, len(rows) // 64)]
         return sum(map(len, self._blobs.fetch(sample))) * len(rows) // max(1, len(sample))
 
+    def _in_memory(self, rows: Rows) -> Storage:
+        items = [bytes(item) for span in np.array_split(rows, len(rows) // 256 + 1) for item in self._blobs.fetch(span)]
+        return ImageStorage(ListedBlobs(items), self.space, self._is_plain)
+
     def _first_space(self) -> BoxSpace:
         from . import _image_codecs as codecs
 
@@ -85,7 +89,7 @@ class ImageStorage(Storage):
         def decode(task: tuple[int, int, Any]) -> None:
             row, position, data = task
             try:
-                codecs.decode_into(data, out[position])
+                codecs.decode_into(data, out[position], not self._is_plain)
             except codecs.DECODE_ERRORS as error:
                 raise self._undecodable(row, error) from None
 

@@ -31,12 +31,13 @@ def decode(data: Any, channels: int = 3) -> Host:
     return pixels.astype(as_dtype(pixels.dtype), copy=False).reshape(image.height, image.width, -1)
 
 
-def decode_into(data: Any, out: Host) -> None:
+def decode_into(data: Any, out: Host, is_swapped: bool = False) -> None:
     """Decodes into `out`, whose shape and dtype the picture must have."""
     head = bytes(data[:256])
     if head.startswith(_JPEG) and b"Exif" not in head and out.shape[2:] == (3,) and out.dtype == np.uint8:
         try:
-            if simplejpeg.decode_jpeg(data, fastdct=False, fastupsample=False, buffer=out).shape == out.shape:
+            order = "BGR" if is_swapped else "RGB"
+            if simplejpeg.decode_jpeg(data, order, fastdct=False, fastupsample=False, buffer=out).shape == out.shape:
                 return
         except ValueError as error:
             if "buffer" not in str(error):  # A picture that is too large is reported below, with its size.
@@ -45,7 +46,7 @@ def decode_into(data: Any, out: Host) -> None:
     pixels = decode(data, shape[2])
     if pixels.shape != shape or (pixels.dtype == np.uint8) != (out.dtype == np.uint8):
         raise ValueError(f"it is {pixels.dtype} {pixels.shape}, where the other rows are {out.dtype} {out.shape}")
-    out[...] = cast_exactly(pixels, out.dtype).reshape(out.shape)
+    out[...] = cast_exactly(pixels[..., ::-1] if is_swapped else pixels, out.dtype).reshape(out.shape)
 
 
 def format_of(data: Any) -> str:

@@ -138,7 +138,7 @@ class KeptStorage(Storage):
         for name, size in self._sizes().items():
             self._folder.source(name, size)
         for table in self._tables():
-            table.array()
+            table.array(np.zeros(0, np.int64))
 
     def _checksum(self, name: str, start: int, stop: int) -> int:
         return self._folder.checksum(name, start, stop)

@@ -9,16 +9,18 @@ from uniframe_interface._buffers import empty
 from uniframe_interface._dtypes import DType, Host
 
 from .._rows import Rows, run_starts
+from ..files._source import SourceFile
 
 _COPY_ONE_BY_ONE_BYTES = 8192
 _QUICK_COPY_BYTES = 12 << 20  # Below this, letting other threads run between rows costs more than it gives.
 
 
-def gather_at(buffer: Any, offsets: Rows, shape: tuple[int, ...], dtype: DType) -> Host:
+def gather_at(file: SourceFile, offsets: Rows, shape: tuple[int, ...], dtype: DType) -> Host:
     """The rows that start at these offsets, which need not be aligned."""
     size = math.prod(shape) * dtype.itemsize
     if size == 0 or len(offsets) == 0:
         return np.empty((len(offsets), *shape), dtype)
+    buffer = file.map(lambda: (offsets, offsets + size))
     if size < _COPY_ONE_BY_ONE_BYTES:
         # A row begins at every byte of this array, so one fancy index serves rows of many datasets.
         windows: Host = np.ndarray((len(buffer) - size + 1,), f"V{size}", buffer, strides=(1,))

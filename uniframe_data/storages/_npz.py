@@ -1,5 +1,6 @@
 """Arrays inside `.npz` files. Stored ones are memory-mapped; compressed ones are unpacked into a bounded pool."""
 
+import functools
 import math
 import struct
 import zipfile
@@ -11,19 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uniframe_interface import BoxSpace, TextSpace
-from uniframe_interface._buffers import empty
 from uniframe_interface._dtypes import DType, Host, is_numeric
-from uniframe_interface.backends._lookup import NUMPY
 from uniframe_interface.spaces._base import LeafSpace
 
 from .._errors import CorruptDataError, UnknownFormatError
-from .._rows import Parts, Rows
-from .._threads import Lock, run_parallel
+from .._rows import Rows
 from ..files._pool import UNPACKED
 from ..files._source import PathLike, SourceFile
-from ._base import Storage
+from ._pieces import PieceColumn
 
-_RESIDENT_BYTES = 64 << 20
 _MAX_DEFLATE_RATIO = 1100
 
 
@@ -40,7 +37,8 @@ class Member(NamedTuple):
         if self.dtype.hasobject:
             raise UnknownFormatError(f"{self.name} holds pickled objects, which are not read", self.file.path)
         if self.offset is not None:
-            return np.ndarray(self.shape, self.dtype, self.file.map(), self.offset, order=self.order)
+            mapped = self.file.map(lambda: ([self.offset], [(self.offset or 0) + self.stored_bytes]))
+            return np.ndarray(self.shape, self.dtype, mapped, self.offset, order=self.order)
         return UNPACKED.get((self.file, self.name), self._unpack)
 
     def _unpack(self) -> Host:
@@ -92,61 +90,31 @@ def _row_space(member: Member, shape: tuple[int, ...]) -> LeafSpace:
     return BoxSpace(None, None, shape, member.dtype)
 
 
-class NpzStorage(Storage):
+def _load(arrays: Sequence[Member], is_stacked: bool, number: int, rows: Rows) -> Host:
+    values = (arrays[number].array() if is_stacked else arrays[number].array()[None])[rows]
+    return np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values
+
+
+class NpzStorage(PieceColumn):
     """`lengths[i]` rows of `arrays[i]`, from its row `start`, end to end. Without lengths, each array is one row."""
 
-    space: LeafSpace
-
     def __init__(self, arrays: Sequence[Member], lengths: Sequence[int] | None, start: int = 0) -> None:
-        self._arrays, self._start, self._stacked = list(arrays), start, lengths is not None
-        self._parts = Parts([1] * len(arrays) if lengths is None else lengths)
-        spaces = {(m.shape[self._stacked :], m.dtype): m for m in arrays}
-        self.space, *others = (_row_space(member, shape) for (shape, _), member in spaces.items())
+        is_stacked, self._size = lengths is not None, sum(member.stored_bytes for member in arrays)
+        spaces = {(member.shape[is_stacked:], member.dtype): member for member in arrays}
+        space, *others = (_row_space(member, shape) for (shape, _), member in spaces.items())
         for other, member in zip(others, list(spaces.values())[1:], strict=True):
-            if other.shape != self.space.shape or other.dtype.kind != self.space.dtype.kind:
-                cause = f"{member.name} holds {other}, but {self.space} in {arrays[0].file.path}"
+            if other.shape != space.shape or other.dtype.kind != space.dtype.kind:
+                cause = f"{member.name} holds {other}, but {space} in {arrays[0].file.path}"
                 raise CorruptDataError(cause, member.file.path)
-            if other != self.space:
-                self.space = BoxSpace(None, None, other.shape, np.promote_types(other.dtype, self.space.dtype))
-        self._resident: Host | None = None
-        self._lock = Lock()
-
-    def __len__(self) -> int:
-        return self._parts.total
-
-    def read(self, rows: Rows) -> Host:
-        if self.space._row_bytes > 2048 or self.space._row_bytes * len(self) > _RESIDENT_BYTES or not len(rows):
-            return self._read_files(rows)
-        with self._lock:
-            if self._resident is None:
-                self._resident = self._read_files(np.arange(len(self)))
-        return NUMPY._take(self._resident, rows)
-
-    def _read_files(self, rows: Rows) -> Host:
-        out = empty((len(rows), *self.space.shape), self.space.dtype)
-
-        def fill(task: tuple[int, Rows, Rows]) -> None:
-            array = self._arrays[task[0]].array()
-            values = (array if self._stacked else array[None])[task[2] + self._start]
-            out[task[1]] = np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values
-
-        tasks = list(self._parts.split(rows))
-        if any(self._arrays[task[0]].offset is None for task in tasks[:1]):
-            run_parallel(fill, tasks)
-        else:
-            for task in tasks:
-                fill(task)
-        return out
+            if other != space:
+                space = BoxSpace(None, None, other.shape, np.promote_types(other.dtype, space.dtype))
+        load = functools.partial(_load, list(arrays), is_stacked)
+        super().__init__(
+            space, [1] * len(arrays) if lengths is None else lengths, load, start, arrays[0].offset is None
+        )
 
     def _stored_bytes(self, rows: Rows) -> int:
-        return sum(member.stored_bytes for member in self._arrays) * len(rows) // max(1, len(self))
-
-    @property
-    def _like(self) -> str:
-        return "compressed" if self._arrays[0].offset is None and self.space._row_bytes >= 1024 else "tensor"
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_resident": None}
+        return self._size * len(rows) // max(1, len(self))
 
 
 def open_arrays(paths: Sequence[PathLike], name: str | None, stacked: bool) -> NpzStorage:

@@ -1,6 +1,5 @@
 """Kept storages whose rows are byte strings: packed end to end in one file, or one file each."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -59,12 +58,13 @@ class PackedBlobs:
 
     def locate(self, rows: Rows) -> tuple[Any, Rows, Rows]:
         """A buffer, and the start and end of each row in it."""
-        extents = self.table.array()[rows]
+        extents = self.table.array(rows)[rows]
         mapper = self._mapper
         if mapper[0] != (size := self._size):
             mapper = self._mapper = size, self._folder.mapper(_DATA, size)
-        buffer, starts = mapper[1](), extents["offset"].astype(np.int64)
+        starts = extents["offset"].astype(np.int64)
         stops = starts + extents["size"]
+        buffer = mapper[1](lambda: (starts, stops))
         if len(rows) and (starts.min() < 0 or max(starts.max(), stops.max()) > len(buffer)):
             raise CorruptDataError(f"points outside {_DATA}", self._folder.path / self.table.name)
         return buffer, starts, stops
@@ -95,7 +95,7 @@ class FileBlobs:
         """A listing of each folder, which is much cheaper than asking for each file's size."""
         for first in range(0, len(self.table.array()), _FILES_PER_FOLDER):
             folder = (self._folder.path / self._name(first)).parent
-            present = set(os.listdir(folder)) if folder.is_dir() else set()
+            present = {entry.name for entry in folder.iterdir()} if folder.is_dir() else set()
             for row in range(first, min(first + _FILES_PER_FOLDER, len(self))):
                 if self._name(row).partition("/")[2] not in present:
                     raise MissingFileError("the file is missing", self.origin(row))
@@ -118,7 +118,7 @@ class FileBlobs:
         self.table.overwrite(rows, np.array(list(map(len, items))))
 
     def fetch(self, rows: Rows) -> list[Any]:
-        sizes = zip(rows.tolist(), self.table.array()[rows].tolist(), strict=True)
+        sizes = zip(rows.tolist(), self.table.array(rows)[rows].tolist(), strict=True)
         return [self._folder.source(self._name(row), size).read() for row, size in sizes]
 
 
@@ -183,7 +183,7 @@ class BlobStorage(KeptLeaf):
             self._blobs.overwrite(rows, self._encode(values))
 
     def _stored_bytes(self, rows: Rows) -> int:
-        table = self._blobs.table.array()[rows]
+        table = self._blobs.table.array(rows)[rows]
         return int((np.unique(table)["size"] if table.dtype.names else table).sum()) + table.nbytes
 
     def _read_kept(self, rows: Rows) -> Host:
@@ -191,7 +191,7 @@ class BlobStorage(KeptLeaf):
             if not isinstance(self.space, TextSpace) or not isinstance(self._blobs, PackedBlobs):
                 return from_bytes(self.space, self._unpack(self._blobs.fetch(rows)))
             # Text cannot be changed by its reader, so rows that share their bytes share one string.
-            extents = self._blobs.table.array()[rows]
+            extents = self._blobs.table.array(rows)[rows]
             marks = extents["offset"] * 2 + (extents["size"] > 0)
             _, first, inverse = np.unique(marks, return_index=True, return_inverse=True)
             return from_bytes(self.space, self._unpack(self._blobs.fetch(rows[first])))[inverse]

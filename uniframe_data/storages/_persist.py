@@ -18,7 +18,7 @@ from ._kept import DESCRIPTION_FILE, FORMAT_VERSION, KINDS, KeptStorage
 from ._spec import NAMES, StorageSpec, storage_named
 
 _MAX_ROW_BYTES = 1 << 36
-_BAD_DESCRIPTION = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
+BAD_DESCRIPTION = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
 def _plain(value: Any) -> Any:
@@ -64,11 +64,11 @@ def restore(description: Mapping[str, Any], space: Space, folder: Folder) -> Kep
 
 
 @contextmanager
-def described_in(path: Path) -> Iterator[None]:
+def described_in(path: PathLike) -> Iterator[None]:
     """Turns what a nonsensical description raises into an error that names its file."""
     try:
         yield
-    except _BAD_DESCRIPTION as error:
+    except BAD_DESCRIPTION as error:
         raise CorruptDataError(f"does not describe its data: {type(error).__name__}: {error}", path) from None
 
 

@@ -150,7 +150,7 @@ class _KeptTensor(KeptLeaf, TensorStorage, kind="tensor"):
             self._table.append(values)
 
     def _read_kept(self, rows: Rows) -> Host:
-        return NUMPY._take(self._table.array(), rows)
+        return NUMPY._take(self._table.array(rows), rows)
 
     @property
     def can_overwrite(self) -> bool:

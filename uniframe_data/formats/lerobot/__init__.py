@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from ...files._source import is_there
 from .._base import Contents, Format, OpenRequest
 
 
 def _detect(path: Path) -> bool:
-    info = path / "meta" / "info.json"
-    return info.exists() or info.is_symlink()
+    return is_there(path / "meta" / "info.json")
 
 
 def _open(request: OpenRequest) -> Contents:

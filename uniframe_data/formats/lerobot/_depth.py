@@ -9,6 +9,7 @@ from ..._errors import CorruptDataError
 from ..._rows import Rows
 from ...storages import Storage, VideoStorage
 from ...storages._image import picture_space
+from ...storages.video._memory import MemoryVideo
 from ._meta import Meta, is_number
 
 _HIGHEST_CODE = 4095
@@ -43,6 +44,9 @@ class DepthVideo(Storage):
     @property
     def _like(self) -> str:
         return "compressed"
+
+    def _in_memory(self, rows: Rows) -> Storage:
+        return MemoryVideo(self._codes._frames, rows, self.space, self._depths)
 
     def _stored_bytes(self, rows: Rows) -> int:
         return self._codes._stored_bytes(rows)

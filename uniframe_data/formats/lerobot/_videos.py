@@ -9,13 +9,12 @@ from ..._errors import CorruptDataError, MissingFileError, UniframeError, some_o
 from ..._rows import run_starts
 from ...files._source import SourceFile, walk
 from ...storages.video._frames import index_of, too_short
-from ...storages.video._headers import declared_frames
+from ...storages.video._headers import VIDEO_SUFFIXES, declared_frames
 from ...storages.video._storage import Clip
 from .._base import OpenRequest
 from ._meta import Meta, is_number
 from ._rows import EpisodeRows, files_by_episode, pick_file
 
-_SUFFIXES = (".mp4", ".mov", ".mkv", ".webm", ".avi")
 _TOLERANCE_FRAMES = 0.25
 
 
@@ -25,7 +24,7 @@ class VideoFinder:
 
     @functools.cached_property
     def _on_disk(self) -> list[Path]:
-        return walk(self._meta.root / "videos", *_SUFFIXES)
+        return walk(self._meta.root / "videos", *VIDEO_SUFFIXES)
 
     def _files_of(self, key: str) -> list[Path]:
         depth = len(self._meta.root.parts)

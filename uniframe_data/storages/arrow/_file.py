@@ -65,9 +65,9 @@ class TableFile:
 @contextmanager
 def opened(file: SourceFile) -> Iterator[TableFile]:
     """The open file, with Arrow's errors turned into ours."""
-    file.open().close()
+    path = file.on_disk()
     try:
-        with pa.memory_map(file.path) as handle:
+        with pa.PythonFile(file.open(), "r") if path is None else pa.memory_map(path) as handle:
             yield TableFile(handle)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         if isinstance(error, UniframeError):

@@ -63,7 +63,7 @@ class ChunkIndex:
 
         dataset, dtype = self._dataset, self._dataset.dtype
         size = math.prod(self._chunk) * dtype.itemsize
-        mapped = memoryview(dataset.file.map())
+        mapped = memoryview(dataset.file.map(lambda: ([at for at, _ in extents], list(map(sum, extents)))))
         parts: list[Any] = [mapped[offset : offset + count] for offset, count in extents]
         try:
             if _DEFLATE in self._filters:

@@ -22,7 +22,7 @@ def read_dataset(dataset: Dataset, rows: Rows) -> Iterator[tuple[Rows, Any]]:
     if dataset.offset is not None and not dataset.dtype.hasobject:
         shape, dtype = dataset.shape[1:], dataset.dtype
         offsets = dataset.offset + rows * (int(np.prod(shape)) * dtype.itemsize)
-        yield np.arange(len(rows)), lambda: gather_at(dataset.file.map(), offsets, shape, dtype)
+        yield np.arange(len(rows)), lambda: gather_at(dataset.file, offsets, shape, dtype)
         return
     index = chunk_index(dataset)
     for block, positions in groups(rows // index.block_rows):

@@ -34,13 +34,14 @@ def is_hdf5(file: SourceFile) -> bool:
 def _open(file: SourceFile) -> Any:
     import h5py
 
-    file.open().close()
+    if (path := file.on_disk()) is None:
+        return _open_unseen(file)
     try:
-        return h5py.File(file.path, "r", locking=False)  # Some file systems have no locks.
+        return h5py.File(path, "r", locking=False)  # Some file systems have no locks.
     except OSError as error:
         if "locking" not in str(error):
             raise
-        return h5py.File(file.path, "r")  # The caller has it open too, and the settings must agree.
+        return h5py.File(path, "r")  # The caller has it open too, and the settings must agree.
 
 
 def _open_unseen(file: SourceFile) -> Any:

@@ -31,6 +31,8 @@ def _objects(mapped: Any, address: int) -> dict[int, tuple[int, int]]:
 
 
 def _find_extents(dataset: Dataset) -> Host:
+    if dataset.file.on_disk() is None:  # The heap is spread over the file, so all of it would have to be fetched.
+        return _UNKNOWN
     with opened(dataset.file) as root:
         if dataset.offset is None or root.id.get_create_plist().get_sizes() != (8, 8):
             return _UNKNOWN

@@ -8,22 +8,16 @@ import numpy as np
 from uniframe_interface import BoxSpace, RaggedSpace, Space, TextSpace
 from uniframe_interface._buffers import empty
 from uniframe_interface._dtypes import Host, as_dtype, is_numeric, object_array
-from uniframe_interface.backends._lookup import NUMPY
 from uniframe_interface.spaces._base import LeafSpace
 
 from ..._errors import CorruptDataError, UnknownFormatError
 from ..._rows import Rows, groups
-from ..._threads import Lock
 from ...files._source import PathLike, SourceFile
-from .._base import Storage
 from .._mapped import gather_at
 from .._persist import create
+from .._resident import FileColumn
 from ._column import Column
 from ._file import Dataset, describe, opened
-
-# A key that is this small is read whole: on first use, or if it is mapped from one file, once it has been read twice.
-_SMALL_ROW_BYTES = 2048
-_RESIDENT_BYTES = 128 << 20
 
 
 def row_space(dataset: Dataset) -> LeafSpace:
@@ -53,7 +47,7 @@ def common_space(datasets: Sequence[Dataset]) -> LeafSpace:
     return space
 
 
-class HDF5Storage(Storage):
+class HDF5Storage(FileColumn):
     """Rows along the first axis of HDF5 datasets.
 
     Contiguous datasets are memory-mapped. Chunked ones are decompressed a chunk at a time, in parallel.
@@ -62,13 +56,8 @@ class HDF5Storage(Storage):
     space: LeafSpace
 
     def __init__(self, _column: Column, _space: LeafSpace | None = None) -> None:
-        self.space = common_space(_column.datasets) if _space is None else _space
-        self._lock = Lock()
-        self._use(_column)
-
-    def _use(self, column: Column) -> None:
-        self._column = column
-        self._resident: Host | None = None
+        super().__init__(common_space(_column.datasets) if _space is None else _space, len(_column))
+        self._column = column = _column
         self._rows_read = 0
         used = [dataset for dataset, length in zip(column.datasets, column.parts.lengths, strict=True) if length]
         self._mappable = not self.space.dtype.hasobject and all(
@@ -79,8 +68,6 @@ class HDF5Storage(Storage):
         self._files = list(numbers)
         self._row_bytes = self.space._row_bytes
         self._shifts = column.byte_shifts(self._row_bytes)
-        small = self._row_bytes <= _SMALL_ROW_BYTES and self._row_bytes * len(column) <= _RESIDENT_BYTES
-        self._keep_resident = small and not isinstance(self.space, RaggedSpace)
 
     @classmethod
     def open(cls, path: PathLike, datasets: str | Sequence[str]) -> "HDF5Storage":
@@ -117,20 +104,13 @@ class HDF5Storage(Storage):
         with opened(first.file) as root:
             return "compressed" if root[first.name].compression and self._row_bytes >= 1024 else "tensor"
 
-    def __len__(self) -> int:
-        return len(self._column)
-
     def read(self, rows: Rows) -> Host:
         self._rows_read += len(rows)
+        # A key that is mapped from one file is quick as it is, so it is read whole only once it is in steady use.
         if self._mappable and len(self._files) == 1 and not (self._keep_resident and self._rows_read > 2 * len(self)):
             offsets = rows * self._row_bytes + self._shifts[self._column.parts.find(rows)]
-            return gather_at(self._files[0].map(), offsets, self.space.shape, self.space.dtype)
-        if self._keep_resident and len(rows):
-            with self._lock:
-                if self._resident is None:
-                    self._resident = self._read_files(np.arange(len(self)))
-            return NUMPY._take(self._resident, rows)
-        return self._read_files(rows)
+            return gather_at(self._files[0], offsets, self.space.shape, self.space.dtype)
+        return super().read(rows)
 
     def _read_files(self, rows: Rows) -> Host:
         shape, dtype = self.space.shape, self.space.dtype
@@ -140,7 +120,7 @@ class HDF5Storage(Storage):
         out, parts = empty((len(rows), *shape), dtype), self._column.parts.find(rows)
         offsets = rows * self._row_bytes + self._shifts[parts]
         for number, positions in groups(self._file_numbers[parts]):
-            out[positions] = gather_at(self._files[number].map(), offsets[positions], shape, dtype)
+            out[positions] = gather_at(self._files[number], offsets[positions], shape, dtype)
         return out
 
     def _decode(self, item: Any) -> Any:
@@ -150,6 +130,3 @@ class HDF5Storage(Storage):
             return item.decode()
         except UnicodeDecodeError:
             raise CorruptDataError(f"holds {item!r:.40}, which is not UTF-8 text", self._column.origin(0)) from None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_resident": None}

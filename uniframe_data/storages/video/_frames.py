@@ -1,6 +1,7 @@
 """Rows as frames of many files, read in parallel."""
 
 import copy
+import functools
 import warnings
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
@@ -32,6 +33,11 @@ def too_short(file: SourceFile, frames: int, needed: int) -> CorruptDataError:
     return CorruptDataError(f"the video has {frames} frames, but its table needs {needed}", file.path)
 
 
+def _extents(runs: "list[Run]") -> tuple[Rows, Rows]:
+    packets = np.concatenate([run.index.packets[run.entry : run.last + 1] for run in runs])
+    return packets["offset"], packets["offset"] + packets["size"]
+
+
 class Frames:
     """Clips end to end: `lengths[i]` frames from `starts[i]` on, of the file whose index is `index(files[i])`."""
 
@@ -56,6 +62,13 @@ class Frames:
     def resized(self, size: tuple[int, int]) -> "Frames":
         other = copy.copy(self)
         other.shape, other.is_resized = (*size, *self.shape[2:]), True
+        return other
+
+    def over(self, lengths: Rows, index: Callable[[int], PacketIndex]) -> "Frames":
+        """Frames like these, of whole files with these lengths."""
+        other = copy.copy(self)
+        other._files, other._index_of, other.parts = np.arange(len(lengths)), index, Parts(lengths)
+        other._shifts = -other.parts.starts
         return other
 
     def _index(self, number: int, frames: Rows) -> PacketIndex:
@@ -92,7 +105,8 @@ class Frames:
         for file, positions in by_file.items():
             distinct, first, origin = first_occurrences(frames[positions])
             origins[positions] = positions[origin]
-            runs += plan_runs(indexes[file], distinct, positions[first])
+            runs += (planned := plan_runs(indexes[file], distinct, positions[first]))
+            indexes[file].data.prefetch(functools.partial(_extents, planned))
         runs.sort(key=lambda run: run.entry - run.last)  # The longest first, so that the threads finish together.
         run_parallel(lambda run: self._decode(run, out), runs)
         copy_repeats(out, origins)

@@ -2,10 +2,11 @@
 
 import struct
 from collections.abc import Iterator
-from typing import BinaryIO
+from io import RawIOBase
 
 from ...files._source import SourceFile
 
+VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv", ".webm", ".avi")
 _MP4_STARTS = (b"ftyp", b"moov", b"mdat", b"free", b"wide", b"skip", b"styp")
 _EBML, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 
@@ -15,7 +16,7 @@ def is_video(head: bytes) -> bool:
     return head[4:8] in _MP4_STARTS or head.startswith(_EBML) or (head[:4], head[8:12]) == (b"RIFF", b"AVI ")
 
 
-def boxes(handle: BinaryIO, start: int, end: int) -> Iterator[tuple[bytes, int, int]]:
+def boxes(handle: RawIOBase, start: int, end: int) -> Iterator[tuple[bytes, int, int]]:
     """The type, first byte of content and end of each MP4 box in a range."""
     while start + 8 <= end:
         handle.seek(start)
@@ -28,7 +29,7 @@ def boxes(handle: BinaryIO, start: int, end: int) -> Iterator[tuple[bytes, int, 
         start += size
 
 
-def find_box(handle: BinaryIO, start: int, end: int, *path: bytes) -> tuple[int, int] | None:
+def find_box(handle: RawIOBase, start: int, end: int, *path: bytes) -> tuple[int, int] | None:
     for name in path:
         found = next(((first, last) for kind, first, last in boxes(handle, start, end) if kind == name), None)
         if found is None:

@@ -210,8 +210,9 @@ class KeptVideo(KeptLeaf, VideoStorage, kind="video"):
     def _index(self, last_clips: dict[int, Any], files: dict[int, SourceFile], number: int) -> PacketIndex:
         clip = last_clips[number]
         if number not in files:
-            file = self._folder.source(_name(number, "mp4" if clip["notes"] else "video"), int(clip["size"]))
-            files[number] = file if clip["notes"] else SourceFile.at(file.path)
+            name = _name(number, "mp4" if clip["notes"] else "video")
+            file = self._folder.source(name, int(clip["size"]))
+            files[number] = file if clip["notes"] else SourceFile.at(self._folder.path / name)
         if not clip["notes"]:
             return index_of(files[number])
         # A path, a size and an inode may all come round again, so the key also has what only this reader has.
@@ -236,10 +237,14 @@ class KeptVideo(KeptLeaf, VideoStorage, kind="video"):
     def _read_kept(self, rows: Rows) -> Host:
         return self._finish_pixels(self._frames.read(rows))
 
+    @property
+    def _depths(self) -> Host | None:
+        return None if self._settings.quantiser is None else self._settings.quantiser.table(self.space.dtype)
+
     def _finish_pixels(self, pixels: Host) -> Host:
-        if self._settings.quantiser is None:
+        if (table := self._depths) is None:
             return pixels
-        out, table = empty(pixels.shape, self.space.dtype), self._settings.quantiser.table(self.space.dtype)
+        out = empty(pixels.shape, self.space.dtype)
         for codes, target in zip(pixels, out, strict=True):  # take() widens its indices to 64 bits.
             table.take(codes, out=target, mode="clip")
         return out

@@ -20,6 +20,7 @@ from ._frames import Frames, index_of
 from ._hardware import check_hwaccel
 from ._headers import declared_size
 from ._index import PacketIndex
+from ._memory import MemoryVideo
 
 
 class Clip(NamedTuple):
@@ -117,6 +118,14 @@ class VideoStorage(Storage):
 
     def read(self, rows: Rows) -> Host:
         return self._frames.read(rows)
+
+    @property
+    def _depths(self) -> Host | None:
+        """The value of each pixel code, if pixels are codes."""
+        return None
+
+    def _in_memory(self, rows: Rows) -> Storage:
+        return MemoryVideo(self._frames, rows, self.space, self._depths)
 
     def _stored_bytes(self, rows: Rows) -> int:
         runs = self._frames.runs(rows)

@@ -1,0 +1,112 @@
+"""Paths in a remote store, which behave enough like local ones for a format not to tell them apart."""
+
+import functools
+import posixpath
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .._errors import MissingFileError
+
+if TYPE_CHECKING:
+    from ._source import SourceFile
+
+
+class Entry(NamedTuple):
+    """`version` changes whenever the content does. A directory has no size."""
+
+    size: int | None = None
+    version: str = ""
+
+
+class Store(ABC):
+    """Names are joined by "/". Each directory is listed once."""
+
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+        self._listings: dict[str, dict[str, Entry]] = {}
+
+    @abstractmethod
+    def _list(self, directory: str) -> dict[str, Entry]: ...
+
+    @abstractmethod
+    def file(self, name: str, size: int, version: str) -> "SourceFile": ...
+
+    def listing(self, directory: str) -> dict[str, Entry]:
+        if directory not in self._listings:
+            self._listings[directory] = self._list(directory)
+        return self._listings[directory]
+
+    def entry(self, name: str) -> Entry | None:
+        parent, base = posixpath.split(name)
+        if not base:
+            return Entry()
+        return self.listing(parent).get(base) if self.entry(parent) == Entry() else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_listings": {}}
+
+
+@functools.total_ordering
+class RemotePath:
+    def __init__(self, store: Store, name: str) -> None:
+        self._store, self._name = store, name
+
+    def joinpath(self, *names: str) -> "RemotePath":
+        return RemotePath(self._store, "/".join(filter(None, [self._name, *(name.strip("/") for name in names)])))
+
+    __truediv__ = joinpath
+
+    @property
+    def parent(self) -> "RemotePath":
+        return RemotePath(self._store, posixpath.dirname(self._name))
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return tuple(self._name.split("/")) if self._name else ()
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self._name)
+
+    @property
+    def stem(self) -> str:
+        return posixpath.splitext(self.name)[0]
+
+    @property
+    def suffix(self) -> str:
+        return posixpath.splitext(self.name)[1]
+
+    def exists(self) -> bool:
+        return self._store.entry(self._name) is not None
+
+    def is_dir(self) -> bool:
+        return self._store.entry(self._name) == Entry()
+
+    def is_file(self) -> bool:
+        return self.exists() and not self.is_dir()
+
+    def is_symlink(self) -> bool:
+        return False
+
+    def iterdir(self) -> Iterator["RemotePath"]:
+        return (self / name for name in self._store.listing(self._name))
+
+    def file(self) -> "SourceFile":
+        if (entry := self._store.entry(self._name)) is None or entry.size is None:
+            raise MissingFileError("the file is missing", self)
+        return self._store.file(self._name, entry.size, entry.version)
+
+    def __str__(self) -> str:
+        return self._store.prefix + self._name
+
+    __repr__ = __str__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, RemotePath) and str(self) == str(other)
+
+    def __lt__(self, other: "RemotePath") -> bool:
+        return str(self) < str(other)
+
+    def __hash__(self) -> int:
+        return hash(str(self))

@@ -1,0 +1,22 @@
+"""HDF5 files, alone or in a folder tree, in the layouts of robomimic, ALOHA, RoboSet, ManiSkill, D4RL and others."""
+
+from pathlib import Path
+
+from ...files._source import SourceFile, files_below
+from ...storages.hdf5._file import is_hdf5
+from .._base import Contents, Format, OpenRequest
+
+SUFFIXES = (".hdf5", ".h5", ".hdf", ".he5")
+
+
+def _detect(path: Path) -> bool:
+    return any(files_below(path, *SUFFIXES)) if path.is_dir() else is_hdf5(SourceFile.at(path))
+
+
+def _open(request: OpenRequest) -> Contents:
+    from ._open import open_files  # Imports h5py, which other formats need not wait for.
+
+    return open_files(request)
+
+
+FORMAT = Format("hdf5", _detect, _open)

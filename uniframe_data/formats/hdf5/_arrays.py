@@ -1,0 +1,84 @@
+"""The datasets of an HDF5 group, as an episode's arrays."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import h5py
+import numpy as np
+
+from uniframe_interface._trees import KeyPath, path_text
+
+from ..._errors import CorruptDataError
+from ...files._source import SourceFile
+from ...storages import HDF5Storage, ImageStorage, Storage
+from ...storages._image_codecs import looks_like_image
+from ...storages._joined import JoinedStorage
+from ...storages.hdf5._column import Column
+from ...storages.hdf5._file import Dataset, attributes, describe, opened, plain_value
+from .._base import OpenRequest
+from .._groups import Group
+
+_MAX_DEPTH = 32
+_MAX_OBJECTS = 100_000  # Links can make a small file look endless.
+
+
+def scan(request: OpenRequest, file: SourceFile, root: Any, name: str) -> Group:
+    group, count = Group(file, name), itertools.count()
+
+    # The low-level interface is several times as fast, which counts with thousands of episodes.
+    def visit(group_id: Any, prefix: KeyPath) -> None:
+        for raw in group_id:
+            if len(prefix) > _MAX_DEPTH or next(count) > _MAX_OBJECTS:
+                raise CorruptDataError(f"{name} has over {_MAX_DEPTH} levels or {_MAX_OBJECTS} keys", file.path)
+            path = (*prefix, raw.decode(errors="replace"))
+            try:
+                child = h5py.h5o.open(group_id, raw)
+            except KeyError:
+                group.broken_links.append(path)
+                continue
+            if isinstance(child, h5py.h5g.GroupID):
+                visit(child, path)
+            elif isinstance(child, h5py.h5d.DatasetID):
+                dataset = group.arrays[path] = describe(file, root, f"{name.rstrip('/')}/{path_text(path)}", child)
+                if dataset.offset is None and _lies_elsewhere(child, root):
+                    request.is_self_contained = False
+
+    visit(root[name].id, ())
+    return group
+
+
+def _lies_elsewhere(dataset_id: Any, root: Any) -> bool:
+    properties = dataset_id.get_create_plist()
+    is_virtual = properties.get_layout() == h5py.h5d.VIRTUAL
+    return dataset_id.fileno != root.id.fileno or is_virtual or properties.get_external_count() > 0
+
+
+def describe_group(file: SourceFile, name: str, constants: Sequence[KeyPath]) -> dict[str, Any]:
+    """An episode's attributes, and its datasets that are not per step. They can be large, so are read on demand."""
+    with opened(file, keep=not constants) as root:
+        group, label = root[name], name.rpartition("/")[2] or file.path.rpartition("/")[2]
+        stored = {path: plain_value(group[path][()]) for path in map(path_text, constants) if path in group}
+        return {"name": label, **attributes(group), **stored}
+
+
+def _may_be_encoded(dataset: Dataset) -> bool:
+    """Encoded pictures are of variable length, fixed-width strings, or zero-padded rows of bytes."""
+    element = h5py.check_vlen_dtype(dataset.dtype)
+    is_bytes = dataset.dtype.kind in "SV" or element is bytes or element == np.uint8
+    return len(dataset.shape) == 1 if is_bytes else dataset.dtype == np.uint8 and len(dataset.shape) == 2
+
+
+def open_column(datasets: Sequence[Dataset], lengths: Sequence[int], start: int, is_swapped: bool = False) -> Storage:
+    """Some episodes may hold a camera raw and others encoded. `is_swapped` is for the encoded ones."""
+    parts: list[Storage] = []
+    for may_be, run in itertools.groupby(zip(datasets, lengths, strict=True), lambda pair: _may_be_encoded(pair[0])):
+        column = Column(*zip(*run, strict=True), start)  # type: ignore[call-arg]
+        is_encoded = may_be and len(column) and looks_like_image(column.fetch(np.zeros(1, np.int64))[0])
+        parts.append(ImageStorage(column, None, not is_swapped) if is_encoded else HDF5Storage(column))
+    spaces = [part.space._leaves[()] for part in parts]
+    if len({(space.shape, space.dtype) for space in spaces}) > 1:
+        raise CorruptDataError(
+            f"it holds {spaces[0]} in some episodes and {spaces[1]} in others", datasets[0].file.path
+        )
+    return parts[0] if len(parts) == 1 else JoinedStorage(parts, spaces[0])

@@ -1,0 +1,70 @@
+"""What one layout of HDF5 files has to say. By itself: any file whose episode groups the caller names."""
+
+import fnmatch
+import re
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from ...files._source import natural_order
+from ...storages.hdf5._file import attributes, plain_value
+from .._base import TASK_NAMES, OpenRequest
+from .._groups import Group, Medium
+from ._arrays import describe_group, open_column
+
+
+def numbered(group: Any, prefix: str) -> list[str]:
+    """The names that are `prefix` and a number, in numeric order."""
+    names = group if hasattr(group, "keys") else ()
+    return sorted((name for name in names if re.fullmatch(rf"{prefix}\d+", str(name))), key=natural_order)
+
+
+def stated_task(node: Any) -> str | None:
+    values = (plain_value(node.attrs[name]) for name in TASK_NAMES if name in node.attrs)
+    return next((value for value in values if isinstance(value, str)), None)
+
+
+class Layout:
+    """One is made for each opening, and gathers the dataset's `metadata`."""
+
+    name = "hdf5"
+    is_one_episode_a_file = False
+
+    def __init__(self, request: OpenRequest) -> None:
+        self.request, self.medium = request, Medium(open_column, describe_group)
+        self.metadata: dict[str, Any] = {}
+
+    @staticmethod
+    def fits(root: Any) -> bool:
+        return True
+
+    def episodes(self, path: Path, root: Any) -> list[str]:
+        """The names of a file's episode groups, in order."""
+        if self.is_one_episode_a_file:
+            return ["/"]
+        patterns, found = self.request.option("episode_groups"), []
+        for pattern in [patterns] if isinstance(patterns, str) else patterns:
+            level = [root]
+            for part in filter(None, pattern.split("/")):
+                below = (group.get(name) for group in level for name in fnmatch.filter(group, part))
+                level = [node for node in below if isinstance(node, h5py.Group)]
+            found += sorted((group.name for group in level), key=natural_order)
+        self.metadata = attributes(root)
+        return list(dict.fromkeys(found))
+
+    def splits(self, root: Any, names: list[str]) -> dict[str, list[int]]:
+        """For each split, positions in `names`."""
+        return {}
+
+    def complete(self, group: Group, root: Any) -> None:
+        """Sets the length of an episode, and whatever else the layout knows of it."""
+        group.length, group.task = group.count_steps(), stated_task(root[group.name])
+        for name in TASK_NAMES:
+            array = group.arrays.get((name,))
+            if array and array.shape in ((), (1,)) and h5py.check_string_dtype(array.dtype):
+                text = plain_value(root[array.name][(0,) * len(array.shape)])
+                group.task = group.task or (text if isinstance(text, str) else None)
+
+    def finish(self, groups: list[Group], is_whole: bool) -> None:
+        """Sees all the episodes that will be opened; `is_whole` if those are all of one file."""

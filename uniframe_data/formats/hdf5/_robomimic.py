@@ -1,0 +1,67 @@
+"""robomimic and its family (robosuite, LIBERO, RoboCasa, Isaac Lab): episodes are the groups `data/demo_N`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from ..._errors import some_of
+from ...storages.hdf5._file import attributes, plain_value
+from .._base import OpenRequest
+from .._groups import Group
+from ._layout import Layout, numbered, stated_task
+
+
+def _json_field(node: Any, attribute: str, name: str) -> Any:
+    try:
+        return json.loads(node.attrs[attribute])[name] if attribute in node.attrs else None
+    except (KeyError, TypeError, ValueError):
+        return None
+
+
+class Robomimic(Layout):
+    name = "robomimic"
+
+    def __init__(self, request: OpenRequest) -> None:
+        super().__init__(request)
+        self._miscounted: list[str] = []
+        self._file_tasks: dict[str, Any] = {}
+
+    @staticmethod
+    def fits(root: Any) -> bool:
+        return bool(numbered(root.get("data"), "demo_"))
+
+    def episodes(self, path: Path, root: Any) -> list[str]:
+        names, own = numbered(data := root["data"], "demo_"), attributes(data)
+        if others := sorted(set(data) - set(names)):
+            self.request.note(f"data/ also holds {some_of(others)}, which are not demo_N and are left out")
+        shared = {name: value for name, value in self.metadata.items() if repr(own.get(name)) == repr(value)}
+        self.metadata = shared if self._file_tasks else own
+        self._file_tasks[str(path)] = _json_field(data, "problem_info", "language_instruction") or stated_task(data)
+        return [f"data/{name}" for name in names]
+
+    def splits(self, root: Any, names: list[str]) -> dict[str, list[int]]:
+        positions, splits = {name.removeprefix("data/"): position for position, name in enumerate(names)}, {}
+        for split, listed in root["mask"].items() if hasattr(root.get("mask"), "items") else ():
+            members = plain_value(listed[()]) if listed.shape and listed.size else []
+            if absent := [name for name in members if name not in positions]:
+                self.request.note(f"the mask {split!r} names {some_of(absent)}, which the file lacks")
+            splits[split] = sorted({positions[name] for name in members if name in positions})
+        return splits
+
+    def complete(self, group: Group, root: Any) -> None:
+        demo, group.length = root[group.name], group.count_steps()
+        task = stated_task(demo) or _json_field(demo, "ep_meta", "lang") or self._file_tasks.get(group.file.path)
+        # LIBERO's parser sometimes leaves the instruction as a list of words.
+        task = " ".join(map(str, task)) if isinstance(task, list) else task
+        group.task = task if isinstance(task, str) else None
+        group.constants = {path for path in group.arrays if path[0] == "initial_state"}
+        if plain_value(demo.attrs.get("num_samples", group.length)) != group.length:
+            self._miscounted.append(group.name.removeprefix("data/"))
+
+    def finish(self, groups: list[Group], is_whole: bool) -> None:
+        if self._miscounted:
+            names = some_of(self._miscounted)
+            self.request.note(f"num_samples of {names} is not the number of rows, which is used instead")
+        steps = sum(group.length for group in groups)
+        if is_whole and self.metadata.get("total", steps) != steps:
+            self.request.note(f"total is {self.metadata['total']}, but there are {steps} steps")

@@ -1,0 +1,19 @@
+"""RLDS as TensorFlow Datasets stores it: one `tf.train.Example` for each episode, in shards of records."""
+
+from pathlib import Path
+
+from ...files._source import is_there
+from .._base import Contents, Format, OpenRequest
+
+
+def _detect(path: Path) -> bool:
+    return is_there(path / "features.json") and is_there(path / "dataset_info.json")
+
+
+def _open(request: OpenRequest) -> Contents:
+    from ._open import open_rlds
+
+    return open_rlds(request)
+
+
+FORMAT = Format("rlds", _detect, _open)

@@ -1,0 +1,46 @@
+"""What the readers of other people's files share: a small key is read whole, once."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from uniframe_interface import RaggedSpace
+from uniframe_interface._dtypes import Host
+from uniframe_interface.backends._lookup import NUMPY
+from uniframe_interface.spaces._base import LeafSpace
+
+from .._rows import Rows
+from .._threads import Lock
+from ._base import Storage
+
+_SMALL_ROW_BYTES, _RESIDENT_BYTES = 2048, 128 << 20
+
+
+class FileColumn(Storage):
+    space: LeafSpace
+
+    def __init__(self, space: LeafSpace, length: int) -> None:
+        self.space, self._length = space, length
+        is_small = space._row_bytes <= _SMALL_ROW_BYTES and space._row_bytes * length <= _RESIDENT_BYTES
+        self._keep_resident = is_small and not isinstance(space, RaggedSpace)
+        self._resident: Host | None = None
+        self._lock = Lock()
+
+    @abstractmethod
+    def _read_files(self, rows: Rows) -> Host: ...
+
+    def __len__(self) -> int:
+        return self._length
+
+    def read(self, rows: Rows) -> Host:
+        if self._resident is None:
+            if not (self._keep_resident and len(rows)):
+                return self._read_files(rows)
+            with self._lock:
+                if self._resident is None:
+                    self._resident = self._read_files(np.arange(len(self)))
+        return NUMPY._take(self._resident, rows)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_resident": None}
