@@ -3,7 +3,10 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from uniframe_interface import Space
+from uniframe_interface._dtypes import Host
 from uniframe_interface._trees import Array, KeyPath, Leaves
 from uniframe_interface.backends._lookup import backend_of
 
@@ -20,6 +23,7 @@ class Source(NamedTuple):
     batch: Batch
     path: KeyPath | None
     compute: Callable[[Rows, Array], Array] | None = None
+    is_padding: bool = False
 
 
 class AssembledBatch(ComputedView):
@@ -36,8 +40,12 @@ class AssembledBatch(ComputedView):
             sources[path] = sources[path]._replace(batch=later)
         return AssembledBatch(self._parent, self.space._keep(paths), sources)
 
+    def _padding(self, path: KeyPath, rows: Rows) -> Host | None:
+        batch, leaf, _, is_padding = self._sources[path]
+        return np.ones(len(rows), bool) if is_padding else None if leaf is None else batch._padding(leaf, rows)
+
     def _origin(self, path: KeyPath, rows: Rows) -> Origin:
-        batch, leaf, compute = self._sources[path]
+        batch, leaf, compute, _ = self._sources[path]
         return None if compute or leaf is None else batch._origin(leaf, rows)
 
     def _plan(self, request: Request, plan: ReadPlan) -> Finish:
@@ -45,7 +53,7 @@ class AssembledBatch(ComputedView):
         below: dict[tuple[int, int], tuple[Batch, Request]] = {}
         places = {}
         for path, rows in request.items():
-            batch, leaf, _ = self._sources[path]
+            batch, leaf, *_ = self._sources[path]
             if leaf is not None:
                 use = 0
                 while leaf in below.setdefault((id(batch), use), (batch, {}))[1]:

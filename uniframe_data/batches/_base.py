@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import ComputeBackend, Space, Transform, get_backend
+from uniframe_interface._dtypes import Host
 from uniframe_interface._trees import KeyPath, Leaves, Pattern, Tree, describe_key, match_leaves, path_text
 from uniframe_interface.backends._lookup import backend_of
 
@@ -68,6 +69,15 @@ class Batch(ABC):
     def _one_step_on(self, paths: Collection[KeyPath]) -> "Batch | None":
         """A Batch with the next value of these leaves, if the source holds them once more than it has steps."""
         return None
+
+    def _padding(self, path: KeyPath, rows: Rows) -> Host | None:
+        """Which entries of a leaf are padding, on its leading axes; None if it never has any."""
+        return None
+
+    def _cached(self, paths: Collection[KeyPath]) -> "Batch":
+        from ._cache import cached
+
+        return cached(self, paths)
 
     def _provenance(self) -> object:
         """Something whose repr changes whenever the rows do; None if nothing short of the rows can tell."""
@@ -197,6 +207,20 @@ class Batch(ABC):
         from ._transitions import transitions
 
         return transitions(self, obs, action, reward, keep_terminal)
+
+    def stats(self, keys: Pattern | Iterable[Pattern] | None = None, *, frames: int = 512) -> dict[str, dict[str, Any]]:
+        """For each key of numbers: mean, std, min, max, q01, q10, q50, q90, q99, nan_count and inf_count.
+
+        Each has the shape of a row; for pictures it is per channel, over `frames` random rows. `count` is the rows that
+        were used, and `quantile_rows` those that the quantiles are of. Padding, NaN and infinity are left out.
+        """
+        from ._stats import stats
+
+        return stats(self, keys, frames)
+
+    def cache(self, keys: Pattern | Iterable[Pattern] | None = None) -> "Batch":
+        """The same rows, with `keys` (all by default) loaded into memory now. What was compressed stays so."""
+        return self._cached(match_leaves(self.space._leaves, keys))
 
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__}: {len(self):,} steps in {len(self.episodes):,} episodes, {self.backend}"]

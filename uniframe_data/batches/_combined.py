@@ -6,6 +6,7 @@ import numpy as np
 
 from uniframe_interface import Space
 from uniframe_interface._buffers import empty
+from uniframe_interface._dtypes import Host
 from uniframe_interface._trees import Array, KeyPath, Leaves, describe_key, path_text
 from uniframe_interface.backends._lookup import backend_of
 
@@ -128,6 +129,20 @@ class CombinedBatch(Batch):
             }
 
         return finish
+
+    def _provenance(self) -> object:
+        each = [source._provenance() for source in self._sources]
+        return each if all(each) else None
+
+    def _padding(self, path: KeyPath, rows: Rows) -> Host | None:
+        pieces = [(at, self._sources[source]._padding(path, local)) for source, at, local in self._parts.split(rows)]
+        known = [(at, padding) for at, padding in pieces if padding is not None]
+        if not known:
+            return None
+        joined = np.zeros((len(rows), *max((padding.shape[1:] for _, padding in known), key=len)), bool)
+        for at, padding in known:
+            joined[at] = padding.reshape(padding.shape + (1,) * (joined.ndim - padding.ndim))
+        return joined
 
     def _origin(self, path: KeyPath, rows: Rows) -> Origin:
         source, _, local = next(self._parts.split(rows))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import Space, Transform, infer_space
+from uniframe_interface._dtypes import Host
 from uniframe_interface._trees import KeyPath, Leaves, Pattern, Tree, describe_key, map_tree, match_leaves
 from uniframe_interface.backends._lookup import backend_of, framework_of
 from uniframe_interface.spaces._composite import merge
@@ -60,6 +61,15 @@ class MapBatch(ComputedView):
     def _one_step_on(self, paths: Collection[KeyPath]) -> Batch | None:
         plain = [path for path in paths if self._passes_on(path)]
         return super()._one_step_on([*plain, *self._input._leaves] if len(plain) < len(paths) else plain)
+
+    def _padding(self, path: KeyPath, rows: Rows) -> Host | None:
+        """A key is taken to keep its padding if it keeps its name and its window."""
+        padding = self._parent._padding(path, rows) if path in self._parent.space._leaves else None
+        return (
+            padding
+            if padding is None or self.space._leaves[path].shape[: padding.ndim - 1] == padding.shape[1:]
+            else None
+        )
 
     def _probe(self) -> Space:
         if len(self._parent):

@@ -81,6 +81,22 @@ class _WindowBatch(ComputedView):
     def _one_step_on(self, paths: Collection[KeyPath]) -> None:
         """The next window is padded as this one is, which a window over the next values would not be."""
 
+    def _recipe(self) -> object:
+        return self._pad, {path: offsets.tolist() for path, offsets in self._offsets.items()}
+
+    def _cached(self, paths: Collection[KeyPath]) -> Batch:
+        return self._over(self._parent._cached([path for path in paths if path not in self._masks]))
+
+    def _padding(self, path: KeyPath, rows: Rows) -> Host | None:
+        rows = rows if self._keeps_rows else self._whole_windows().to_source(rows)
+        if path not in self._offsets or path in self._masks:
+            return None if path in self._masks else self._parent._padding(path, rows)
+        inside, own = self._window(rows, self._offsets[path], {})
+        if (below := self._parent._padding(path, inside)) is None:
+            return own
+        below = below.reshape(len(rows), -1, *below.shape[1:])
+        return below if own is None else below | own.reshape(own.shape + (1,) * (below.ndim - 2))
+
     def _window(self, rows: Rows, offsets: Rows, bounds: dict[int, tuple[Rows, Rows]]) -> tuple[Rows, Host | None]:
         """The rows to read for these windows, and which of them are padding."""
         wanted = rows[:, None] + offsets

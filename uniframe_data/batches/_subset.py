@@ -1,9 +1,11 @@
 """Views of some of the rows."""
 
+import hashlib
 from typing import Any
 
 import numpy as np
 
+from uniframe_interface._dtypes import Host
 from uniframe_interface._trees import KeyPath, Leaves
 
 from .._rows import Request, Rows, map_shared
@@ -50,6 +52,12 @@ class SubsetBatch(View):
 
     def _plan(self, request: Request, plan: ReadPlan) -> Finish:
         return self._parent._plan(map_shared(self._to_parent, request), plan)
+
+    def _padding(self, path: KeyPath, rows: Rows) -> Host | None:
+        return self._parent._padding(path, self._to_parent(rows))
+
+    def _recipe(self) -> object:
+        return hashlib.sha256(np.concatenate([self._runs._shifts, self.episodes.lengths]).tobytes()).hexdigest()
 
     def _origin(self, path: KeyPath, rows: Rows) -> Origin:
         return self._parent._origin(path, self._to_parent(rows))

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Collection
 
 from uniframe_interface import ComputeBackend, Space
+from uniframe_interface._dtypes import Host
 from uniframe_interface._trees import KeyPath, Leaves
 
 from .._rows import Request, Rows
@@ -47,11 +48,33 @@ class View(Batch):
         return self._parent._unpin(pins) if self._keeps_rows else pins
 
     def _one_step_on(self, paths: Collection[KeyPath]) -> Batch | None:
-        if (parent := self._parent._one_step_on(paths)) is None:
-            return None
+        return None if (parent := self._parent._one_step_on(paths)) is None else self._over(parent)
+
+    def _over(self, parent: Batch) -> Batch:
+        """This view of another parent with the same rows."""
         view = copy.copy(self)
         view._parent = parent
         return view
+
+    def _padding(self, path: KeyPath, rows: Rows) -> Host | None:
+        return self._parent._padding(path, rows)
+
+    def _cached(self, paths: Collection[KeyPath]) -> Batch:
+        return self._over(self._parent._cached(paths)) if type(self) is View else super()._cached(paths)
+
+    def _recipe(self) -> object:
+        """What this view does to its parent's rows, for `_provenance`."""
+        return ()
+
+    def _provenance(self) -> object:
+        recipe = self._recipe()
+        return (
+            None
+            if recipe is None or not (parent := self._parent._provenance())
+            else [parent, recipe]
+            if recipe
+            else parent
+        )
 
     def _plan(self, request: Request, plan: ReadPlan) -> Finish:
         return self._parent._plan(request, plan)
@@ -71,6 +94,9 @@ class ComputedView(View):
 
     def _origin(self, path: KeyPath, rows: Rows) -> Origin:
         return self._parent._origin(path, rows) if self._passes_on(path) else None
+
+    def _recipe(self) -> object:
+        return None
 
     def _passes_on(self, path: KeyPath) -> bool:
         """Whether this leaf is the parent's, row for row."""

@@ -1,14 +1,13 @@
 """`uniframe convert`."""
 
 import argparse
-import json
 import math
 from typing import Any
 
 from ..convert import convert_dataset
 from ..storages._spec import StorageSpec, as_spec
 from ._printing import print_table, size_text
-from ._source import add_source_options, episode_list, source_options
+from ._source import add_source_options, episode_list, parse_value, source_options
 
 
 def register(commands: Any) -> None:
@@ -26,6 +25,7 @@ def register(commands: Any) -> None:
     )
     parser.add_argument("--drop-episodes", type=episode_list, metavar="LIST", help="all but these episodes")
     parser.add_argument("--resize", type=_size, metavar="HEIGHTxWIDTH", help="scale all pictures")
+    parser.add_argument("--fps", type=float, help="the rate of the steps, if the source does not state it")
     add_source_options(parser)
     parser.set_defaults(run=_run)
 
@@ -36,12 +36,7 @@ def _size(text: str) -> tuple[int, int]:
 
 
 def _value(text: str) -> Any:
-    if ".." in text:
-        return tuple(map(float, text.split("..")))
-    try:
-        return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
-    except ValueError:
-        return text
+    return tuple(map(float, text.split(".."))) if ".." in text else parse_value(text)
 
 
 def _storage(text: str) -> tuple[str, StorageSpec]:
@@ -63,6 +58,7 @@ def _run(options: argparse.Namespace) -> None:
         storage=dict(map(_storage, options.storage)),
         drop_episodes=options.drop_episodes,
         resize=options.resize,
+        fps=options.fps,
         progress=True,
         **source_options(options),
     )

@@ -1,9 +1,10 @@
 """The arguments that choose a dataset, which most commands share."""
 
 import argparse
+import json
 from typing import Any
 
-_OPTIONS = ("format", "keys", "episodes", "split", "missing", "hwaccel", "allow_pickle")
+_OPTIONS = ("format", "keys", "episodes", "split", "missing", "hwaccel", "allow_pickle", "revision")
 
 
 def episode_list(text: str) -> list[int]:
@@ -22,8 +23,20 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--missing", choices=["error", "skip"], help="whether to skip incomplete episodes")
     parser.add_argument("--hwaccel", metavar="DEVICE", help="decode video in hardware: auto, cuda, vaapi, ...")
     parser.add_argument("--allow-pickle", action="store_true", help="load Python objects, which can run any code")
+    parser.add_argument("--revision", help="of a dataset on the Hugging Face Hub")
+    parser.add_argument(
+        "--option", action="append", default=[], metavar="NAME=VALUE", help="of one format, such as end_flags=done"
+    )
+
+
+def parse_value(text: str) -> Any:
+    try:
+        return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+    except ValueError:
+        return text
 
 
 def source_options(options: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `open_dataset` that were given."""
-    return {name: value for name in _OPTIONS if (value := getattr(options, name)) not in (None, False)}
+    named = {name: parse_value(value or "true") for name, _, value in (text.partition("=") for text in options.option)}
+    return named | {name: value for name in _OPTIONS if (value := getattr(options, name)) not in (None, False)}

@@ -1,5 +1,6 @@
 """`convert_dataset`: the one path for converting, merging and dropping episodes."""
 
+import math
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -25,22 +26,28 @@ def convert_dataset(
     episodes: Any = None,
     drop_episodes: Any = None,
     resize: tuple[int, int] | None = None,
+    fps: float | None = None,
     progress: bool = False,
     **options: Any,
 ) -> list[KeyReport]:
     """Writes a dataset or a Batch, or several merged, to a new directory, and reports on each key.
 
     A key keeps its exact values unless `storage` names a lossy storage for it; video and pictures that need no change
-    are copied. `resize` (height, width) scales all pictures. A conversion that was stopped goes on where it was when it
-    is run again. `options` are for `open_dataset`.
+    are copied. `resize` (height, width) scales all pictures, and `fps` states the rate. A conversion to "uniframe" that
+    was stopped goes on when it is run again; one to "lerobot" (v3.0) starts afresh. `options` are for `open_dataset`.
     """
-    if to != "uniframe":
-        raise ValueError(f"cannot convert to {to!r}; choose 'uniframe'")
+    if to not in ("uniframe", "lerobot") or not (fps is None or 0 < fps < math.inf):
+        raise ValueError(f"to is 'uniframe' or 'lerobot', and fps a positive rate; got {to!r}, {fps}")
     sources = [source] if isinstance(source, Batch | str | os.PathLike) else list(source)
     if not sources:
         raise ValueError("name at least one source")
     check_apart(sources, destination)
     keys = keys if keys is None or isinstance(keys, str | tuple) else list(keys)
     specs, batch = as_specs(storage), gather(sources, keys, episodes, drop_episodes, resize, options)
+    batch.metadata = batch.metadata | ({"fps": fps} if fps else {})
+    if to == "lerobot":
+        from .lerobot._export import to_lerobot
+
+        return to_lerobot(batch, absolute(destination), specs, progress)
     job = fingerprint(batch, sources, plain_options({str(pattern): spec for pattern, spec in specs.items()}))
     return to_native(batch, absolute(destination), specs, job, progress)

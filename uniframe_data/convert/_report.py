@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from uniframe_interface._trees import KeyPath
-from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.backends._lookup import to_host
 
 from .._rows import spans
 from ..batches import Batch
@@ -37,15 +37,15 @@ def stored_bytes(batch: Batch, path: KeyPath) -> int:
     return total * len(batch) // max(1, int(batch.episodes.lengths[chosen].sum()))
 
 
-def measure_psnr(source: Batch, result: Batch, path: KeyPath) -> float | None:
-    """Over up to PSNR_ROWS evenly spaced rows. The peak is 255 for uint8, and else the range of the values seen."""
-    leaf: LeafSpace = source.space._leaves[path]
+def psnr_between(source: Batch, result: Batch) -> float | None:
+    """Of their one key, over up to PSNR_ROWS evenly spaced rows. The peak is 255 for uint8, else the range seen."""
+    (leaf,) = source.space._leaves.values()
     if leaf.dtype.hasobject or not len(source):
         return None
     chosen = np.unique(np.linspace(0, len(source) - 1, PSNR_ROWS).astype(np.int64))
     error, count, low, high = 0.0, 0, math.inf, -math.inf
     for at in spans(0, len(chosen), leaf, 4 << 20):
-        before, after = (b.select(path).to("numpy")._read_leaves(chosen[at])[path] for b in (source, result))
+        before, after = (to_host(*b._read_leaves(chosen[at]).values()) for b in (source, result))
         finite = np.isfinite(before := np.asarray(before, np.float64))
         error += float(np.square(before[finite] - after[finite]).sum())
         count += int(finite.sum())

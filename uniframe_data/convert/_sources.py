@@ -7,34 +7,18 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import Resize
-from uniframe_interface._trees import KeyPath, Pattern
+from uniframe_interface._trees import Pattern
 
 from .._rows import spans
 from ..batches import Batch, CombinedBatch
 from ..batches._index import check_index
+from ..batches._pictures import pictures
 from ..files._folder import as_bytes
 from ..files._source import PathLike, absolute, is_url
 from ..formats import open_dataset
-from ..storages import ImageStorage, Storage, VideoStorage
 from ..storages._row_bytes import to_bytes
 
 Source = PathLike | Batch
-
-
-def first_origin(batch: Batch, path: KeyPath) -> Storage | None:
-    origin = batch._origin(path, np.zeros(1, np.int64)) if len(batch) else None
-    return None if origin is None else origin[0]
-
-
-def pictures(batch: Batch) -> list[KeyPath]:
-    """The keys that are declared or stored as pictures, or are uint8 height x width x 3."""
-    return [
-        path
-        for path, leaf in batch.space._leaves.items()
-        if getattr(leaf, "kind", None) in ("rgb", "depth")
-        or (leaf.dtype == np.uint8 and len(leaf.shape) == 3 and leaf.shape[2] == 3)
-        or isinstance(first_origin(batch, path), ImageStorage | VideoStorage)
-    ]
 
 
 def check_apart(sources: Sequence[Source], destination: PathLike) -> None:

@@ -13,6 +13,7 @@ from uniframe_interface.backends._lookup import to_host
 from .._errors import PathTakenError
 from .._rows import spans
 from ..batches import Batch
+from ..batches._pictures import first_origin
 from ..datasets import DatasetWriter
 from ..datasets._last_values import LAST_VALUES
 from ..datasets._manifest import MANIFEST, read_manifest
@@ -22,8 +23,7 @@ from ..storages import ImageStorage, VideoStorage
 from ..storages._kept_dict import KeptDict
 from ..storages._spec import Choices, StorageSpec, as_spec, assign, chosen_nodes
 from ._progress import progress_bar
-from ._report import KeyReport, measure_psnr, stored_bytes
-from ._sources import first_origin
+from ._report import KeyReport, psnr_between, stored_bytes
 
 _READ_BYTES = 16 << 20
 _OF_THE_SOURCE = ("format", "version", "fps", "splits")
@@ -114,7 +114,11 @@ def _report(
         leaves = [leaf for leaf in source.space._leaves if is_under(leaf, path)]
         before = sum(stored_bytes(source, leaf) for leaf in leaves)
         after = sum(size for storage in part._leaf_storages() for size in storage._sizes().values())
-        measured = [measure_psnr(source, result, leaf) for leaf in leaves if part._is_lossy and path in encoded]
+        measured = [
+            psnr_between(source.select(leaf), result.select(leaf))
+            for leaf in leaves
+            if part._is_lossy and path in encoded
+        ]
         psnr = min((value for value in measured if value is not None), default=None)
         reports.append(KeyReport(path_text(path), specs[path].name, before, after, path not in encoded, psnr))
     return reports

@@ -10,8 +10,9 @@ from pathlib import Path
 
 
 @functools.cache
-def _scratch_directory() -> Path:
-    directory, owner = tempfile.mkdtemp(prefix="uniframe-"), os.getpid()
+def scratch_directory(kind: str | None = None) -> Path:
+    """A directory that ends with the process: in the cache if it has a kind, since the system's may lie in memory."""
+    directory, owner = tempfile.mkdtemp(prefix="uniframe-", dir=kind and cache_directory(kind)), os.getpid()
     atexit.register(lambda: shutil.rmtree(directory, ignore_errors=True) if os.getpid() == owner else None)
     return Path(directory)
 
@@ -26,7 +27,7 @@ def cache_directory(kind: str) -> Path:
             return directory
     except (OSError, RuntimeError):
         pass
-    return _scratch_directory()
+    return scratch_directory()
 
 
 def cache_path(kind: str, identity: object, suffix: str) -> Path:

@@ -4,8 +4,8 @@ import functools
 
 import numpy as np
 
+from .._permutation import Permutation
 from .._rows import Rows
-from ..samplers._permutation import Permutation
 
 _ROWS_AT_ONCE = 8192  # Permuting one small batch would cost more than reading it.
 

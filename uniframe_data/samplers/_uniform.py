@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from .._permutation import Permutation
 from .._rows import Rows
 from ._base import Accept, Draw, NothingToSample, Sampler, State, all_accepted, check_lasting
-from ._permutation import Permutation
 from ._steps import Steps
 
 _EXACT_IN_A_FLOAT = 1 << 32  # Up to here scaling a random float favours no id by more than a millionth.

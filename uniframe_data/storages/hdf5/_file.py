@@ -1,5 +1,7 @@
 """Opens HDF5 files and describes their datasets."""
 
+import atexit
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -13,6 +15,7 @@ from ...files._pool import HANDLES
 from ...files._source import SourceFile
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_unseen: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
 
 class Dataset(NamedTuple):
@@ -47,7 +50,16 @@ def _open(file: SourceFile) -> Any:
 def _open_unseen(file: SourceFile) -> Any:
     import h5py
 
-    return h5py.File(file.open(), "r")
+    handle = h5py.File(file.open(), "r")
+    _unseen[id(handle)] = handle
+    return handle
+
+
+@atexit.register
+def _close_unseen() -> None:
+    """HDF5 would close them after Python has gone, and crash on calling it."""
+    for handle in list(_unseen.values()):
+        handle.close()
 
 
 @contextmanager

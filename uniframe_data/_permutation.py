@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._rows import Rows
+from ._rows import Rows
 
 _ROUNDS = 8
 _SMALL_ROUNDS = 32  # A network over a handful of values needs more rounds to make each order equally likely.

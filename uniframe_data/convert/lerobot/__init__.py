@@ -1,0 +1,1 @@
+"""Writes a Batch as a LeRobot v3.0 dataset."""

@@ -1,0 +1,92 @@
+"""Streams a Batch into an Arrow file, which the Dataset then maps."""
+
+import secrets
+from collections.abc import Iterable
+from typing import Any
+
+import datasets
+import numpy as np
+import pyarrow as pa
+
+from uniframe_interface import RaggedSpace, Space, TextSpace
+from uniframe_interface._trees import KeyPath, Pattern, describe_key, match_leaves
+from uniframe_interface.backends._lookup import to_host
+from uniframe_interface.spaces._composite import CompositeSpace
+
+from ..._errors import PathTakenError
+from ..._rows import Rows, groups, spans
+from ...batches import Batch
+from ...batches._view import check_batch
+from ...files._atomic import replacing
+from ...files._cache import scratch_directory
+from ...files._folder import writing
+from ...files._source import PathLike, absolute
+from ...storages import ImageStorage
+from ...storages.arrow._build import check_fits_arrow, encode_pictures, encoded_files, to_arrow
+
+
+def _feature(space: Any, path: KeyPath, images: list[KeyPath]) -> Any:
+    if isinstance(space, CompositeSpace):
+        return {name: _feature(child, (*path, name), images) for name, child in space._children.items()}
+    if path in images:
+        if space.dtype != np.uint8 or len(space.shape) != 3 or space.shape[2] not in (3, 4):
+            raise ValueError(f"{describe_key(path)} is {space._summary()}, which is no RGB or RGBA picture")
+        return datasets.Image()
+    check_fits_arrow(path, space)
+    rank, is_ragged = len(space.shape), isinstance(space, RaggedSpace)
+    if 2 <= rank <= 5 and not space.dtype.hasobject and all(space.shape):
+        return getattr(datasets, f"Array{rank}D")(space.shape, space.dtype.name)
+    if is_ragged:  # An array type cannot lie in a list.
+        feature = datasets.Value(space.element.dtype.name)
+        for size in space.element.shape[::-1]:
+            feature = datasets.List(feature, size if len(space.element.shape) == 1 and size else -1)
+    else:
+        feature = datasets.Value("string" if isinstance(space, TextSpace) else space.dtype.name)
+    for size in (*space.shape, *[0] * is_ragged)[::-1]:
+        feature = datasets.List(feature, size if rank == 1 and size else -1)
+    return feature
+
+
+def _pictures(batch: Batch, path: KeyPath, rows: Rows) -> Any:
+    items = []
+    for _, positions in groups(batch.episodes._parts.find(rows)):
+        stored, stored_rows = batch._origin(path, rows[positions]) or (None, rows)
+        if isinstance(stored, ImageStorage) and stored._is_plain:
+            items += stored._blobs.fetch(stored_rows)
+        else:
+            items += encode_pictures(to_host(batch.select(path)._read_leaves(rows[positions])[path]), "png")
+    return encoded_files(items)
+
+
+def _nested(space: Space, kind: Any, arrays: dict[KeyPath, Any], path: KeyPath) -> Any:
+    if not isinstance(space, CompositeSpace):
+        return kind.wrap_array(arrays[path]) if isinstance(kind, pa.ExtensionType) else arrays[path]
+    children = [_nested(space._children[field.name], field.type, arrays, (*path, field.name)) for field in kind]
+    return pa.StructArray.from_arrays(children, fields=list(kind))
+
+
+def to_hf_dataset(
+    batch: Batch, path: PathLike | None = None, *, images: Pattern | Iterable[Pattern] | None = None
+) -> datasets.Dataset:
+    """The rows, written a few megabytes at a time to the new Arrow file `path`, or to one that ends with the process.
+
+    `images` names the keys that become `Image`s, without loss; by default, those that the source declares as RGB.
+    Episodes are not kept: add `episode_index` with `with_indices()` first.
+    """
+    leaves = check_batch(batch).space._leaves
+    if not isinstance(batch.space, CompositeSpace):
+        raise TypeError("a Dataset has named columns; put the array in a dict")
+    declared = [key for key, leaf in leaves.items() if getattr(leaf, "kind", None) == "rgb" and leaf.dtype == np.uint8]
+    shown = [key for key in declared if len(leaves[key].shape) == 3] if images is None else match_leaves(leaves, images)
+    schema = datasets.Features(_feature(batch.space, (), shown)).arrow_schema
+    target = scratch_directory("datasets") / f"{secrets.token_hex(8)}.arrow" if path is None else absolute(path)
+    if target.exists():
+        raise PathTakenError("holds data already; choose another path", target)
+    plain = batch.exclude(*shown)
+    with writing(target), replacing(target) as file, pa.ipc.new_stream(file, schema) as writer:
+        for rows in spans(0, len(batch), batch.space):
+            arrays = {key: to_arrow(to_host(values), leaves[key]) for key, values in plain._read_leaves(rows).items()}
+            arrays |= {key: _pictures(batch, key, rows) for key in shown}
+            columns = _nested(batch.space, pa.struct(schema), arrays, ()).flatten()
+            writer.write_batch(pa.record_batch(columns, schema=schema))
+    return datasets.Dataset.from_file(str(target))
