@@ -45,6 +45,7 @@ if TYPE_CHECKING:
         register_storage,
         video_devices,
     )
+    from .viewer import Viewer, write_film
 
 __version__ = "0.1.0"
 
@@ -83,6 +84,7 @@ __all__ = [
     "UniframeError",
     "UnknownFormatError",
     "VideoStorage",
+    "Viewer",
     "WithoutReplacementSampler",
     "WriteError",
     "convert_dataset",
@@ -91,10 +93,11 @@ __all__ = [
     "register_storage",
     "verify_dataset",
     "video_devices",
+    "write_film",
 ]
 
 # A name is imported when it is first used, so a program pays for no folder below the ones that it needs.
-_HOMES = ("_errors", "storages", "batches", "samplers", "datasets", "replay", "formats", "loading", "convert")
+_HOMES = ("_errors", "storages", "batches", "samplers", "datasets", "replay", "formats", "loading", "convert", "viewer")
 
 if not TYPE_CHECKING:
 

@@ -79,35 +79,50 @@ class _Job:
 
 
 class _Helpers:
-    """Threads that start on demand and end when they have been idle for a moment."""
+    """Threads that start on demand, and end when they have been idle for a moment or are told to."""
 
     _IDLE_SECONDS = 0.5
 
     def __init__(self) -> None:
-        self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
-        self._count = 0
+        self._threads: set[threading.Thread] = set()
 
     def offer(self, job: _Job, helpers: int) -> None:
         with self._lock:
             for _ in range(helpers):
                 self._jobs.put(job)
-            while self._count < helpers:
-                threading.Thread(target=self._serve, name="uniframe-decode", daemon=True).start()
-                self._count += 1
+            while len(self._threads) < helpers:
+                thread = threading.Thread(target=self._serve, args=(self._jobs,), name="uniframe-decode", daemon=True)
+                thread.start()
+                self._threads.add(thread)
 
-    def _serve(self) -> None:
+    def _serve(self, jobs: "queue.SimpleQueue[_Job | None]") -> None:
         while True:
             try:
-                self._jobs.get(timeout=self._IDLE_SECONDS).work()
+                if (job := jobs.get(timeout=self._IDLE_SECONDS)) is None:
+                    return
+                job.work()
             except queue.Empty:
                 with self._lock:
-                    if self._jobs.empty():
-                        self._count -= 1
-                        return
+                    if jobs.empty():
+                        return self._threads.discard(threading.current_thread())
+
+    def retire(self) -> None:
+        with self._lock:
+            jobs, threads, self._jobs, self._threads = self._jobs, self._threads, queue.SimpleQueue(), set()
+            for _ in threads:
+                jobs.put(None)
+        for thread in threads - {threading.current_thread()}:
+            thread.join()
 
 
 _helpers = _Helpers()
+
+
+def retire_helpers() -> None:
+    """Ends the threads that are there now, once they have done their work. A later read starts others."""
+    _helpers.retire()
 
 
 def run_parallel(function: Callable[[T], object], items: Sequence[T]) -> None:

@@ -71,14 +71,22 @@ def match_nodes(leaves: Iterable[KeyPath], pattern: Pattern) -> list[KeyPath]:
     raise KeyError(f"no key matches {pattern!r}{hint}; the keys are {known}")
 
 
+def pattern_list(leaves: Iterable[KeyPath], patterns: Pattern | Iterable[Pattern]) -> list[Pattern]:
+    """A tuple of strings is one path if there is such a path, and else several."""
+    if isinstance(patterns, str):
+        return [patterns]
+    is_path = isinstance(patterns, tuple) and all(isinstance(name, str) for name in patterns)
+    return (
+        [patterns]
+        if is_path and isinstance(patterns, tuple) and patterns and find_nodes(leaves, patterns)
+        else list(patterns)
+    )
+
+
 def match_leaves(leaves: Iterable[KeyPath], patterns: Pattern | Iterable[Pattern] | None) -> list[KeyPath]:
     """The leaves under one pattern or several, in their own order. None means all."""
     leaves = list(leaves)
     if patterns is None:
         return leaves
-    if isinstance(patterns, str):
-        patterns = [patterns]
-    elif isinstance(patterns, tuple) and all(isinstance(name, str) for name in patterns):
-        patterns = [patterns] if patterns and find_nodes(leaves, patterns) else list(patterns)
-    nodes = [node for pattern in patterns for node in match_nodes(leaves, pattern)]
+    nodes = [node for pattern in pattern_list(leaves, patterns) for node in match_nodes(leaves, pattern)]
     return [leaf for leaf in leaves if any(is_under(leaf, node) for node in nodes)]

@@ -1,5 +1,6 @@
 """The view whose keys come from several Batches with the same rows, or are worked out from the row numbers."""
 
+import copy
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
@@ -27,6 +28,9 @@ class Source(NamedTuple):
 
 
 class AssembledBatch(ComputedView):
+    _noise: Callable[[Request, ReadPlan], dict[KeyPath, Host]] | None = None
+    """Gives `compute` random numbers in place of the rows."""
+
     def __init__(self, parent: Batch, space: Space, sources: Mapping[KeyPath, Source]) -> None:
         super().__init__(parent, space)
         self._sources = dict(sources)
@@ -38,7 +42,18 @@ class AssembledBatch(ComputedView):
             if leaf is None or (later := batch._one_step_on([leaf])) is None:
                 return None
             sources[path] = sources[path]._replace(batch=later)
-        return AssembledBatch(self._parent, self.space._keep(paths), sources)
+        return self._with_sources(self.space._keep(paths), sources)
+
+    def _with_sources(self, space: Space, sources: dict[KeyPath, Source]) -> Batch:
+        view = copy.copy(self)
+        view.space, view._sources = space, sources
+        return view
+
+    def _scaled(self, path: KeyPath, size: tuple[int, int]) -> Batch | None:
+        batch, leaf, compute, _ = self._sources[path]
+        if compute or leaf is None or (scaled := batch._scaled(leaf, size)) is None:
+            return None
+        return self._with_sources(self.space._replace({path: scaled.space._leaves[leaf]}), {path: Source(scaled, leaf)})
 
     def _padding(self, path: KeyPath, rows: Rows) -> Host | None:
         batch, leaf, _, is_padding = self._sources[path]
@@ -61,10 +76,12 @@ class AssembledBatch(ComputedView):
                 below[id(batch), use][1][leaf], places[path] = rows, ((id(batch), use), leaf)
         finishes = {place: batch._plan(wanted, plan) for place, (batch, wanted) in below.items()}
 
+        given = request if self._noise is None or plan.is_dry else self._noise(request, plan)
+
         def finish() -> Leaves:
             answers = {place: answer() for place, answer in finishes.items()}
             leaves = {path: answers[place][leaf] for path, (place, leaf) in places.items()}
-            for path, rows in request.items():
+            for path, rows in given.items():
                 if compute := self._sources[path].compute:
                     leaves[path] = compute(rows, leaves.get(path))
             return leaves

@@ -2,7 +2,7 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,9 @@ class Batch(ABC):
 
     _reads_in_bulk = False
     """Whether one read of several batches, cut up, is the same as reading each, and cheaper."""
+    _is_random = False
+    """Whether a random transform lies below, which must be told the rows that belong to one sample."""
+    _is_remote = False
     _live: Live = ()
     """The buffers below this Batch, whose rows change."""
 
@@ -74,6 +77,10 @@ class Batch(ABC):
         """Which entries of a leaf are padding, on its leading axes; None if it never has any."""
         return None
 
+    def _scaled(self, path: KeyPath, size: tuple[int, int]) -> "Batch | None":
+        """A Batch with this leaf at another size, if a video decoder can scale it on the way."""
+        return None
+
     def _cached(self, paths: Collection[KeyPath]) -> "Batch":
         from ._cache import cached
 
@@ -110,13 +117,6 @@ class Batch(ABC):
     def _read(self, rows: Rows) -> Tree:
         """Reads a vector of rows that are known to be valid."""
         return self.space._assemble(self.backend._hand_over(self._read_leaves(rows)))
-
-    def _read_several(self, batches: list[Rows]) -> list[Tree]:
-        leaves, trees, start = self._read_leaves(np.concatenate(batches)), [], 0
-        for rows in batches:
-            span = slice(start, start := start + len(rows))
-            trees.append(self.space._assemble(self.backend._hand_over({p: v[span] for p, v in leaves.items()})))
-        return trees
 
     def _read_leaves(self, rows: Rows) -> Leaves:
         """The leaves as the storages and views give them, before the hand-over to `backend`."""
@@ -184,11 +184,11 @@ class Batch(ABC):
 
         `fn` gets the part of the rows that `keys` names (all by default), in this Batch's backend and with one
         leading axis. What it returns takes that part's place. A plain function is tried on one row now, to learn
-        the space of its output.
+        the space of its output. A built-in transform leaves alone the keys that it has no use for.
         """
-        from ._map import MapBatch
+        from ._transformed import mapped
 
-        return MapBatch(self, fn, keys)
+        return mapped(self, fn, keys)
 
     def transitions(
         self,
@@ -222,8 +222,48 @@ class Batch(ABC):
         """The same rows, with `keys` (all by default) loaded into memory now. What was compressed stays so."""
         return self._cached(match_leaves(self.space._leaves, keys))
 
+    def with_indices(self, episode: str | None = "episode_index", step: str | None = "step_index") -> "Batch":
+        """Adds the number of each row's episode, and that of its step in it, under these names; None leaves one out."""
+        from ._derived import with_indices
+
+        return with_indices(self, episode, step)
+
+    def with_metadata(self, *names: str, default: Any = None) -> "Batch":
+        """Adds entries of each episode's metadata as keys. An episode that lacks one gets `default`, if it is given."""
+        from ._derived import with_metadata
+
+        return with_metadata(self, names, default)
+
+    def with_lookup(self, name: str, table: Mapping[Any, Any], key: Pattern = "task") -> "Batch":
+        """Adds the entry of `table` for each row's `key`, such as the embedding of its task."""
+        from ._derived import with_lookup
+
+        return with_lookup(self, name, table, key)
+
+    def with_returns(self, gamma: float = 0.99, reward: Pattern | None = None, name: str = "return_to_go") -> "Batch":
+        """Adds the discounted sum of the rewards from each row to the end of its episode."""
+        from ._derived import with_returns
+
+        return with_returns(self, gamma, reward, name)
+
+    def filter_episodes(self, keep: Callable[[dict[str, Any]], Any] | None = None, /, **equal: Any) -> "Batch":
+        """The episodes whose metadata `keep` accepts, and has the values in `equal`."""
+        from ._subset import filter_episodes
+
+        return filter_episodes(self, keep, equal)
+
+    def split(self, validation: float = 0.1, seed: int = 0) -> tuple["Batch", "Batch"]:
+        """Training and validation episodes, chosen at random. `validation` is a share; each part gets at least one."""
+        from ._subset import split
+
+        return split(self, validation, seed)
+
     def __repr__(self) -> str:
-        lines = [f"{type(self).__name__}: {len(self):,} steps in {len(self.episodes):,} episodes, {self.backend}"]
-        width = max((len(path_text(path)) for path in self.space._leaves), default=0)
-        lines += [f"  {path_text(path):{width}}  {leaf._summary()}" for path, leaf in self.space._leaves.items()]
-        return "\n".join(lines)
+        from ._display import as_text
+
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        from ._display import as_html
+
+        return as_html(self)

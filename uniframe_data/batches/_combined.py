@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from uniframe_interface import Space
+from uniframe_interface import Resize, Space
 from uniframe_interface._buffers import empty
 from uniframe_interface._dtypes import Host
 from uniframe_interface._trees import Array, KeyPath, Leaves, describe_key, path_text
@@ -67,6 +67,8 @@ class CombinedBatch(Batch):
             if all(repr(source.metadata.get(name)) == repr(value) for source in self._sources)
         }
         self._reads_in_bulk = all(source._reads_in_bulk for source in self._sources)
+        self._is_random = any(source._is_random for source in self._sources)
+        self._is_remote = any(source._is_remote for source in self._sources)
         self._live = all_of(source._live for source in self._sources)
         self._fixed_parts = Parts([len(source) for source in self._sources])
         self._joined: tuple[list[Episodes], Episodes] | None = None
@@ -117,7 +119,9 @@ class CombinedBatch(Batch):
         splits = map_shared(lambda rows: list(parts.split(rows)) or [(0, rows, rows)], request)
         requests: dict[int, Request] = {}
         for path, split in splits.items():
-            for source, _, local in split:
+            for source, positions, local in split:
+                if self._is_random:
+                    plan.hand_down(local, plan.owners(request[path])[positions])
                 requests.setdefault(source, {})[path] = local
         finishes = {source: self._sources[source]._plan(wanted, plan) for source, wanted in requests.items()}
 
@@ -129,6 +133,9 @@ class CombinedBatch(Batch):
             }
 
         return finish
+
+    def _scaled(self, path: KeyPath, size: tuple[int, int]) -> Batch | None:
+        return CombinedBatch(source.select(path).map(Resize(size)) for source in self._sources)
 
     def _provenance(self) -> object:
         each = [source._provenance() for source in self._sources]

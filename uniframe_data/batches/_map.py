@@ -9,7 +9,7 @@ from uniframe_interface import Space, Transform, infer_space
 from uniframe_interface._dtypes import Host
 from uniframe_interface._trees import KeyPath, Leaves, Pattern, Tree, describe_key, map_tree, match_leaves
 from uniframe_interface.backends._lookup import backend_of, framework_of
-from uniframe_interface.spaces._composite import merge
+from uniframe_interface.spaces._composite import beside
 from uniframe_interface.spaces._infer import as_array
 
 from .._rows import Request, Rows, map_shared
@@ -51,9 +51,7 @@ class MapBatch(ComputedView):
             self._output = self._probe()
         else:
             raise TypeError(f"expected a Transform or a function, got {fn!r:.60}")
-        self.space = self._output
-        if others := [path for path in parent.space._leaves if path not in inputs]:
-            self.space = self._beside(parent.space._keep(others))
+        self.space = beside(parent.space, self._input, self._output)
 
     def _passes_on(self, path: KeyPath) -> bool:
         return path not in self._output._leaves
@@ -71,6 +69,9 @@ class MapBatch(ComputedView):
             else None
         )
 
+    def _scaled(self, path: KeyPath, size: tuple[int, int]) -> Batch | None:
+        return self._parent._scaled(path, size) if self._passes_on(path) else None
+
     def _probe(self) -> Space:
         if len(self._parent):
             with holding(self._live):
@@ -78,15 +79,6 @@ class MapBatch(ComputedView):
         else:
             example = {path: leaf._blank(1) for path, leaf in self._input._leaves.items()}
         return infer_space(self._call(example), batched=True)
-
-    def _beside(self, others: Space) -> Space:
-        try:
-            merged = merge(others, self._output)
-        except ValueError as error:
-            raise ValueError(f"with keys=, the function must return a dict that hides no other key: {error}") from None
-        # Where the keys are the same as before, their order and any tuples stay as they were.
-        same_keys = merged._leaves.keys() == self._parent.space._leaves.keys()
-        return self._parent.space._replace(merged._leaves) if same_keys else merged
 
     def _call(self, leaves: Leaves) -> Tree:
         rows = self._input._assemble(self.backend._hand_over(leaves))
@@ -117,7 +109,10 @@ class MapBatch(ComputedView):
         if not mapped:
             return others
         distinct = list({id(rows): rows for rows in mapped.values()}.values())
-        needed: Rows = distinct[0] if len(distinct) == 1 else np.unique(np.concatenate(distinct))
+        needed: Rows = distinct[0]
+        if len(distinct) > 1:
+            needed, firsts = np.unique(np.concatenate(distinct), return_index=True)
+            plan.hand_down(needed, np.concatenate(list(map(plan.owners, distinct)))[firsts])
         if len(needed) == 0:  # Few functions expect to get no rows.
             return lambda: others() | {path: self._output._leaves[path]._blank(0) for path in mapped}
         inputs = self._parent._plan(dict.fromkeys(self._input._leaves, needed), plan)

@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from uniframe_interface._trees import KeyPath, Leaves
 
-from .._rows import Request, Rows
+from .._rows import Request, Rows, map_shared
 from ..storages import Storage
 
 # The second half of a read. It is called once, after every view has said what it wants.
@@ -16,6 +17,12 @@ Finish: TypeAlias = Callable[[], Leaves]
 
 # The storage that holds some rows of a leaf just as they are read, and their rows in it.
 Origin: TypeAlias = tuple[Storage, Rows] | None
+
+
+# Set by a Loader, so that random transforms are a function of the batch's number.
+READ_KEY: ContextVar[tuple[int, ...] | None] = ContextVar("READ_KEY", default=None)
+# How many consecutive rows of a read make up one sample.
+SAMPLE_ROWS: ContextVar[int] = ContextVar("SAMPLE_ROWS", default=1)
 
 
 class Writable(Protocol):
@@ -61,8 +68,26 @@ class _Demand:
 
 
 class ReadPlan:
+    is_dry = False
+    """Whether the read is only being planned, and will not be finished."""
+
     def __init__(self) -> None:
         self._demands: dict[int, _Demand] = {}
+        self._owners: dict[int, tuple[Rows, Rows]] = {}
+
+    def hand_down(self, rows: Rows, owners: Rows) -> None:
+        """Says which sample each of a view's new `rows` is for, should a random transform below ask."""
+        self._owners[id(rows)] = rows, owners
+
+    def owners(self, rows: Rows) -> Rows:
+        return self._owners[id(rows)][1] if id(rows) in self._owners else np.arange(len(rows)) // SAMPLE_ROWS.get()
+
+    def moved(self, move: Callable[[Rows], Rows], request: Request, is_random: bool) -> Request:
+        """The request with each row moved to another."""
+        moved = map_shared(move, request)
+        for path in request if is_random else ():
+            self.hand_down(moved[path], self.owners(request[path]))
+        return moved
 
     def add(self, storage: Storage, request: Request) -> Finish:
         if not request:

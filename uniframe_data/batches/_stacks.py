@@ -13,7 +13,7 @@ from uniframe_interface.backends._lookup import NUMPY, backend_of
 from uniframe_interface.spaces._base import LeafSpace
 from uniframe_interface.spaces._composite import CompositeSpace, merge, nest
 
-from .._rows import Request, Rows, map_shared
+from .._rows import Request, Rows
 from ._base import Batch
 from ._episodes import Episodes
 from ._plan import Finish, ReadPlan
@@ -23,14 +23,23 @@ from ._view import ComputedView, check_batch
 Pad: TypeAlias = Literal["edge", "zero", "drop"]
 Offsets: TypeAlias = tuple[int, ...]
 
+_TOLERANCE_STEPS = 0.05  # Lets 0.033 s stand for one step at 30 fps.
 _FARTHEST_OFFSET = 1 << 60  # Beyond this, adding a row could overflow.
 
 
-def _check_offsets(offsets: Any) -> Offsets:
+def _in_steps(seconds: Iterable[float], fps: float) -> list[int]:
+    exact = np.array(list(seconds), float) * fps
+    if not (np.abs(exact - exact.round()) <= _TOLERANCE_STEPS).all():
+        raise ValueError(f"offsets must be whole steps of 1/{fps} s, but these are {exact.round(3).tolist()} steps")
+    return list(map(int, exact.round()))
+
+
+def _check_offsets(offsets: Any, fps: float | None) -> Offsets:
+    offsets = offsets if fps is None else _in_steps(offsets, fps)
     try:
         steps = tuple(map(operator.index, offsets))
     except TypeError:
-        raise TypeError(f"offsets are a list or range of integers, got {offsets!r:.60}") from None
+        raise TypeError(f"offsets are a list or range of integers, or need seconds=True; got {offsets!r:.60}") from None
     if not steps or max(map(abs, steps)) > _FARTHEST_OFFSET:
         raise ValueError(f"a window needs at least one offset, within reach of a row number; got {steps}")
     return steps
@@ -111,7 +120,7 @@ class _WindowBatch(ComputedView):
 
     def _plan(self, request: Request, plan: ReadPlan) -> Finish:
         if self._pad == "drop":
-            request = map_shared(self._whole_windows().to_source, request)
+            request = plan.moved(self._whole_windows().to_source, request, self._is_random)
         bounds: dict[int, tuple[Rows, Rows]] = {}
         windows: dict[tuple[int, int], tuple[Rows, Host | None]] = {}
         below: Request = {}
@@ -120,6 +129,8 @@ class _WindowBatch(ComputedView):
             if (offsets := self._offsets.get(path)) is not None:
                 if (identity := (id(rows), id(offsets))) not in windows:
                     windows[identity] = self._window(rows, offsets, bounds)
+                    if self._is_random:
+                        plan.hand_down(windows[identity][0], plan.owners(rows).repeat(len(offsets)))
                 rows, paddings[path] = windows[identity]
             if path not in self._masks:
                 below[path] = rows
@@ -172,28 +183,32 @@ class SliceStackBatch(_WindowBatch):
 
     A window never leaves its episode. `pad="edge"` repeats the end row, "zero" fills, and "drop" keeps only the rows
     whose windows fit. With padding, `row[mask_key]` says which entries are padding: one mask for one list of
-    offsets, or else a tree of masks that mirrors the paths.
+    offsets, or else a tree of masks that mirrors the paths. With `seconds`, offsets are times, at the source's `fps`.
     """
 
     def __init__(
         self,
         batch: Batch,
-        offsets: Iterable[int] | Mapping[Any, Iterable[int]],
+        offsets: Iterable[float] | Mapping[Any, Iterable[float]],
         pad: Pad = "edge",
         *,
         mask_key: str = "is_pad",
+        seconds: bool = False,
+        fps: float | None = None,
     ) -> None:
         space = check_batch(batch).space
+        if not (fps := (fps or batch.metadata.get("fps")) if seconds else None) and seconds:
+            raise ValueError("the source states no rate to turn seconds into steps; pass fps=")
         nodes: dict[KeyPath, Offsets] = {}
         if isinstance(offsets, Mapping):
             for pattern, given in offsets.items():
-                steps = _check_offsets(given)
+                steps = _check_offsets(given, fps)
                 for node in match_nodes(space._leaves, pattern):
                     if any(is_under(node, other) or is_under(other, node) for other in nodes):
                         raise ValueError(f"{path_text(node)!r} is given offsets twice")
                     nodes[node] = steps
         else:
-            nodes[()] = _check_offsets(offsets)
+            nodes[()] = _check_offsets(offsets, fps)
         masks = {} if pad == "drop" else {(mask_key, *node): steps for node, steps in nodes.items()}
         if masks and not isinstance(space, CompositeSpace):
             raise ValueError("rows that are a bare array have no place for a padding mask; put the array in a dict")

@@ -14,6 +14,7 @@ from uniframe_interface._dtypes import Host, is_numeric
 from uniframe_interface._trees import KeyPath, Pattern, match_leaves, path_text
 from uniframe_interface.backends._lookup import to_host
 from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.transforms._pictures import looks_like_pictures
 
 from .._errors import DataWarning, some_of
 from .._permutation import Permutation
@@ -23,7 +24,6 @@ from ..files._cache import cache_path
 from ._base import Batch
 from ._live import holding
 from ._moments import Histogram, Moments
-from ._pictures import looks_like_pictures
 
 Figures = dict[str, Any]
 _CACHE_VERSION = 1

@@ -8,7 +8,7 @@ from uniframe_interface._trees import KeyPath, Leaves, Tree
 from uniframe_interface.backends._lookup import to_host
 
 from .._rows import Request, Rows
-from ..storages import DictStorage, Storage, TensorStorage
+from ..storages import DictStorage, Storage, TensorStorage, VideoStorage
 from ._base import Batch
 from ._episodes import Episodes
 from ._plan import Finish, Origin, ReadPlan, Write
@@ -55,6 +55,13 @@ class StorageBatch(Batch):
             return None
         storage = DictStorage._of(self.space._keep(paths), {path: self._later[path] for path in paths})
         return StorageBatch(storage, self._episodes, backend=self.backend)
+
+    def _scaled(self, path: KeyPath, size: tuple[int, int]) -> Batch | None:
+        part = self._storage._parts.get(path) if isinstance(self._storage, DictStorage) else self._storage
+        if not isinstance(part, VideoStorage) or not path or part.space.shape[2:] != (3,):
+            return None
+        video = part._scaled(size)
+        return StorageBatch(DictStorage._of(self.space._replace({path: video.space}), {path: video}), self._episodes)
 
     def _provenance(self) -> object:
         return self._stamp and self._stamp()

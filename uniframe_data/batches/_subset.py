@@ -8,7 +8,8 @@ import numpy as np
 from uniframe_interface._dtypes import Host
 from uniframe_interface._trees import KeyPath, Leaves
 
-from .._rows import Request, Rows, map_shared
+from .._permutation import Permutation
+from .._rows import Request, Rows
 from ._base import Batch
 from ._episodes import Episodes
 from ._index import check_index
@@ -51,7 +52,7 @@ class SubsetBatch(View):
         return self._runs.episodes
 
     def _plan(self, request: Request, plan: ReadPlan) -> Finish:
-        return self._parent._plan(map_shared(self._to_parent, request), plan)
+        return self._parent._plan(plan.moved(self._to_parent, request, self._is_random), plan)
 
     def _padding(self, path: KeyPath, rows: Rows) -> Host | None:
         return self._parent._padding(path, self._to_parent(rows))
@@ -87,3 +88,23 @@ def subset_of_rows(parent: Batch, index: Any) -> Batch:
     origins = parts.find(rows)
     firsts = np.flatnonzero((np.diff(rows, prepend=-2) != 1) | (np.diff(origins, prepend=-1) != 0))
     return SubsetBatch(parent, Runs(source, origins[firsts], rows[firsts], np.diff(firsts, append=len(rows))))
+
+
+def filter_episodes(batch: Batch, keep: Any, equal: dict[str, Any]) -> Batch:
+    chosen, seen = [], set[str]()
+    for number in range(len(batch.episodes)):
+        metadata = batch.episodes.metadata(number)
+        seen.update(metadata)
+        is_equal = all(name in metadata and np.array_equal(metadata[name], value) for name, value in equal.items())
+        if is_equal and (keep is None or keep(metadata)):
+            chosen.append(number)
+    if unknown := sorted(set(equal) - seen):
+        raise KeyError(f"no episode has the metadata {unknown}; they have {sorted(seen)}")
+    return batch.subset(episodes=chosen)
+
+
+def split(batch: Batch, validation: float, seed: int) -> tuple[Batch, Batch]:
+    if not 0 < validation < 1 or (count := len(batch.episodes)) < 2:
+        raise ValueError(f"a split needs two episodes and a share between 0 and 1; got {batch.episodes}, {validation}")
+    order, held_out = Permutation(count, (seed,))(np.arange(count)), min(max(1, round(validation * count)), count - 1)
+    return batch.subset(episodes=np.sort(order[held_out:])), batch.subset(episodes=np.sort(order[:held_out]))

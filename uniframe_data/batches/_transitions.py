@@ -69,6 +69,13 @@ def _find(space: CompositeSpace, role: str, given: Any = None) -> Part | None:
     return None
 
 
+def usual_reward(batch: Batch) -> KeyPath:
+    found = _find(batch.space, "reward") if isinstance(batch.space, CompositeSpace) else None
+    if found is None or () not in found[1]:
+        raise KeyError(f"no key holds the reward; name it with reward=. The keys are {batch.keys()}")
+    return found[1][()]
+
+
 def _other_keys(space: CompositeSpace, action: Part) -> Part:
     taken = _NO_OBSERVATION | {leaf[0] for leaf in action[1].values()}
     if isinstance(outcome := space._children.get("next"), CompositeSpace) and set(outcome._children) - taken:

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from uniframe_interface import ComputeBackend, Space
 from uniframe_interface._dtypes import Host
 from uniframe_interface._trees import KeyPath, Leaves
+from uniframe_interface.transforms._pictures import with_size
 
 from .._rows import Request, Rows
 from ._base import Batch
@@ -30,6 +31,7 @@ class View(Batch):
         self.space = parent.space if space is None else space
         self.backend = backend or parent.backend
         self.metadata, self._reads_in_bulk, self._live = parent.metadata, parent._reads_in_bulk, parent._live
+        self._is_random, self._is_remote = parent._is_random, parent._is_remote
 
     @property
     def episodes(self) -> Episodes:
@@ -54,6 +56,13 @@ class View(Batch):
         """This view of another parent with the same rows."""
         view = copy.copy(self)
         view._parent = parent
+        return view
+
+    def _scaled(self, path: KeyPath, size: tuple[int, int]) -> Batch | None:
+        if (parent := self._parent._scaled(path, size)) is None:
+            return None
+        view = self._over(parent)
+        view.space = self.space._replace({path: with_size(self.space._leaves[path], size)})
         return view
 
     def _padding(self, path: KeyPath, rows: Rows) -> Host | None:

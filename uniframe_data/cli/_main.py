@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from .. import __version__
 from .._errors import DataWarning, UniframeError
-from . import _convert, _demo, _info, _stats, _verify
+from . import _convert, _demo, _info, _stats, _verify, _view
 from ._printing import one_line
 
 
@@ -16,7 +16,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="uniframe", description="Robot and reinforcement-learning datasets.")
     parser.add_argument("--version", action="version", version=f"uniframe {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (_demo, _info, _stats, _convert, _verify):
+    for module in (_demo, _info, _stats, _convert, _verify, _view):
         module.register(commands)
     options = parser.parse_args(arguments)
     with warnings.catch_warnings():

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 from .._threads import Lock
 
 T = TypeVar("T")
+_pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
 
 
 class Pool:
@@ -23,8 +25,14 @@ class Pool:
         self._making: dict[Hashable, threading.Lock] = {}
         self._weight = 0
         self._lock = Lock()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._after_fork)
+        _pools.add(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pool, (self._capacity, self._weigh, self._inherit)
+
+    def has(self, key: Hashable) -> bool:
+        """Whether the value is there, or is being made."""
+        return key in self._values or key in self._making
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
         """The value for `key`. Threads that want the same missing value wait for one of them to make it."""
@@ -66,6 +74,14 @@ class Pool:
             self._values.clear()
         self._weight = sum(weight for _, weight in self._values.values())
 
+
+def _after_fork() -> None:
+    for pool in _pools:
+        pool._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 # Every file descriptor that outlives a read is here. A forked child opens its own.
 HANDLES = Pool(96, inherit=False)

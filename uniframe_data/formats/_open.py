@@ -4,6 +4,7 @@ import functools
 import time
 import warnings
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from uniframe_interface import ComputeBackend, get_backend
@@ -96,4 +97,5 @@ def _open(request: OpenRequest, backend: ComputeBackend) -> Batch:
     if request.notes:
         warnings.warn(f"{location}: {'; '.join(request.notes)}", DataWarning, stacklevel=3)
     batch.metadata = {**batch.metadata, "format": name}
+    batch._is_remote = not isinstance(location, Path)
     return batch

@@ -26,13 +26,14 @@ class Pace:
     """How long a task took lately, which decides who does the next ones, and how many at a time."""
 
     most_per_turn: int
+    may_inline: bool = True
     tasks_per_turn: int = 1
     is_inline: bool = False
 
     def update(self, tasks: int, seconds: float, busy_seconds: float) -> None:
         each = max(seconds, 1e-9) / tasks
         self.tasks_per_turn = max(1, min(int(_TURN_SECONDS / each), 4 * self.tasks_per_turn, self.most_per_turn))
-        self.is_inline = busy_seconds / tasks < _INLINE_SECONDS and each < 3 * _INLINE_SECONDS
+        self.is_inline = self.may_inline and busy_seconds / tasks < _INLINE_SECONDS and each < 3 * _INLINE_SECONDS
 
 
 class _Prefetcher:
@@ -108,8 +109,9 @@ def prefetch(
     depth: int,
     pace: Pace,
     settings: Callable[[], AbstractContextManager[Any]],
+    interrupt: Callable[[], None] | None = None,
 ) -> Iterator[Any]:
-    """The result of each task, up to `depth` turns ahead. Closing the iterator ends the threads."""
+    """The result of each task, up to `depth` turns ahead. Closing the iterator ends the threads, with `interrupt`."""
     prefetcher, task = _Prefetcher(work, tasks.start, tasks.stop, depth, pace), tasks.start
     threads: list[threading.Thread] = []
     try:
@@ -128,6 +130,8 @@ def prefetch(
                 yield results.pop()
     finally:
         prefetcher.close()
+        if interrupt is not None:
+            interrupt()
         for thread in threads:
             if thread is not threading.current_thread():
                 thread.join()

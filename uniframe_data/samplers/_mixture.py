@@ -38,19 +38,23 @@ class MixtureSampler(Sampler):
 
     def _restore(self, steps: Steps, state: State, saved: State) -> None:
         for part, saved_part in zip(state["parts"], saved["parts"], strict=True):
+            part.clear()
             part.update(saved_part)
 
 
 class Mixture:
     def __init__(self, outer: "Sampling", sampler: MixtureSampler) -> None:
+        from ._sampling import sampling_of
+
         batch = outer._batch
         if not isinstance(batch, CombinedBatch):
             raise TypeError("a MixtureSampler samples a CombinedBatch; put any views on its sources")
         if not len(batch._sources) == len(sampler.weights) == len(sampler.samplers):
             raise ValueError(f"there are {len(batch._sources)} sources, but the mixture is {sampler}")
         self._parts: list[Sampling] = [
-            (chosen is None and outer.n_step is None and getattr(source, "_sampling", None))
-            or type(outer)(source, chosen, n_step=outer.n_step, gamma=outer.gamma)
+            sampling_of(source, chosen)
+            if outer.n_step is None
+            else type(outer)(source, chosen, n_step=outer.n_step, gamma=outer.gamma)
             for source, chosen in zip(batch._sources, sampler.samplers, strict=True)
         ]
         self._bounds = np.cumsum([0, *sampler.weights]) / np.cumsum(sampler.weights)[-1]

@@ -1,6 +1,7 @@
 """A sampler at work on one Batch."""
 
 import operator
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,12 @@ from .._rows import Rows
 from .._threads import Lock
 from ..batches import Batch
 from ..batches._live import holding
+from ..batches._plan import SAMPLE_ROWS
 from ..batches._stacks import blank_out
 from ._base import NothingToSample, Sampler, State
 from ._mixture import Mixture, MixtureSampler
 from ._n_step import NStep
-from ._steps import steps_of
+from ._steps import below_views, steps_of
 from ._uniform import UniformSampler
 
 
@@ -79,13 +81,31 @@ class Sampling:
     def _sample(self, count: int, rng: np.random.Generator) -> Tree:
         with self._held():
             leaves, ids = self._read(count, rng)
-        leaves = self._batch.backend._hand_over(leaves)
+        return self._rows(self._batch.backend._hand_over(leaves), ids)
+
+    def _rows(self, leaves: Leaves, ids: Rows) -> Tree:
         rows = self._batch.space._assemble(leaves)
         if len(leaves) > len(self._batch.space._leaves):
             rows.update({path[0]: value for path, value in leaves.items() if path[0] not in rows})
         # A dataset may have an `index` of its own, as LeRobot's do.
         rows["sample_index" if "index" in rows else "index"] = ids
         return rows
+
+    @property
+    def _is_stateless(self) -> bool:
+        """Whether a draw is a function of its random numbers alone."""
+        parts = [] if self._mixture is None else self._mixture._parts
+        has_state = self._batch._live or self.sampler._is_sequential or "weight" in self._added_keys
+        return not has_state and all(part._is_stateless for part in parts)
+
+    def _restore(self, saved: State) -> None:
+        if self._mixture is None:
+            self._state.clear()
+        self.sampler._restore(self._steps, self._state, saved)
+
+    def _read_held(self, count: int, rng: np.random.Generator) -> tuple[Leaves, Rows]:
+        with nullcontext() if self._is_stateless else self._held():
+            return self._read(count, rng)
 
     def _read(self, count: int, rng: np.random.Generator) -> tuple[Leaves, Rows]:
         if operator.index(count) < 1:
@@ -100,7 +120,7 @@ class Sampling:
         if self._sums is not None:
             leaves = self._sums.read(steps, ids, draw)
         else:
-            leaves = steps.read_all(ids)
+            leaves = self._read_slices(ids, draw.ids.shape[1]) if draw.ids.ndim > 1 else steps.read_all(ids)
             if draw.relabel is not None:
                 leaves["reward",] = draw.relabel(leaves, ids[:, None])
         if draw.padding is not None:
@@ -111,6 +131,13 @@ class Sampling:
         for name, value in draw.extras.items():
             leaves[name,] = value
         return leaves, draw.ids
+
+    def _read_slices(self, ids: Rows, length: int) -> Leaves:
+        token = SAMPLE_ROWS.set(length)
+        try:
+            return self._steps.read_all(ids)
+        finally:
+            SAMPLE_ROWS.reset(token)
 
     def update_priorities(self, index: Any, errors: Any) -> None:
         """Sets priorities from errors of any framework: one for each id, or for each slice, as its first id's.
@@ -130,3 +157,15 @@ class Sampling:
             self._mixture.update(ids, errors)
         else:
             self.sampler._update(self._steps, self._state, ids, errors)
+
+
+def sampling_of(batch: Batch, sampler: Sampler | None) -> Sampling:
+    """Without a sampler, a buffer is sampled in its own way, with its own priorities, through any views on it."""
+    own: Sampling | None = getattr(below_views(batch), "_sampling", None)
+    if sampler is not None or own is None:
+        return Sampling(batch, sampler)
+    if below_views(batch) is batch:
+        return own
+    sampling = Sampling(batch, own.sampler, n_step=own.n_step, gamma=own.gamma)
+    sampling._state = own._state
+    return sampling

@@ -72,10 +72,14 @@ class _ThroughViews(Steps):
         return super().read(map_shared(self.batch._unpin, request))
 
 
+def below_views(batch: Batch) -> Batch:
+    while isinstance(batch, View) and batch._keeps_rows:
+        batch = batch._parent
+    return batch
+
+
 def steps_of(batch: Batch) -> Steps:
-    below = batch
-    while isinstance(below, View) and below._keeps_rows:
-        below = below._parent
+    below = below_views(batch)
     if (own := getattr(below, "_steps", None)) is None:
         return Steps(batch)
     return own if below is batch else _ThroughViews(batch, own)

@@ -50,7 +50,7 @@ class ImageStorage(Storage):
         return create(cls.spec(format=format, quality=quality, packed=packed), space, path)
 
     def _file_format(self) -> str | None:
-        from ._image_codecs import format_of
+        from uniframe_interface._image_codecs import format_of
 
         return format_of(self._blobs.fetch(np.zeros(1, np.int64))[0]) if len(self._blobs) else None
 
@@ -67,7 +67,7 @@ class ImageStorage(Storage):
         return ImageStorage(ListedBlobs(items), self.space, self._is_plain)
 
     def _first_space(self) -> BoxSpace:
-        from . import _image_codecs as codecs
+        from uniframe_interface import _image_codecs as codecs
 
         if not len(self._blobs):
             raise ValueError("there is no picture to take the shape from; pass space=")
@@ -81,7 +81,7 @@ class ImageStorage(Storage):
         return len(self._blobs)
 
     def read(self, rows: Rows) -> Host:
-        from . import _image_codecs as codecs
+        from uniframe_interface import _image_codecs as codecs
 
         out = empty((len(rows), *self.space.shape), self.space.dtype)
         distinct, positions, origins = first_occurrences(rows)

@@ -107,6 +107,17 @@ class ComputeBackend(ABC):
                 raise ValueError(f"{describe_key(path)}: {error}") from None
         return result
 
+    def _send_ahead(self, leaves: Leaves, pin: bool) -> Leaves:
+        """`_hand_over` in a Loader's thread, while the device is busy with earlier batches."""
+        return self._hand_over(leaves)
+
+    def _receive(self, leaves: Leaves) -> None:  # noqa: B027
+        """Called with the result of `_send_ahead`, in the thread that will use it."""
+
+    def _environment(self) -> dict[str, str]:
+        """The variables that give another process this thread's framework settings."""
+        return {}
+
     def _capture_settings(self) -> Callable[[], AbstractContextManager[Any]]:
         """Returns a context manager that gives another thread this thread's framework settings."""
         return nullcontext

@@ -126,6 +126,9 @@ class JaxBackend(ComputeBackend):
             self._shape_uses[shapes] += 1
         return jax.device_put(arrays, self.device)
 
+    def _environment(self) -> dict[str, str]:
+        return {"JAX_ENABLE_X64": str(int(jax.config.jax_enable_x64)), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+
     def _capture_settings(self) -> Callable[[], AbstractContextManager[Any]]:
         return functools.partial(_settings, jax.config.jax_enable_x64, jax.config.jax_default_device)
 

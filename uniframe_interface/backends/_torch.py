@@ -1,5 +1,6 @@
 """The torch backend."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -66,6 +67,26 @@ class TorchBackend(ComputeBackend):
             except (AttributeError, TypeError, ValueError):
                 pass
         return super()._hand_over(leaves)
+
+    @functools.cached_property
+    def _copy_stream(self) -> Any:
+        return torch.cuda.Stream(self.device)
+
+    def _send_ahead(self, leaves: Leaves, pin: bool) -> Leaves:
+        if self.device.type != "cuda" and not (pin and self._on_host and torch.cuda.is_available()):
+            return self._hand_over(leaves)
+        arrays = {path: v for path, v in leaves.items() if isinstance(v, np.ndarray) and not v.dtype.hasobject}
+        sent = {path: tensor.pin_memory() for path, tensor in get_backend("torch")._hand_over(arrays).items()}
+        if not self._on_host:
+            with torch.cuda.stream(self._copy_stream):  # On the default stream the copy would wait for the training.
+                sent = {path: tensor.to(self.device, non_blocking=True) for path, tensor in sent.items()}
+            self._copy_stream.synchronize()
+        return self._hand_over(leaves | sent)
+
+    def _receive(self, leaves: Leaves) -> None:
+        for tensor in leaves.values() if self.device.type == "cuda" else ():
+            if self.owns(tensor):  # Otherwise its memory could go to the next copy while it is still in use.
+                tensor.record_stream(torch.cuda.current_stream(self.device))
 
     def to_numpy(self, array: Array) -> Host:
         dtype = as_dtype(array.dtype)

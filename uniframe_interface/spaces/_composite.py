@@ -150,3 +150,15 @@ def merge(first: Space, second: Space, prefix: KeyPath = ()) -> Space:
     for name, child in second._children.items():
         children[name] = merge(children[name], child, (*prefix, name)) if name in children else child
     return DictSpace(children)
+
+
+def beside(whole: Space, given: Space, made: Space) -> Space:
+    """`whole`, in which its part `given` has become `made`."""
+    if not (others := [path for path in whole._leaves if path not in given._leaves]):
+        return made
+    try:
+        merged = merge(whole._keep(others), made)
+    except ValueError as error:
+        raise ValueError(f"with keys=, the function must return a dict that hides no other key: {error}") from None
+    # Where the keys are the same as before, their order and any tuples stay as they were.
+    return whole._replace(merged._leaves) if merged._leaves.keys() == whole._leaves.keys() else merged

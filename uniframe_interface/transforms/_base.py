@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .._trees import Array, KeyPath, Tree, describe_key
+from .._trees import Pattern, Tree
 from ..backends._lookup import framework_of, to_host
-from ..spaces import BoxSpace, Space
-from ..spaces._base import LeafSpace
-from ..spaces._numeric import NumericSpace
+from ..spaces import Space, infer_space
 
 _BY_NAME: dict[str, type["Transform"]] = {}
 
@@ -24,6 +22,8 @@ def _to_plain(value: Any) -> Any:
         return {"items": [[_to_plain(key), _to_plain(item)] for key, item in value.items()]}
     if isinstance(value, tuple):
         return {"tuple": list(map(_to_plain, value))}
+    if isinstance(value, slice):
+        return {"slice": [value.start, value.stop, value.step]}
     if isinstance(value, list | range):
         return list(map(_to_plain, value))
     if framework_of(value) is not None:
@@ -44,6 +44,8 @@ def _from_plain(value: Any) -> Any:
     ((kind, content),) = value.items()
     if kind == "items":
         return {_from_plain(key): _from_plain(item) for key, item in content}
+    if kind == "slice":
+        return slice(*content)
     if kind == "tuple":
         return tuple(map(_from_plain, content))
     readers: dict[str, Any] = {"transform": Transform.from_json, "space": Space.from_json, "float": float}
@@ -75,6 +77,22 @@ class Transform(ABC):
         """Turns output rows back into rows of `space`, if the transform has an inverse."""
         raise TypeError(f"{type(self).__name__} has no inverse")
 
+    def __call__(self, rows: Tree) -> Tree:
+        """`apply`, for rows whose space is what they show: without bounds, names or a declared kind."""
+        return self.apply(rows, infer_space(rows, batched=True))
+
+    def on(self, *keys: Pattern) -> "Transform":
+        """This transform for only these leaves or subtrees, as a step of a Chain."""
+        from ._compose import On
+
+        return On(self, list(keys))
+
+    def inverse(self, space: Space | None = None) -> "Transform":
+        """The transform that turns output rows into rows of `space`. It is not needed if the shapes are the same."""
+        from ._compose import Inverse
+
+        return Inverse(self, space)
+
     @property
     def _can_invert(self) -> bool:
         return type(self).invert is not Transform.invert
@@ -102,53 +120,3 @@ class Transform(ABC):
     def __repr__(self) -> str:
         shown = ", ".join(f"{name}={value!r:.40}" for name, value in vars(self).items() if not name.startswith("_"))
         return f"{type(self).__name__}({shown})"
-
-
-class LeafTransform(Transform):
-    """Treats each leaf by itself. A ValueError's text follows the name of the key."""
-
-    @abstractmethod
-    def _leaf_space(self, space: Any, path: KeyPath) -> LeafSpace: ...
-
-    @abstractmethod
-    def _forward(self, values: Array, space: Any, path: KeyPath) -> Array: ...
-
-    def _backward(self, values: Array, space: Any, path: KeyPath) -> Array:
-        raise TypeError(f"{type(self).__name__} has no inverse")
-
-    def _each(self, method: Any, space: Space, rows: Tree = None) -> dict[KeyPath, Any]:
-        values, results = None if rows is None else space._split(rows), {}
-        for path, leaf in space._leaves.items():
-            try:
-                results[path] = method(leaf, path) if values is None else method(values[path], leaf, path)
-            except ValueError as error:
-                raise ValueError(f"{type(self).__name__}: {describe_key(path)} {error}") from None
-        return results
-
-    def output_space(self, space: Space) -> Space:
-        return space._replace(self._each(self._leaf_space, space))
-
-    def apply(self, rows: Tree, space: Space) -> Tree:
-        return space._assemble(self._each(self._forward, space, rows))
-
-    def invert(self, rows: Tree, space: Space) -> Tree:
-        return space._assemble(self._each(self._backward, space, rows))
-
-    @property
-    def _can_invert(self) -> bool:
-        return type(self)._backward is not LeafTransform._backward
-
-
-def numeric(space: LeafSpace) -> NumericSpace:
-    if not isinstance(space, NumericSpace):
-        raise ValueError(f"is {space}, not numbers; choose the keys with map(..., keys=)")
-    return space
-
-
-def box_like(space: LeafSpace, low: Any, high: Any, shape: Any = None, dtype: Any = None, **declared: Any) -> BoxSpace:
-    """A box that keeps what `space` declares, but for what is given here."""
-    kept = space._declared() if isinstance(space, BoxSpace) else {}
-    shape = space.shape if shape is None else tuple(shape)
-    if shape[-1:] != space.shape[-1:]:
-        kept.pop("names", None)
-    return BoxSpace(low, high, shape, space.dtype if dtype is None else dtype, **(kept | declared))

@@ -1,7 +1,6 @@
 """Scaling pictures."""
 
 import functools
-import operator
 
 import numpy as np
 
@@ -10,28 +9,7 @@ from .._dtypes import Host, as_dtype, is_float
 from .._trees import Array, KeyPath
 from ..backends._lookup import backend_of
 from ..spaces._base import LeafSpace
-from ._base import LeafTransform, box_like, numeric
-
-
-def picture_size(space: LeafSpace) -> tuple[int, int]:
-    """Pictures are height x width x channel on the last three axes, or a bare height x width."""
-    shape = numeric(space).shape
-    if len(shape) < 2 or (len(shape) > 2 and shape[-1] > 4):
-        raise ValueError(f"has the shape {shape}, not height x width x channel; choose the keys with map(..., keys=)")
-    return (shape[0], shape[1]) if len(shape) == 2 else (shape[-3], shape[-2])
-
-
-def with_size(space: LeafSpace, size: tuple[int, int]) -> LeafSpace:
-    picture_size(space)
-    shape = size if len(space.shape) == 2 else (*space.shape[:-3], *size, space.shape[-1])
-    return box_like(space, numeric(space)._low.min(), numeric(space)._high.max(), shape)
-
-
-def check_size(size: int | tuple[int, int]) -> tuple[int, int]:
-    sides = tuple(map(operator.index, size)) if isinstance(size, tuple | list) else (operator.index(size),) * 2
-    if len(sides) != 2 or min(sides) < 1:
-        raise ValueError(f"a size is (height, width) in pixels, got {size!r}")
-    return sides[0], sides[1]
+from ._pictures import PictureTransform, check_size, picture_size, with_size
 
 
 @functools.lru_cache(64)
@@ -73,7 +51,7 @@ def resize(frames: Array, size: tuple[int, int], nearest: bool) -> Array:
     return backend.astype(result if is_float(dtype) else backend.xp.round(result), dtype)
 
 
-class Resize(LeafTransform):
+class Resize(PictureTransform):
     """Scales pictures to `size` (height, width). The inverse scales them back, without their lost detail.
 
     Colour is filtered. Depth, and integers other than uint8, take the nearest sample, unless `nearest` says otherwise.
@@ -96,7 +74,7 @@ class Resize(LeafTransform):
         scaled = resize(frames.reshape(-1, *frames.shape[-3:]), size, self._is_nearest(space))
         return scaled.reshape(*frames.shape[:-3], *size, *space.shape[2:][-1:])
 
-    def _forward(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
+    def _forward(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
         return self._scale(values, space, self.size)
 
     def _backward(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:

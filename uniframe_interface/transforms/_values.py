@@ -10,7 +10,7 @@ from .._trees import Array, KeyPath, path_text
 from ..backends._lookup import backend_of, to_host
 from ..spaces._base import LeafSpace
 from ..spaces._numeric import NumericSpace, _always_fits
-from ._base import LeafTransform, box_like, numeric
+from ._routed import LeafTransform, box_like, numeric
 
 
 def checked_cast(values: Array, dtype: DType) -> Array:
@@ -45,7 +45,7 @@ class Cast(LeafTransform):
         except ValueError:  # The bounds do not fit the type, though the values may.
             return box_like(numeric(space), None, None, dtype=self.dtype)
 
-    def _forward(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
+    def _forward(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
         return checked_cast(values, as_dtype(self.dtype))
 
     def _backward(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
@@ -67,6 +67,13 @@ class Rescale(LeafTransform):
         if not lowest <= low < high <= highest or not np.isfinite([low, high]).all():
             raise ValueError(f"low must be below high, and both must fit {self.dtype}; got {low}, {high}")
 
+    def _takes(self, space: LeafSpace, path: KeyPath) -> bool:
+        """Not a counter or a flag, whose only bounds are those of its type."""
+        if not isinstance(space, NumericSpace) or self.source:
+            return isinstance(space, NumericSpace)
+        is_open = space.dtype != np.uint8 and (space._high == value_range(space.dtype)[1]).any()
+        return not is_open and bool(np.isfinite(space._low).all())
+
     def _line(self, space: NumericSpace) -> tuple[Host, Host]:
         low, high = (np.asarray(bound, np.float64) for bound in self.source or (space._low, space._high))
         if not (np.isfinite(low).all() and np.isfinite(high).all()):
@@ -79,7 +86,7 @@ class Rescale(LeafTransform):
         low, high = (None, None) if self.source else (self.low, self.high)
         return box_like(space, low, high, dtype=self.dtype, units=None)
 
-    def _forward(self, values: Array, space: NumericSpace, path: KeyPath) -> Array:
+    def _forward(self, values: Array, space: NumericSpace, path: KeyPath, draws: Host) -> Array:
         return affine(values, *self._line(space), as_dtype(self.dtype))
 
     def _backward(self, values: Array, space: NumericSpace, path: KeyPath) -> Array:
@@ -110,8 +117,14 @@ class Normalize(LeafTransform):
             key: {name: to_host(entry[name]).astype(float) for name in fields} for key, entry in stats.items()
         }
         self.mode, self.dtype, self.epsilon = mode, as_dtype(dtype).name, epsilon
+        self._lines: dict[KeyPath, tuple[Host, Host]] = {}
 
     def _centre_and_spread(self, path: KeyPath) -> tuple[Host, Host]:
+        if path not in self._lines:
+            self._lines[path] = self._work_out(path)
+        return self._lines[path]
+
+    def _work_out(self, path: KeyPath) -> tuple[Host, Host]:
         entry = self.stats.get(path_text(path))
         if entry is None:
             raise ValueError(f"has no statistics; there are some for {list(self.stats)}")
@@ -121,16 +134,18 @@ class Normalize(LeafTransform):
             raise ValueError("has statistics that are not finite")
         return centre, np.where(spread < self.epsilon, 1, spread)
 
-    def _takes(self, path: KeyPath) -> bool:
+    def _takes(self, space: LeafSpace, path: KeyPath) -> bool:
         return path_text(path) in self.stats
 
     def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
         shape = self._centre_and_spread(path)[0].shape
-        if shape != space.shape[len(space.shape) - len(shape) :]:
+        if len(shape) > len(space.shape) or any(
+            a not in (1, b) for a, b in zip(shape[::-1], space.shape[::-1], strict=False)
+        ):
             raise ValueError(f"has the shape {space.shape}, which statistics of shape {shape} do not fit")
         return box_like(numeric(space), None, None, dtype=self.dtype, units=None)
 
-    def _forward(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
+    def _forward(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
         (centre, spread), backend = self._centre_and_spread(path), backend_of(values)
         # The centre comes off first, and in the source's own precision, which keeps a small spread on a large mean.
         work = np.dtype(np.float64 if as_dtype(values.dtype).itemsize > 4 or self.dtype == "float64" else np.float32)

@@ -34,6 +34,13 @@ _DEFAULT_FPS, _GROUP_BYTES = 30, 256 << 20
 _FRAMES_FOR_ALL, _FRAMES_FOR_AN_EPISODE = 512, 16
 
 
+def _default_encoding(key: Key) -> dict[str, Any]:
+    """LeRobot's own, where AV1 takes the size. In the other codecs every frame is a keyframe, so that none is open."""
+    suits_av1 = all(side >= 64 and side % 2 == 0 for side in key.leaf.shape[:2])
+    codec = (key.spec and key.spec.options.get("codec")) or ("av1" if suits_av1 else "h264")
+    return {"codec": codec, "gop": 2 if codec == "av1" else 1}
+
+
 class _Export:
     def __init__(self, source: Batch, root: Path, keys: list[Key], fps: float) -> None:
         self._source, self._root, self._fps = source, root, fps
@@ -83,7 +90,7 @@ class _Export:
     def _add_video(self, key: Key, episode: range) -> dict[str, Any]:
         origin = self._source._origin(key.path, np.array(episode))
         if key.spec is not None:
-            options: dict[str, Any] = {"fps": self._fps, **key.spec.options}
+            options: dict[str, Any] = {"fps": self._fps, **_default_encoding(key), **key.spec.options}
             encoded = VideoStorage.create(key.leaf, **options)
             for rows in spans(episode.start, len(episode), key.leaf):
                 encoded.append(self._values(key, rows))
@@ -146,6 +153,9 @@ def _export(source: Batch, root: Path, keys: list[Key], fps: float, progress: bo
                 bar.update(len(episode))
     finally:
         export.close()
+    if slow := [name for name, files in export.videos.items() if files.has_open_keyframes]:
+        remedy = "the storage video:codec=av1 encodes them anew, with loss"
+        warnings.warn(f"{slow} are copied exactly, but LeRobot will seek slowly in them; {remedy}", DataWarning, 4)
     meta.write_episodes(root, export.episodes)
     meta.write_tasks(root, list(export.tasks))
     meta.write_info(root, source, fps, len(export.tasks), features := _features(keys, export, fps))

@@ -48,7 +48,7 @@ class VideoFiles:
         self._container: Any = None
         self._number, self._frames, self._bytes, self._delay = -1, 0, 0, 0
         self.stream: Stream | None = None
-        self.total_bytes = 0
+        self.total_bytes, self.has_open_keyframes = 0, False
 
     def _begin(self, index: PacketIndex, delay: int) -> None:
         self.close()
@@ -72,10 +72,9 @@ class VideoFiles:
                 packet = av.Packet(sample.data)
                 packet.stream, packet.time_base, packet.duration = self._track, 1 / self._rate, 1
                 packet.pts, packet.dts = self._frames + sample.frame, number - self._delay
-                # A reader that seeks to an open keyframe of HEVC loses the frames that are shown before it.
-                packet.is_keyframe = sample.is_entry and (
-                    codec != "hevc" or is_idr(codec, index.stream.extradata, sample.data)
-                )
+                # LeRobot's decoders lose the frames that are shown before an open keyframe when they seek to it.
+                packet.is_keyframe = sample.is_entry and is_idr(codec, index.stream.extradata, sample.data)
+                self.has_open_keyframes |= sample.is_entry and not packet.is_keyframe
                 self._container.mux(packet)
                 self._bytes, self.total_bytes = self._bytes + len(sample.data), self.total_bytes + len(sample.data)
             self._frames += len(packets)

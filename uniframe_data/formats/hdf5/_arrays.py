@@ -7,12 +7,12 @@ from typing import Any
 import h5py
 import numpy as np
 
+from uniframe_interface._image_codecs import looks_like_image
 from uniframe_interface._trees import KeyPath, path_text
 
 from ..._errors import CorruptDataError
 from ...files._source import SourceFile
 from ...storages import HDF5Storage, ImageStorage, Storage
-from ...storages._image_codecs import looks_like_image
 from ...storages._joined import JoinedStorage
 from ...storages.hdf5._column import Column
 from ...storages.hdf5._file import Dataset, attributes, describe, opened, plain_value

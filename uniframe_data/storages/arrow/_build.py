@@ -7,11 +7,11 @@ import pyarrow as pa
 
 from uniframe_interface import RaggedSpace, TextSpace
 from uniframe_interface._dtypes import Host, is_extended
+from uniframe_interface._image_codecs import encode
 from uniframe_interface._trees import KeyPath, describe_key
 from uniframe_interface.spaces._base import LeafSpace
 
 from ..._threads import run_parallel
-from .._image_codecs import encode
 
 ENCODED = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 

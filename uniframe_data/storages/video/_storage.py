@@ -124,6 +124,14 @@ class VideoStorage(Storage):
         """The value of each pixel code, if pixels are codes."""
         return None
 
+    def _scaled(self, size: tuple[int, int]) -> "VideoStorage":
+        if size == self.space.shape[:2]:
+            return self
+        other = VideoStorage.__new__(VideoStorage)
+        other._opened = self._frames.resized(size)
+        other.space = picture_space(other._opened.shape, other._opened.dtype)
+        return other
+
     def _in_memory(self, rows: Rows) -> Storage:
         return MemoryVideo(self._frames, rows, self.space, self._depths)
 

@@ -7,11 +7,17 @@ import numpy as np
 import simplejpeg
 from PIL import Image, ImageOps
 
-from uniframe_interface._dtypes import Host, as_dtype, cast_exactly
+from ._dtypes import DType, Host, as_dtype, cast_exactly
 
 _JPEG = b"\xff\xd8\xff"
 _SIGNATURES = (_JPEG, b"\x89PNG\r\n\x1a\n", b"II*\0", b"MM\0*")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+# For each format, the channels that it can hold of each dtype.
+_CHANNELS: dict[str, dict[str, tuple[int, ...]]] = {
+    "png": {"uint8": (1, 3, 4), "uint16": (1,)},
+    "jpeg": {"uint8": (1, 3)},
+    "tiff": {"uint8": (1, 3, 4), "uint16": (1,), "float32": (1,)},
+}
 DECODE_ERRORS = (ValueError, OSError, SyntaxError, Image.DecompressionBombError)
 
 
@@ -62,3 +68,12 @@ def encode(pixels: Host, format: str, quality: int) -> bytes:
     options: dict[str, Any] = {"compress_level": 3} if format == "png" else {"compression": "tiff_adobe_deflate"}
     Image.fromarray(pixels[..., 0] if is_grey else pixels).save(output := io.BytesIO(), format.upper(), **options)
     return output.getvalue()
+
+
+def check_encodable(shape: tuple[int, ...], dtype: DType, format: str, quality: int) -> None:
+    if format not in _CHANNELS or type(quality) is not int or not 1 <= quality <= 100:
+        raise ValueError(f"the format is 'png', 'jpeg' or 'tiff', and the quality 1 to 100; got {format!r}, {quality}")
+    channels = (*shape, 1)[2] if len(shape) in (2, 3) and all(shape) else None
+    if channels not in _CHANNELS[format].get(dtype.name, ()):
+        held = "; ".join(f"{name} with {counts} channels" for name, counts in _CHANNELS[format].items())
+        raise ValueError(f"{dtype} {list(shape)} is no {format} picture: that is height x width x channel, {held}")

@@ -1,0 +1,87 @@
+"""The batches of one epoch, each a function of its number alone, so that any thread or process can read any."""
+
+import functools
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from uniframe_interface._trees import Leaves
+
+from .._permutation import Permutation
+from .._rows import Rows
+from ..batches import Batch
+from ..batches._plan import READ_KEY
+from ..samplers import Sampling
+from ._block_order import BlockOrder
+from ._block_pool import BATCHES_AHEAD, BlockPool, plan_blocks
+from ._order import EpochOrder
+
+IDS = ("\0",)  # Where the ids of a sample travel among its leaves.
+
+
+@dataclass(frozen=True)
+class Settings:
+    batch_size: int
+    shuffle: bool | str
+    seed: int
+    rank: int
+    world_size: int
+    pool_bytes: int
+
+
+def _of_rank(permutation: Permutation | None, settings: Settings, positions: Rows) -> Rows:
+    positions = positions * settings.world_size + settings.rank
+    return positions if permutation is None else permutation(positions)
+
+
+class Epoch:
+    def __init__(self, batch: Batch, settings: Settings, number: int, sampling: Sampling | None) -> None:
+        self._arguments = batch, settings, number, sampling
+        self._batch, self._settings, self._sampling = batch, settings, sampling
+        self._key, self._pool = (settings.seed, number, settings.rank), None
+        if sampling is not None:
+            return
+        size, seed = len(batch), (settings.seed, number)
+        share, permutation = size // settings.world_size, Permutation(size, seed) if settings.shuffle else None
+        rows_at: Any = functools.partial(_of_rank, permutation, settings)
+        if settings.shuffle == "blocks" and share:
+            run_rows, lanes = plan_blocks(batch, settings.pool_bytes, settings.batch_size)
+            blocks = BlockOrder(size, run_rows, lanes, seed, settings.rank, share)
+            if run_rows * lanes < size:  # Otherwise all the rows fit in the pool, and any order costs the same.
+                rows_at = blocks
+            self._pool = BlockPool(batch, blocks, settings.pool_bytes) if BlockPool.helps(batch) else None
+        self._order = EpochOrder(share, settings.batch_size, rows_at)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Epoch, self._arguments
+
+    def _read_one(self, number: int) -> Leaves:
+        token = READ_KEY.set((*self._key, number))
+        try:
+            if self._sampling is not None:
+                leaves, ids = self._sampling._read_held(
+                    self._settings.batch_size, np.random.default_rng([*self._key, number])
+                )
+                return leaves | {IDS: ids}
+            if self._pool is not None:
+                return self._pool.read(self._order.rows(number), self._order.rows(number + BATCHES_AHEAD))
+            return self._batch._read_leaves(self._order.rows(number))
+        finally:
+            READ_KEY.reset(token)
+
+    def _read_together(self, numbers: range) -> list[Leaves]:
+        batches = list(map(self._order.rows, numbers))
+        leaves, ends = self._batch._read_leaves(np.concatenate(batches)), np.cumsum(list(map(len, batches))).tolist()
+        return [
+            {path: v[start:end] for path, v in leaves.items()} for start, end in zip([0, *ends], ends, strict=False)
+        ]
+
+    def read(self, numbers: range) -> Iterable[Leaves]:
+        """Small batches are read together, which shares the cost of going through the views."""
+        if len(numbers) > 1 and self._batch._reads_in_bulk and self._sampling is None and self._pool is None:
+            with suppress(Exception):  # One by one, the fault comes at the batch that has it.
+                return self._read_together(numbers)
+        return map(self._read_one, numbers)

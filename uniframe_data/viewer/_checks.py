@@ -1,0 +1,99 @@
+"""What spoils training, in one episode."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from uniframe_interface._dtypes import Host, is_float
+from uniframe_interface._trees import KeyPath, path_text
+
+from .._errors import some_of
+from .._rows import run_starts, spans
+from ..batches import Batch
+from ._frames import as_rgb, cameras, read_key
+
+_BLACK_LEVEL = 8
+# Lossy video never repeats a frame exactly, so a frame is compared by the means of 8 x 8 patches.
+_PATCHES, _STILL_LEVELS, _FROZEN_FRAMES = 8, 0.5, 10
+_GAP_PERIODS = 1.5
+TIME_KEYS = ("timestamp", "timestamps", "time")
+COUNTERS = ("index", "frame_index", "episode_index", "task_index", "step_index", *TIME_KEYS)
+
+
+class Finding(NamedTuple):
+    key: str
+    text: str
+    step: int = 0
+
+
+def _steps(flags: Host) -> str:
+    steps = np.flatnonzero(flags)
+    runs = np.split(steps, run_starts(steps)[1:])
+    return f"step{'s' * (len(steps) > 1)} " + some_of(
+        [f"{r[0]}" if len(r) == 1 else f"{r[0]} to {r[-1]}" for r in runs], 3
+    )
+
+
+def _of_camera(episode: Batch, path: KeyPath) -> Iterator[Finding]:
+    patches, brightest = [], []
+    for rows in spans(0, len(episode), episode.space._leaves[path]):
+        for frame in map(as_rgb, read_key(episode, path, rows)):
+            starts = [np.unique(np.arange(_PATCHES) * side // _PATCHES) for side in frame.shape[:2]]
+            sums = np.add.reduceat(np.add.reduceat(frame, starts[0], 0, np.int32), starts[1], 1)
+            patches.append(sums * (len(starts[0]) * len(starts[1]) / frame[..., 0].size))
+            brightest.append(frame[::2, ::2].max())
+    if (is_black := np.array(brightest) < _BLACK_LEVEL).any():
+        yield Finding(path_text(path), f"black at {_steps(is_black)}", int(is_black.argmax()))
+    is_frozen, first = np.zeros(len(episode), bool), 0
+    for step in range(1, len(episode) + 1):
+        if step == len(episode) or np.abs(patches[step] - patches[first]).max() >= _STILL_LEVELS:
+            is_frozen[first:step], first = step - first >= max(2, min(_FROZEN_FRAMES, len(episode))), step
+    if (is_frozen := is_frozen & ~is_black).any():
+        yield Finding(path_text(path), f"frozen at {_steps(is_frozen)}", int(is_frozen.argmax()))
+
+
+def _of_times(key: str, times: Host, fps: float | None) -> Iterator[Finding]:
+    steps = np.diff(times.astype(float))
+    period = float(np.median(steps)) if len(steps) > 2 or not fps else 1 / fps
+    if (is_gap := np.append(False, steps > _GAP_PERIODS * period)).any() and period > 0:
+        yield Finding(
+            key, f"a gap of up to {steps.max() / period:.1f} periods before {_steps(is_gap)}", int(is_gap.argmax())
+        )
+    if (is_back := np.append(False, steps <= 0)).any():
+        yield Finding(key, f"does not advance at {_steps(is_back)}", int(is_back.argmax()))
+
+
+def _of_numbers(episode: Batch, path: KeyPath) -> Iterator[Finding]:
+    leaf, key, is_bad, varies, first = episode.space._leaves[path], path_text(path), [], False, None
+    for rows in spans(0, len(episode), leaf):
+        values = read_key(episode, path, rows).reshape(len(rows), -1)
+        first = values[0] if first is None else first
+        is_bad.append(~np.isfinite(values).all(1))
+        varies = varies | (values != first).any(0)
+    if (bad := np.concatenate(is_bad)).any():
+        yield Finding(key, f"NaN or infinite at {_steps(bad)}", int(bad.argmax()))
+    if len(leaf.shape) == 1 and len(episode) > 1 and len(constant := np.flatnonzero(~np.array(varies))):
+        names = getattr(leaf, "names", None) or range(leaf.shape[0])
+        which = "all dimensions" if len(constant) == len(names) else some_of([names[at] for at in constant], 5)
+        yield Finding(key, f"constant in this episode: {which}")
+
+
+def check_episode(episode: Batch) -> list[Finding]:
+    findings: list[Finding] = []
+    shown = cameras(episode)
+    for path, leaf in episode.space._leaves.items() if len(episode) else ():
+        if path in shown:
+            findings += _of_camera(episode, path)
+        elif (
+            path[-1:]
+            and path[-1] in TIME_KEYS
+            and leaf.shape in ((), (1,))
+            and not leaf.dtype.hasobject
+            and len(episode) > 1
+        ):
+            times = read_key(episode, path, np.arange(len(episode))).reshape(-1)
+            findings += _of_times(path_text(path), times, episode.metadata.get("fps"))
+        if path not in shown and is_float(leaf.dtype):
+            findings += _of_numbers(episode, path)
+    return findings

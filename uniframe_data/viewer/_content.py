@@ -1,0 +1,104 @@
+"""What the page is told of a dataset."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from uniframe_interface._dtypes import is_numeric
+from uniframe_interface._image_codecs import encode
+from uniframe_interface._trees import KeyPath, path_text
+
+from .._errors import UniframeError
+from ..batches import Batch
+from ..batches._pictures import first_origin
+from ..convert._report import stored_bytes
+from ..storages._spec import NAMES
+from ._checks import COUNTERS, Finding, check_episode
+from ._frames import as_rgb, cameras, read_key
+
+EPISODES_PER_PAGE = 200
+_MOST_PLOTS, _MOST_LINES, _MOST_POINTS, _LONGEST_TEXT = 12, 64, 4000, 300
+_FIRST_PLOTTED = ("state", "qpos", "proprio", "action", "reward", "obs")
+_MEDIA = {"ArrowColumn": "parquet", "ZarrColumn": "zarr", "NpzStorage": "npz", "DepthVideo": "video"}
+
+
+def _storage_name(batch: Batch, path: KeyPath) -> str:
+    if (origin := first_origin(batch, path)) is None or type(origin).__name__.endswith("Text"):
+        return "computed"
+    named = (name for name, kind in NAMES.items() if isinstance(origin, kind))
+    return _MEDIA.get(type(origin).__name__) or next(named, None) or str(batch.metadata.get("format", "custom"))
+
+
+def _rank(path: KeyPath) -> int:
+    return next((rank for rank, word in enumerate(_FIRST_PLOTTED) if word in path_text(path)), 99) + 10 * (
+        len(path) > 2
+    )
+
+
+class Content:
+    """Cameras and episodes are asked for by number, so no name from a request is ever looked up."""
+
+    def __init__(self, batch: Batch, title: str) -> None:
+        self._batch, self._title, self._cameras = batch, title, cameras(batch)
+        plotted = [
+            path
+            for path, leaf in batch.space._leaves.items()
+            if is_numeric(leaf.dtype) and path not in self._cameras and path_text(path) not in COUNTERS
+            if 0 < math.prod(leaf.shape) <= 16 * _MOST_LINES
+        ]
+        self._plotted = sorted(plotted, key=_rank)[:_MOST_PLOTS]
+        self.checks = functools.lru_cache(4096)(self._checks)
+
+    def dataset(self) -> dict[str, Any]:
+        batch = self._batch
+        keys = [
+            [path_text(path), leaf._summary(), _storage_name(batch, path), stored_bytes(batch, path)]
+            for path, leaf in batch.space._leaves.items()
+        ]
+        counts = {"steps": len(batch), "episodes": len(batch.episodes), "pageSize": EPISODES_PER_PAGE}
+        stated = {"format": batch.metadata.get("format"), "fps": batch.metadata.get("fps")}
+        return {"title": self._title, "keys": keys, "cameras": list(map(path_text, self._cameras))} | counts | stated
+
+    def _task(self, number: int) -> str:
+        task = self._batch.episodes.metadata(number).get("task")
+        if task is None and ("task",) in self._batch.space._leaves and self._batch.episodes.lengths[number]:
+            task = read_key(self._batch, ("task",), self._batch.episodes.starts[number : number + 1])[0]
+        return "" if task is None else str(task)[:_LONGEST_TEXT]
+
+    def page(self, page: int) -> list[Any]:
+        lengths = self._batch.episodes.lengths
+        numbers = range(len(lengths))[page * EPISODES_PER_PAGE :][:EPISODES_PER_PAGE]
+        return [[number, int(lengths[number]), self._task(number)] for number in numbers]
+
+    def episode(self, number: int) -> dict[str, Any]:
+        episode = self._batch.episode(number)
+        rows, plots = np.arange(0, len(episode), len(episode) // _MOST_POINTS + 1), []
+        for path in self._plotted if len(rows) else ():
+            leaf, values = episode.space._leaves[path], read_key(episode, path, rows).reshape(len(rows), -1)
+            values = values[:, :_MOST_LINES].real.astype(float).T
+            declared = getattr(leaf, "names", None) if len(leaf.shape) == 1 else None
+            names = list(declared or map(str, range(len(values))))[:_MOST_LINES]
+            lines = [[value if math.isfinite(value) else None for value in line] for line in values.tolist()]
+            plots.append({"key": path_text(path), "names": names, "lines": lines})
+        metadata = {name: str(value)[:_LONGEST_TEXT] for name, value in episode.episodes.metadata(0).items()}
+        return {
+            "length": len(episode),
+            "task": self._task(number),
+            "steps": rows.tolist(),
+            "plots": plots,
+            "metadata": metadata,
+        }
+
+    def _checks(self, number: int) -> list[Finding]:
+        try:
+            return check_episode(self._batch.episode(number))
+        except UniframeError as error:
+            return [Finding(error.key or "", f"cannot be read: {error.cause}")]
+
+    def frame(self, number: int, step: int, camera: int) -> bytes:
+        episode = self._batch.episode(number)
+        if step >= len(episode):
+            raise IndexError(f"episode {number} has no step {step}")
+        return encode(as_rgb(read_key(episode, self._cameras[camera], np.array([step]))[0]), "jpeg", 92)

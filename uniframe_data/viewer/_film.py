@@ -1,0 +1,42 @@
+"""An episode's cameras, side by side in an ordinary MP4."""
+
+from fractions import Fraction
+
+import numpy as np
+
+from uniframe_interface.transforms._resize import resize
+
+from .._errors import PathTakenError
+from .._rows import spans
+from ..batches import Batch
+from ..files._atomic import replacing
+from ..files._folder import writing
+from ..files._source import PathLike, absolute
+from ._frames import as_rgb, cameras, read_key
+
+_DEFAULT_FPS, _BT709 = 30, 1
+
+
+def write_film(batch: Batch, episode: int, path: PathLike) -> None:
+    """Writes one episode to the new file `path`, with every camera scaled to the height of the tallest."""
+    import av
+
+    chosen, target = batch.episode(episode), absolute(path)
+    if not (keys := cameras(chosen)) or not len(chosen):
+        raise ValueError(f"episode {episode} has no frames to film; the keys are {batch.keys()}")
+    if target.exists():
+        raise PathTakenError("is there already; choose another path", target)
+    shapes = [batch.space._leaves[key].shape for key in keys]
+    height = -(-max(shape[0] for shape in shapes) // 2) * 2
+    sizes = [(height, max(1, round(shape[1] * height / shape[0] / 2)) * 2) for shape in shapes]
+    with writing(target), replacing(target) as file, av.open(file, "w", "mp4") as container:
+        rate = Fraction(batch.metadata.get("fps") or _DEFAULT_FPS).limit_denominator(1001)
+        stream = container.add_stream("libx264", rate, options={"crf": "18", "preset": "veryfast"})
+        stream.height, stream.width, stream.pix_fmt = height, sum(width for _, width in sizes), "yuv420p"
+        stream.codec_context.colorspace = _BT709
+        for rows in spans(0, len(chosen), chosen.select(*keys).space):
+            shown = (np.stack(list(map(as_rgb, read_key(chosen, key, rows)))) for key in keys)
+            for pixels in np.concatenate([resize(*pair, nearest=False) for pair in zip(shown, sizes, strict=True)], 2):
+                frame = av.VideoFrame.from_ndarray(pixels, "rgb24").reformat(format="yuv420p", dst_colorspace="ITU709")
+                container.mux(stream.encode(frame))
+        container.mux(stream.encode())

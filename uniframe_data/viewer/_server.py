@@ -1,0 +1,93 @@
+"""Serves the page on the loopback interface. Every address is in one fixed table, and none names a file."""
+
+import json
+import re
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.resources import files
+from typing import Any, Self
+
+from .._errors import UniframeError
+from .._extras import need
+from ..batches import Batch
+from ..batches._view import check_batch
+from ._content import Content
+
+_ASSETS = {
+    "/": ("index.html", "text/html"),
+    "/app.js": ("app.js", "text/javascript"),
+    "/style.css": ("style.css", "text/css"),
+}
+_NUMBERED = re.compile(r"/api/(page|episode|checks|frame)((?:/\d{1,12})+)", re.ASCII)
+_HEADERS = {
+    # The plotting library sets styles inline.
+    "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' blob: data:",
+    "X-Frame-Options": "DENY",
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    content: Content
+
+    def _answer(self, path: str) -> tuple[bytes, str]:
+        if path in _ASSETS:
+            return (files(__package__) / "page" / _ASSETS[path][0]).read_bytes(), f"{_ASSETS[path][1]}; charset=utf-8"
+        if path == "/plotly.js":
+            return (files("plotly") / "package_data" / "plotly.min.js").read_bytes(), "text/javascript; charset=utf-8"
+        if path == "/api/dataset":
+            return json.dumps(self.content.dataset()).encode(), "application/json"
+        match = _NUMBERED.fullmatch(path)
+        if not match or match[2].count("/") != (3 if match[1] == "frame" else 1):
+            raise IndexError("there is no such page")
+        answer = getattr(self.content, match[1])(*map(int, match[2][1:].split("/")))
+        return (answer, "image/jpeg") if match[1] == "frame" else (json.dumps(answer).encode(), "application/json")
+
+    def do_GET(self) -> None:
+        status, kind = 200, "text/plain; charset=utf-8"
+        try:
+            # Another site can point a name of its own at this machine, but the browser then sends that name.
+            if not re.fullmatch(r"(127\.0\.0\.1|localhost)(:\d+)?", self.headers.get("Host", "")):
+                status, body = 403, b"open the page at 127.0.0.1 or localhost"
+            else:
+                body, kind = self._answer(self.path.partition("?")[0])
+        except (UniframeError, IndexError, ValueError) as error:
+            status, body = 404 if isinstance(error, IndexError) else 500, str(error).encode()
+        with suppress(ConnectionError):  # The page has moved on.
+            self.send_response(status)
+            for name, value in (_HEADERS | {"Content-Type": kind, "Content-Length": str(len(body))}).items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Scrubbing makes hundreds of requests."""
+
+
+class Viewer:
+    """Serves a page about `batch` at `url`, to this machine only, until it is closed. Port 0 takes any that is free."""
+
+    def __init__(self, batch: Batch, port: int = 0, title: str = "Dataset") -> None:
+        need("plotly", "view")
+        handler = type("Handler", (_Handler,), {"content": Content(check_batch(batch), title)})
+        self._server = ThreadingHTTPServer(("127.0.0.1", port), handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}/"
+        self._thread = threading.Thread(
+            target=self._server.serve_forever, args=(0.1,), name="uniframe-viewer", daemon=True
+        )
+        self._thread.start()
+
+    def close(self) -> None:
+        """Stops serving."""
+        self._server.shutdown()
+        self._server.server_close()
+        self._thread.join()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,117 @@
+"""Transforms of the last axis: the joints of a state or an action."""
+
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._dtypes import Host, as_dtype
+from .._trees import Array, KeyPath, Tree, describe_key
+from ..backends._lookup import backend_of
+from ..spaces import BoxSpace, DictSpace, Space
+from ..spaces._base import LeafSpace
+from ._base import Transform
+from ._routed import LeafTransform, box_like, numeric
+from ._values import checked_cast
+
+
+def take_dimensions(values: Array, positions: Host) -> Array:
+    """Position -1 gives zeros."""
+    backend, size = backend_of(values), values.shape[-1]
+    if (positions < 0).any():
+        values = backend.concatenate([values, backend.zeros((*values.shape[:-1], 1), values.dtype)], -1)
+    positions = np.where(positions < 0, size, positions)
+    if isinstance(values, np.ndarray):
+        return values.take(positions, -1)
+    return backend._take(values.swapaxes(0, -1), positions).swapaxes(0, -1)
+
+
+class _OfVectors(LeafTransform):
+    def _takes(self, space: LeafSpace, path: KeyPath) -> bool:
+        return super()._takes(space, path) and bool(space.shape) and space.dtype.kind == "f" and len(space.shape) < 3
+
+    def _size(self, space: LeafSpace) -> int:
+        if not numeric(space).shape:
+            raise ValueError("is a single number, which has no dimensions")
+        return space.shape[-1]
+
+
+class Slice(_OfVectors):
+    """Keeps these dimensions of the last axis: a slice, or a list of positions or of declared names."""
+
+    def __init__(self, dimensions: slice | Sequence[int | str]) -> None:
+        self.dimensions = dimensions if isinstance(dimensions, slice) else list(dimensions)
+
+    def _positions(self, space: LeafSpace) -> Host:
+        size, names = self._size(space), getattr(space, "names", None) or ()
+        if isinstance(self.dimensions, slice):
+            return np.arange(size)[self.dimensions]
+        if odd := [d for d in self.dimensions if (d not in names if isinstance(d, str) else not -size <= d < size)]:
+            raise ValueError(f"has no dimension {odd[0]!r} among its {size} {list(names) or ''}")
+        return np.array(
+            [names.index(d) if isinstance(d, str) else operator.index(d) % size for d in self.dimensions], int
+        )
+
+    def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
+        positions, names = self._positions(space), getattr(space, "names", None)
+        low, high = (bound[..., positions] for bound in space._bounds())
+        return box_like(space, low, high, low.shape, kind=None, names=names and [names[at] for at in positions])
+
+    def _forward(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
+        return take_dimensions(values, self._positions(space))
+
+
+class Pad(_OfVectors):
+    """Adds zeros at the end of the last axis, up to `size`. `FillMissing` does the same with a mask."""
+
+    def __init__(self, size: int) -> None:
+        self.size = operator.index(size)
+
+    def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
+        if self._size(space) > self.size:
+            raise ValueError(f"has {space.shape[-1]} dimensions, more than {self.size}")
+        return box_like(space, None, None, (*space.shape[:-1], self.size))
+
+    def _forward(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
+        return take_dimensions(values, np.where(np.arange(self.size) < space.shape[-1], np.arange(self.size), -1))
+
+    def _backward(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
+        return values[..., : space.shape[-1]]
+
+
+class Concatenate(Transform):
+    """Joins the leaves along their last axis, in the order of the space, as `key`. Window axes stay as they are.
+
+    A leaf with one axis less than the others counts as one dimension.
+    """
+
+    def __init__(self, key: str, dtype: object = None) -> None:
+        self.key, self.dtype = key, None if dtype is None else as_dtype(dtype).name
+
+    def _widths(self, space: Space) -> tuple[tuple[int, ...], dict[KeyPath, int]]:
+        leading = max((leaf.shape for leaf in space._leaves.values()), key=len)[:-1]
+        for path, leaf in space._leaves.items():
+            if leaf.dtype.hasobject or leading not in (leaf.shape, leaf.shape[:-1]):
+                raise ValueError(
+                    f"Concatenate: {describe_key(path)} is {leaf}, not numbers with the axes {leading} first"
+                )
+        return leading, {path: (*leaf.shape, 1)[len(leading)] for path, leaf in space._leaves.items()}
+
+    def output_space(self, space: Space) -> DictSpace:
+        leading, widths = self._widths(space)
+        declared = [getattr(leaf, "names", None) or () for leaf in space._leaves.values()]
+        names = [name for each in declared for name in each] if all(declared) else None
+        dtype = self.dtype or space._flat_dtype
+        return DictSpace({self.key: BoxSpace(None, None, (*leading, sum(widths.values())), dtype, names=names)})
+
+    def apply(self, rows: Tree, space: Space) -> Tree:
+        (leading, widths), dtype = self._widths(space), as_dtype(self.dtype or space._flat_dtype)
+        parts = [checked_cast(v, dtype).reshape((len(v), *leading, widths[p])) for p, v in space._split(rows).items()]
+        return {self.key: backend_of(parts[0]).concatenate(parts, -1)}
+
+    def invert(self, rows: Tree, space: Space) -> Tree:
+        joined, leaves, start = rows[self.key], {}, 0
+        for path, width in self._widths(space)[1].items():
+            leaf, span = space._leaves[path], slice(start, start := start + width)
+            leaves[path] = checked_cast(joined[..., span].reshape((len(joined), *leaf.shape)), leaf.dtype)
+        return space._assemble(leaves)

@@ -1,0 +1,133 @@
+"""Augmentations. One draw serves all the frames of a row's window, and all the keys that the transform takes."""
+
+import operator
+import sys
+import zlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._buffers import empty
+from .._dtypes import Host, is_float
+from .._trees import Array, KeyPath
+from ..backends._lookup import backend_of
+from ..spaces._base import LeafSpace
+from ._pictures import ColourTransform, PictureTransform, check_size, picture_size, with_size
+from ._routed import LeafTransform, numeric
+
+_DRAWS_PER_ROW = 4
+_LUMA = np.array([0.299, 0.587, 0.114])
+_TO_YIQ = np.array([_LUMA, [0.5959, -0.2746, -0.3213], [0.2115, -0.5227, 0.3112]])
+
+
+class RandomTransform(LeafTransform):
+    def __init__(self, seed: int) -> None:
+        self.seed, self._calls = operator.index(seed), 0
+
+    def _draws(self, count: int, key: Sequence[int] | None = None) -> Host:
+        """A Loader gives each batch a `key`. Otherwise it is the number of the call, in this DataLoader worker."""
+        if key is None:
+            worker = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", lambda: None)()
+            key, self._calls = (self._calls, worker.seed if worker else 0), self._calls + 1
+        kind = zlib.crc32(type(self).__name__.encode())
+        return np.random.default_rng([kind, self.seed, *key]).random((count, _DRAWS_PER_ROW))
+
+
+def _cut(values: Array, space: LeafSpace, corners: Host, size: tuple[int, int]) -> Array:
+    """For each row, the part from its corner on. Beyond the edge, the edge is repeated."""
+    backend, (height, width) = backend_of(values), picture_size(space)
+    frames = values.reshape((len(values), -1, height, width, space.shape[-1] if len(space.shape) > 2 else 1))
+    shape = (len(values), *with_size(space, size).shape)
+    rows = np.clip(corners[:, :1] + np.arange(size[0]), 0, height - 1)
+    columns = np.clip(corners[:, 1:] + np.arange(size[1]), 0, width - 1)
+    if not backend._is_on_host(values):
+        starts = np.arange(frames.shape[0] * frames.shape[1]).reshape(len(values), -1, 1) * height + rows[:, None]
+        lines = backend._take(frames.reshape((-1, *frames.shape[3:])), starts.reshape(-1))
+        pixels = np.arange(len(lines)).reshape(len(values), -1, 1) * width + columns[:, None]
+        return backend._take(lines.reshape((-1, frames.shape[4])), pixels.reshape(-1)).reshape(shape)
+    frames = backend.to_numpy(frames)
+    out = empty((*frames.shape[:2], *size, frames.shape[4]), frames.dtype)
+    for source, target, lines, left, across in zip(frames, out, rows, corners[:, 1].tolist(), columns, strict=True):
+        part, start = source[:, lines, across[0] : across[-1] + 1], min(max(0, -left), size[1] - 1)
+        stop = start + part.shape[2]
+        target[:, :, start:stop], target[:, :, :start], target[:, :, stop:] = part, part[:, :, :1], part[:, :, -1:]
+    return backend.from_numpy(out.reshape(shape))
+
+
+class RandomShift(RandomTransform, PictureTransform):
+    """Shifts pictures by up to `pixels` along each axis, and repeats the edge, as DrQ does."""
+
+    def __init__(self, pixels: int = 4, seed: int = 0) -> None:
+        super().__init__(seed)
+        if (pixels := operator.index(pixels)) < 0:
+            raise ValueError(f"pixels cannot be negative, got {pixels}")
+        self.pixels = pixels
+
+    def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
+        return with_size(space, picture_size(space))
+
+    def _forward(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
+        return _cut(
+            values, space, (draws[:, :2] * (2 * self.pixels + 1)).astype(int) - self.pixels, picture_size(space)
+        )
+
+
+class RandomCrop(RandomTransform, PictureTransform):
+    """Cuts out `size` (height, width) at a random place."""
+
+    def __init__(self, size: int | tuple[int, int], seed: int = 0) -> None:
+        super().__init__(seed)
+        self.size = check_size(size)
+
+    def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
+        if (np.subtract(picture_size(space), self.size) < 0).any():
+            raise ValueError(f"has the size {picture_size(space)}, which is less than the crop of {self.size}")
+        return with_size(space, self.size)
+
+    def _forward(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
+        return _cut(
+            values, space, (draws[:, :2] * (np.subtract(picture_size(space), self.size) + 1)).astype(int), self.size
+        )
+
+
+class ColorJitter(RandomTransform, ColourTransform):
+    """Scales brightness, contrast and saturation by factors within 1 ± these, and turns the hue by ± `hue` of a circle.
+
+    The result is clipped to the bounds of the space.
+    """
+
+    def __init__(
+        self, brightness: float = 0.2, contrast: float = 0.2, saturation: float = 0.2, hue: float = 0.0, seed: int = 0
+    ) -> None:
+        super().__init__(seed)
+        if not all(0 <= amount <= 1 for amount in (brightness, contrast, saturation, 2 * hue)):
+            raise ValueError("brightness, contrast and saturation are from 0 to 1, and hue from 0 to 0.5")
+        self.brightness, self.contrast, self.saturation, self.hue = brightness, contrast, saturation, hue
+
+    def _matrices(self, draws: Host) -> tuple[Host, Host]:
+        """What multiplies each pixel, and what multiplies its frame's mean colour to give an offset."""
+        amounts = (2 * draws - 1) * [self.brightness, self.contrast, self.saturation, 2 * np.pi * self.hue]
+        (brightness, contrast, saturation), angle = 1 + amounts.T[:3, :, None, None], amounts[:, 3]
+        turn = np.zeros((len(draws), 3, 3))
+        turn[:, 1, 1], turn[:, 1, 2], turn[:, 2, 1], turn[:, 2, 2] = (
+            np.cos(angle),
+            -np.sin(angle),
+            np.sin(angle),
+            np.cos(angle),
+        )
+        colour = np.linalg.inv(_TO_YIQ) @ (turn * saturation + np.diag([1, 0, 0])) @ _TO_YIQ
+        matrices = brightness * contrast * colour.swapaxes(1, 2), brightness * (1 - contrast) * _LUMA[:, None]
+        return matrices[0].astype(np.float32), matrices[1].astype(np.float32)
+
+    def _forward(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
+        backend, (matrices, offsets) = backend_of(values), self._matrices(draws)
+        low, high = float(numeric(space)._low.min()), float(numeric(space)._high.max())
+        pixels = values.reshape((len(values), -1, space.shape[-3] * space.shape[-2], 3))
+        weights = backend.from_numpy(np.full((1, pixels.shape[2]), 1 / pixels.shape[2], np.float32))
+        step, parts = 1 if isinstance(values, np.ndarray) else len(values), []  # One row at a time stays in the cache.
+        for rows in (slice(start, start + step) for start in range(0, len(values), step)):
+            floats = backend.astype(pixels[rows], "float32")
+            result = floats @ backend.from_numpy(matrices[rows, None])
+            result += weights @ floats @ backend.from_numpy(offsets[rows, None]) + 0.5 * (not is_float(space.dtype))
+            parts.append(backend.astype(result.clip(low, high), space.dtype))
+        return backend.concatenate(parts).reshape(values.shape)
