@@ -18,17 +18,15 @@ def parse_arguments(description: str) -> argparse.Namespace:
 
 def training_windows(path: str) -> ud.Batch:
     """Rows of `cameras` (uint8 pixels, end to end), normalised `state` and `action`, and `is_pad`."""
-    dataset = ud.open_dataset(path, video_size=(SIDE, SIDE))
+    dataset = ud.open_dataset(path)
     action = next(key for key in ("action", "actions") if key in dataset.keys())
     observed = [key for key in dataset.keys() if key.startswith(("obs", "state", "proprio", "camera", "hand"))]
     cameras = [key for key in observed if dataset.space[key].shape[2:] == (3,)]
     vectors = [key for key in observed if len(dataset.space[key].shape) == 1]
 
     rows = dataset.select(action, *cameras, *vectors)
-    numbers = {key: dataset.select(key).map(ui.Flatten())[:] for key in (action, *vectors)}
-    stats = {key: {"mean": values.mean(0), "std": values.std(0)} for key, values in numbers.items()}
-    rows = rows.map(ui.Normalize(stats), list(stats)).map(ui.Flatten("state"), vectors)
-    rows = rows.map(lambda part: {"action": part[action]}, action)
+    rows = rows.map(ui.Normalize(dataset.stats([action, *vectors])))
+    rows = rows.map(ui.Concatenate("state"), vectors).map(ui.Rename({action: "action"}))
     if cameras:
         rows = rows.map(ui.Resize(SIDE), cameras).map(ui.Flatten("cameras"), cameras)
     offsets = {key: range(CHUNK) if key == "action" else HISTORY for key in rows.keys()}

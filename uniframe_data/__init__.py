@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .datasets import DatasetWriter
     from .formats import open_dataset
     from .loading import Loader
-    from .replay import ReplayBuffer
+    from .replay import ReplayBuffer, SharedReplayBuffer
     from .samplers import (
         EpisodeSampler,
         HindsightSampler,
@@ -74,6 +74,7 @@ __all__ = [
     "ReplayBuffer",
     "Sampler",
     "Sampling",
+    "SharedReplayBuffer",
     "SliceSampler",
     "SliceStackBatch",
     "Storage",

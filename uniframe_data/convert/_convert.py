@@ -28,6 +28,7 @@ def convert_dataset(
     resize: tuple[int, int] | None = None,
     fps: float | None = None,
     progress: bool = False,
+    ray: bool | str = False,
     **options: Any,
 ) -> list[KeyReport]:
     """Writes a dataset or a Batch, or several merged, to a new directory, and reports on each key.
@@ -35,9 +36,12 @@ def convert_dataset(
     A key keeps its exact values unless `storage` names a lossy storage for it; video and pictures that need no change
     are copied. `resize` (height, width) scales all pictures, and `fps` states the rate. A conversion to "uniframe" that
     was stopped goes on when it is run again; one to "lerobot" (v3.0) starts afresh. `options` are for `open_dataset`.
+    With `ray` (True, or a cluster's address), episodes are encoded in parallel tasks, and committed all at once.
     """
     if to not in ("uniframe", "lerobot") or not (fps is None or 0 < fps < math.inf):
         raise ValueError(f"to is 'uniframe' or 'lerobot', and fps a positive rate; got {to!r}, {fps}")
+    if ray and to != "uniframe":
+        raise ValueError("only a conversion to 'uniframe' runs on Ray")
     sources = [source] if isinstance(source, Batch | str | os.PathLike) else list(source)
     if not sources:
         raise ValueError("name at least one source")
@@ -50,4 +54,4 @@ def convert_dataset(
 
         return to_lerobot(batch, absolute(destination), specs, progress)
     job = fingerprint(batch, sources, plain_options({str(pattern): spec for pattern, spec in specs.items()}))
-    return to_native(batch, absolute(destination), specs, job, progress)
+    return to_native(batch, absolute(destination), specs, job, progress, ray)

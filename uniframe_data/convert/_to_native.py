@@ -1,31 +1,28 @@
 """Writes a Batch in the native format, an episode at a time, so that it can be resumed."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from uniframe_interface import ObjectSpace
-from uniframe_interface._trees import KeyPath, Leaves, is_under, path_text
-from uniframe_interface.backends._lookup import to_host
+from uniframe_interface._trees import KeyPath, is_under, path_text
 
 from .._errors import PathTakenError
-from .._rows import spans
 from ..batches import Batch
 from ..batches._pictures import first_origin
 from ..datasets import DatasetWriter
-from ..datasets._last_values import LAST_VALUES
 from ..datasets._manifest import MANIFEST, read_manifest
-from ..datasets._metadata import check_metadata
 from ..formats._open import open_to_inspect
 from ..storages import ImageStorage, VideoStorage
 from ..storages._kept_dict import KeptDict
 from ..storages._spec import Choices, StorageSpec, as_spec, assign, chosen_nodes
+from ._episode import Episodes
+from ._on_ray import Encoded, encode_on_ray
 from ._progress import progress_bar
 from ._report import KeyReport, psnr_between, stored_bytes
 
-_READ_BYTES = 16 << 20
 _OF_THE_SOURCE = ("format", "version", "fps", "splits")
 
 
@@ -66,18 +63,9 @@ def _keep_exact(source: Batch, specs: dict[KeyPath, StorageSpec], copyable: set[
                 copyable.discard(path)
 
 
-def _chunks(batch: Batch, start: int, length: int) -> Iterator[Leaves]:
-    for rows in spans(start, length, batch.space, _READ_BYTES):
-        yield {path: to_host(values) for path, values in batch._read_leaves(rows).items()}
-
-
-def _copied(source: Batch, columns: KeptDict, copyable: set[KeyPath], rows: Any) -> dict[KeyPath, Iterable[Any]]:
-    origins = {path: source._origin(path, rows) for path in copyable}
-    found = {path: columns._kept[path]._copied_pieces(*origin) for path, origin in origins.items() if origin}
-    return {path: pieces for path, pieces in found.items() if pieces is not None}
-
-
-def to_native(source: Batch, root: Path, storage: Choices, job: str, progress: bool) -> list[KeyReport]:
+def to_native(
+    source: Batch, root: Path, storage: Choices, job: str, progress: bool, ray: bool | str
+) -> list[KeyReport]:
     specs, copyable, named = _choose(source, storage)
     _keep_exact(source, specs, copyable, named)
     manifest = read_manifest(root) if (root / MANIFEST).exists() else {}
@@ -85,22 +73,31 @@ def to_native(source: Batch, root: Path, storage: Choices, job: str, progress: b
         raise PathTakenError("holds a dataset that is not from this conversion; choose another path", root)
     metadata = {name: value for name, value in source.metadata.items() if name not in _OF_THE_SOURCE}
     mode: Any = "append" if manifest.get("steps") else "create"
-    episodes, encoded = source.episodes, set(specs) - copyable
+    count, encoded = len(source.episodes), set(specs) - copyable
     longer = [path for path in source.space._leaves if source._one_step_on([path]) is not None]
-    later = source.select(*longer)._one_step_on(longer) if longer else None
+    conversion = {"job": job, "episodes": count, "last_values": longer}
     with DatasetWriter(root, source.metadata.get("fps"), source.space, specs, mode=mode, metadata=metadata) as writer:
         writer._committer.allows_gaps = False
-        writer._committer.change(conversion={"job": job, "episodes": len(episodes), "last_values": longer})
-        columns, first = writer._columns_for(None, 0), len(writer._store)
-        with progress_bar("converting", len(source), progress, int(episodes.lengths[:first].sum())) as bar:
-            for number in range(first, len(episodes)):
-                start, length = int(episodes.starts[number]), int(episodes.lengths[number])
-                pieces = _copied(source, columns, copyable, np.arange(start, start + length))
+        writer._committer.change(conversion=conversion)
+        columns, numbers = writer._columns_for(None, 0), range(len(writer._store), count)
+        episodes, done = (
+            Episodes(source, columns, copyable, longer),
+            int(source.episodes.lengths[: numbers.start].sum()),
+        )
+        with progress_bar("converting", len(source), progress, done) as bar:
+
+            def from_ray() -> Iterator[tuple[Encoded, Any]]:
+                for episode in encode_on_ray(episodes, numbers, ray):
+                    encoded.update(copyable - episode.copied)
+                    bar.update(episode.length)
+                    yield episode, episode.metadata
+
+            if ray:
+                writer._store.commit(from_ray())
+            for number in () if ray else numbers:
+                pieces, length = episodes.copied(number), len(episodes.rows(number))
                 encoded |= copyable - set(pieces)
-                rows = _chunks(source.exclude(*pieces), start, length)
-                last = {} if later is None else later._read_leaves(np.array([start + length - 1]))
-                kept = {LAST_VALUES: [to_host(last[path])[0] for path in longer]} if last else {}
-                plain = check_metadata(episodes.metadata(number) | kept)
+                rows, plain = episodes.chunks(number, pieces), episodes.metadata(number)
                 writer._confirm(writer._write_episode(columns, rows, pieces, plain, length), wait=False)
                 bar.update(length)
     return _report(source, root, columns, specs, encoded)

@@ -1,12 +1,12 @@
 """A dataset directory that is open for writing. Data goes first, and the manifest last."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from uniframe_interface import Space
-from uniframe_interface._trees import path_text
+from uniframe_interface._trees import KeyPath, path_text
 
 from .._errors import PathTakenError, WriteError, naming_key
 from ..files._atomic import sync_directory
@@ -15,11 +15,19 @@ from ..storages import DictStorage
 from ..storages._kept_dict import KeptDict
 from ..storages._persist import build, described_in, restore
 from ..storages._spec import Choices
-from ._draft import Draft
 from ._log import FOLDER, EpisodeLog
 from ._manifest import COLUMNS, MANIFEST, check_whole, new_manifest, publish, read_manifest
 
 _LOCK = ".writer.lock"
+
+
+class Finished(Protocol):
+    """An episode that has been encoded."""
+
+    @property
+    def length(self) -> int: ...
+
+    def pieces(self, path: KeyPath) -> Iterator[Any]: ...
 
 
 class Store:
@@ -88,7 +96,7 @@ class Store:
             leftover.unlink()
         self._is_tidy = True
 
-    def commit(self, episodes: Sequence[tuple[Draft, Any]] = (), **changes: Any) -> None:
+    def commit(self, episodes: Iterable[tuple[Finished, Any]] = (), **changes: Any) -> None:
         """Adds finished drafts with their plain metadata, and changes entries of the manifest: all of it, or none."""
         columns, extents = self.columns, self._folder.access.extents
         empty = {} if columns is None or self.manifest["columns"] else columns._describe()

@@ -95,7 +95,8 @@ class ReplayBuffer(Batch):
         self._sampling._check_space(space, "index")
         if self._sampling.n_step is not None and ("reward",) not in space._leaves:
             raise ValueError(f"n_step needs the key 'reward'; there are {list(space)}")
-        is_on_host = self._memory._directory is not None or self.backend._is_on_host(self.backend.zeros((0,), "uint8"))
+        is_placed = self._memory._directory is not None or self._memory.is_fixed
+        is_on_host = is_placed or self.backend._is_on_host(self.backend.zeros((0,), "uint8"))
         specs = specs or choose_storages(space, self._storage)
         layout = Layout(space, specs, self.frame_stack, None if is_on_host else self.backend, shares)
         return Contents(layout, self.capacity, self._stream_count, self._memory)

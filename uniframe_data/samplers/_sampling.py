@@ -1,6 +1,7 @@
 """A sampler at work on one Batch."""
 
 import operator
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
@@ -54,6 +55,7 @@ class Sampling:
         self._sums = None if n_step is None else NStep(n_step, gamma)
         self._state: State = {}
         self._lock = Lock()
+        self._gate: Callable[[int], None] | None = None  # Called before each sample, and may wait.
         self._added_keys = (*self.sampler._added_keys, *["discount"] * (n_step is not None))
         self._mixture = Mixture(self, self.sampler) if isinstance(self.sampler, MixtureSampler) else None
         self._check_space(batch.space)
@@ -79,6 +81,8 @@ class Sampling:
         return self._sample(count, self._rng)
 
     def _sample(self, count: int, rng: np.random.Generator) -> Tree:
+        if self._gate is not None:
+            self._gate(count)
         with self._held():
             leaves, ids = self._read(count, rng)
         return self._rows(self._batch.backend._hand_over(leaves), ids)
@@ -104,6 +108,8 @@ class Sampling:
         self.sampler._restore(self._steps, self._state, saved)
 
     def _read_held(self, count: int, rng: np.random.Generator) -> tuple[Leaves, Rows]:
+        if self._gate is not None:
+            self._gate(count)
         with nullcontext() if self._is_stateless else self._held():
             return self._read(count, rng)
 
@@ -167,5 +173,5 @@ def sampling_of(batch: Batch, sampler: Sampler | None) -> Sampling:
     if below_views(batch) is batch:
         return own
     sampling = Sampling(batch, own.sampler, n_step=own.n_step, gamma=own.gamma)
-    sampling._state = own._state
+    sampling._state, sampling._gate = own._state, own._gate
     return sampling

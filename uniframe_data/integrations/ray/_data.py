@@ -1,0 +1,32 @@
+"""Ray Data."""
+
+import functools
+from typing import Any
+
+import ray
+
+from uniframe_interface._trees import path_text
+from uniframe_interface.backends._lookup import NUMPY
+
+from ..._rows import spans
+from ...batches import Batch
+from ...batches._view import check_batch
+
+_BLOCK_BYTES = 64 << 20
+
+
+def _read(reference: Any, numbers: dict[str, Any]) -> dict[str, Any]:
+    batch = ray.get(reference)
+    leaves = NUMPY._hand_over(batch._read_leaves(numbers["id"]))
+    return {path_text(path) or "item": leaves[path] for path in batch.space._leaves}
+
+
+def to_ray_dataset(batch: Batch, blocks: int | None = None) -> Any:
+    """A Ray Dataset with a column for each path. Its tasks read runs of rows where they run, so every node needs the
+    files.
+    """
+    if check_batch(batch)._live:
+        raise TypeError("the rows of a replay buffer change; save it, and open the save")
+    block_rows = len(next(spans(0, max(1, len(batch)), batch.space, _BLOCK_BYTES)))
+    numbers = ray.data.range(len(batch), override_num_blocks=blocks or max(1, -(-len(batch) // block_rows)))
+    return numbers.map_batches(functools.partial(_read, ray.put(batch)), batch_size=block_rows)
