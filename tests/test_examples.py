@@ -40,3 +40,20 @@ def test_behaviour_cloning_on_real_data(real_data, framework, name):
 def test_online_learning_runs(name, framework):
     pytest.importorskip(framework), pytest.importorskip("gymnasium")
     assert re.fullmatch(r"step 1000: return -?\d+\n", run_example(f"{name}_{framework}", "--steps", 1000))
+
+
+@pytest.mark.parametrize("options", [[], ["--ray"]])
+def test_ape_x_runs(options):
+    pytest.importorskip("torch"), pytest.importorskip("ray")
+    assert re.search(r"update 250, \d+ steps: return \d+", run_example("ape_x_cartpole", "--updates", 250, *options))
+
+
+def test_the_world_model_pipeline():
+    output = run_example("world_model_pipeline")
+    assert "[16, 8, 8]" in output and re.search(r"primary_images +uint8 +\(32, 2, 64, 64, 3\)", output)
+
+
+def test_the_codec_comparison(demo_dataset, tmp_path):
+    pytest.importorskip("matplotlib")
+    output = run_example("compare_codecs", demo_dataset, cwd=tmp_path)
+    assert min(map(float, re.findall(r"(\S+) dB", output))) > 30 and (tmp_path / "codecs.png").stat().st_size > 10_000

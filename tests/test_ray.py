@@ -1,0 +1,125 @@
+"""On a cluster of two nodes on the loopback interface, with usage reporting off."""
+
+import os
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import assert_distribution, assert_same, frame_numbers, numbered_frames, objects, write_lerobot
+from tagged import check_whole, space_of, write
+
+import uniframe_data as ud
+from uniframe_data.cli import main
+from uniframe_data.datasets import _store
+
+ray = pytest.importorskip("ray")
+
+from ray.cluster_utils import Cluster  # noqa: E402
+
+from uniframe_data.integrations.ray import RayReplayBuffer, to_ray_dataset  # noqa: E402
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])
+    small = {"node_ip_address": "127.0.0.1", "object_store_memory": 200 << 20, "include_dashboard": False}
+    nodes = Cluster(initialize_head=True, head_node_args={"num_cpus": 2, **small})
+    try:
+        ray.init(nodes.address, _node_ip_address="127.0.0.1", log_to_driver=False)
+        nodes.second = nodes.add_node(num_cpus=1, **small)
+        yield nodes
+    finally:
+        ray.shutdown()
+        nodes.shutdown()
+
+
+def test_shards_of_unequal_size_and_mass_sample_as_one_buffer(cluster, backend):
+    buffer = RayReplayBuffer(
+        90, backend=backend, seed=0, sampler=ud.PrioritizedSampler(1, 0.5, 0), n_step=1, shards=3, prefetch=0
+    )
+    buffer.extend(n=np.arange(24), reward=np.ones(24), terminated=np.isin(np.arange(24), [1, 6]))
+    assert len(buffer) == 24 and sorted(status.size for status in buffer._known.values()) == [2, 5, 17]
+    rows = buffer.sample(20_000)
+    assert_distribution(np.asarray(rows["n"]), np.ones(24))
+    buffer.update_priorities(rows["index"], 24 - rows["n"])
+    buffer.add(n=24, reward=1, terminated=False)
+    rows, masses = buffer.sample(40_000), np.append(np.arange(24, 0, -1), 24)
+    assert_distribution(drawn := np.asarray(rows["n"]), masses)
+    np.testing.assert_allclose(rows["weight"], masses[drawn] ** -0.5, 1e-6)
+    with pytest.raises(ValueError, match="'n' holds"):
+        buffer.add(n=0.5, reward=1, terminated=False)
+    buffer.close()
+
+
+def test_steps_with_no_episodes_fill_every_shard(cluster):
+    buffer = RayReplayBuffer(1200, num_envs=2, seed=0)
+    with pytest.raises(ValueError, match="empty"):
+        buffer.sample(1)
+    for step in range(500):
+        buffer.add(n=np.array([step, 500 + step]))
+    assert len(buffer) == 1000
+    assert_distribution([buffer.sample(500)["n"] // 50 for _ in range(20)], np.ones(20))
+    buffer.close()
+
+
+def test_ray_data(cluster, tmp_path):
+    rows = write_lerobot(tmp_path)
+    found = to_ray_dataset(ud.open_dataset(tmp_path), blocks=3).sort("index").take_batch(100)
+    assert_same(found["action"], rows["action"])
+    assert frame_numbers(found["observation.images.top"]).tolist() == list(range(21)) and list(found["task"]) == list(
+        rows["task"]
+    )
+
+
+def test_a_conversion_is_committed_once(cluster, tmp_path, monkeypatch):
+    frames = numbered_frames(60)
+    rows = {"cam": frames, "zstd": frames, "task": objects(map(str, range(60))), "x": np.arange(60.0)}
+    steps, publish = [], _store.publish
+    monkeypatch.setattr(
+        _store, "publish", lambda manifest, path: steps.append(manifest["steps"]) or publish(manifest, path)
+    )
+    ud.convert_dataset(
+        ud.from_arrays(rows, [10] * 6), tmp_path / "a", storage={"cam": "video", "zstd": "compressed"}, ray=True
+    )
+    assert set(steps) == {0, 60}
+    assert main(["convert", str(tmp_path / "a"), str(tmp_path / "b"), "--ray"]) == 0
+    found = ud.open_dataset(tmp_path / "b")[:]
+    assert frame_numbers(found.pop("cam")).tolist() == list(range(60)) and ud.verify_dataset(tmp_path / "b") == []
+    assert_same(found, {key: rows[key] for key in found})
+
+
+def test_a_node_dies_while_writers_come_and_go(cluster, tmp_path):
+    """It takes the second node away, so it comes last."""
+    options = {"n_step": 3, "gamma": 1, "sampler": ud.PrioritizedSampler(1, eps=0), "checkpoint_seconds": 1e9}
+    buffer = RayReplayBuffer(4000, space=space_of(6), seed=0, checkpoint_dir=tmp_path, insert_batch=5, **options)
+    write(buffer, 0, 70, 6)
+    buffer.checkpoint()
+    write(buffer, 1, 14, 6)
+    assert len(buffer) == 84
+    stale = buffer.sample(500)["index"]
+    cluster.remove_node(cluster.second, allow_graceful=False)
+    with pytest.warns(ud.DataWarning, match="started again from its checkpoint; 7 or more steps are lost"):
+        assert len(buffer) == 77
+    assert buffer.lost_steps == 7 and len(stale) == 500
+    rows = buffer.sample(5000)
+    tags, numbers = np.unique(check_whole(rows), return_inverse=True)
+    buffer.update_priorities(rows["index"], 1 + numbers % 5)
+    assert len(tags) == len(buffer) == 77
+    assert_distribution(tags.searchsorted(check_whole(buffer.sample(40_000))), 1 + np.arange(77) % 5)
+
+    task, seen = ray.remote(num_cpus=0, max_retries=0)(write), set()
+    writers, end = [task.remote(buffer, number, width=6) for number in range(2, 6)], time.monotonic() + 120
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ud.DataWarning)
+        while len(seen) < 9:
+            assert time.monotonic() < end
+            if new := set((check_whole(buffer.sample(64)) // 10**9).tolist()) - seen:
+                seen |= new
+                for number in new - {0, 1}:
+                    ray.cancel(writers[number - 2], force=True)
+                    writers.append(task.remote(buffer, len(writers) + 2, width=6))
+                if len(seen) == 5:
+                    ray.kill(buffer._shards[0], no_restart=False)
+    buffer.close()

@@ -1,0 +1,226 @@
+"""S3 against SeaweedFS, and the Hub against a small server. Both listen on the loopback interface only."""
+
+import hashlib
+import json
+import multiprocessing
+import pickle
+import shutil
+import socket
+import subprocess
+import threading
+import time
+from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlparse
+
+import h5py
+import numpy as np
+import pytest
+from foreign import FORMATS, LENGTHS
+from helpers import CAMERA, assert_same, frame_numbers, numbered_frames, write_lerobot
+
+import uniframe_data as ud
+from uniframe_data.files._fsspec import FsspecStore
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    """The options of a client, and a function that uploads a folder."""
+    s3fs = pytest.importorskip("s3fs")
+    if not shutil.which("weed"):
+        pytest.skip("SeaweedFS (weed) is not installed")
+    folder, ports = tmp_path_factory.mktemp("s3"), free_ports(8)
+    identity = {
+        "name": "test",
+        "credentials": [{"accessKey": "test", "secretKey": "test-secret"}],
+        "actions": ["Admin", "Read", "Write", "List"],
+    }
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
+    command = [
+        "weed",
+        "server",
+        "-s3",
+        "-ip=127.0.0.1",
+        "-ip.bind=127.0.0.1",
+        f"-dir={folder}",
+        f"-s3.config={folder}/s3.json",
+    ]
+    command += [*(f"-{name}={port}" for name, port in zip(names, ports, strict=True)), "-master.volumeSizeLimitMB=256"]
+    usage = subprocess.run(["weed", "server", "-h"], capture_output=True, text=True).stderr
+    command += [flag for flag in ("-master.telemetry=false", "-s3.port.iceberg=0") if flag.partition("=")[0] in usage]
+    options = {
+        "key": "test",
+        "secret": "test-secret",
+        "endpoint_url": f"http://127.0.0.1:{ports[0]}",
+        "client_kwargs": {"region_name": "us-east-1"},
+    }
+    with open(folder / "log", "w") as log, subprocess.Popen(command, stdout=log, stderr=log, cwd=folder) as server:
+        try:
+            for _ in range(600):
+                with socket.socket() as probe:
+                    if server.poll() is not None or not probe.connect_ex(("127.0.0.1", ports[0])):
+                        break
+                time.sleep(0.1)
+            assert server.poll() is None, (folder / "log").read_text()
+            (client := s3fs.S3FileSystem(**options)).mkdir("bucket")
+
+            def upload(root):
+                client.pipe(
+                    {
+                        f"bucket/{root.name}/{p.relative_to(root)}": p.read_bytes()
+                        for p in root.rglob("*")
+                        if p.is_file()
+                    }
+                )
+                return f"s3://bucket/{root.name}"
+
+            yield options, upload
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def fetched(monkeypatch):
+    """The name and the size of each range that is asked for."""
+    log, fetch = [], FsspecStore.fetch
+
+    def noting(store, file, starts, stops):
+        log.extend((file.name, stop - start) for start, stop in zip(starts, stops, strict=True))
+        return fetch(store, file, starts, stops)
+
+    monkeypatch.setattr(FsspecStore, "fetch", noting)
+    return log
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_format_on_s3(s3, tmp_path, name):
+    (options, upload), (path, rows, _) = s3, FORMATS[name](tmp_path)
+    url = upload(tmp_path) + ("" if path == tmp_path else f"/{path.name}")
+    dataset = pickle.loads(pickle.dumps(ud.open_dataset(url, storage_options=options)))
+    assert_same(dataset[:], rows)
+    assert dataset.episodes.lengths.tolist() == LENGTHS and isinstance(dataset.episodes.metadata(0), dict)
+
+
+def noise(count):
+    return np.random.default_rng(0).integers(256, size=(count, 64, 64, 3), dtype=np.uint8)
+
+
+def read_row(dataset, row):
+    return dataset[row]
+
+
+def test_only_the_ranges_that_are_read_are_fetched_and_only_once(s3, tmp_path, fetched):
+    storage = {"png": "image", "video": "video", "zstd": "compressed", "h5": "hdf5"}
+    with ud.DatasetWriter(tmp_path, storage=storage) as writer:
+        writer.add_episode(dict.fromkeys([*storage, "raw"], noise(600)))
+    options, url, local = s3[0], s3[1](tmp_path), ud.open_dataset(tmp_path)
+    dataset = ud.open_dataset(url, storage_options=options)
+    assert_same(dataset[[500, 3]], local[[500, 3]])
+    assert sum(size for _, size in fetched) < sum(path.stat().st_size for path in tmp_path.rglob("*")) / 15
+    fetched.clear()
+    assert_same(ud.open_dataset(url, storage_options=options)[3], local[3])
+    assert not fetched
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert_same(pool.apply_async(read_row, (dataset, 250)).get(60), local[250])
+    assert ud.verify_dataset(url, storage_options=options) == []
+
+
+def test_lerobot_on_s3_and_a_file_that_changes(s3, tmp_path, fetched):
+    write_lerobot(tmp_path / "robot")
+    dataset = ud.open_dataset(s3[1](tmp_path / "robot"), episodes=[1], storage_options=s3[0])
+    assert frame_numbers(dataset[:][CAMERA]).tolist() == [7, 8, 9, 10, 11]
+    assert not [name for name, _ in fetched if "episode_000000" in name]
+    for first in (0, 1):
+        with h5py.File(tmp_path / "robot/x.h5", "w") as file:
+            file["data/demo_0/actions"] = noise(400) + first
+        url = s3[1](tmp_path / "robot")
+        dataset = dataset if first else ud.open_dataset(f"{url}/x.h5", storage_options=s3[0])
+    with pytest.raises(ud.CorruptDataError, match=r"x\.h5.*changed"):
+        dataset[200]
+    with pytest.raises(ud.MissingFileError, match="s3://bucket/nothing"):
+        ud.open_dataset("s3://bucket/nothing", storage_options=s3[0])
+    with pytest.raises(ValueError, match="is a URL"):
+        ud.DatasetWriter("s3://bucket/new")
+
+
+def test_block_shuffling_reads_large_ranges(s3, tmp_path, fetched):
+    with ud.DatasetWriter(tmp_path) as writer:
+        writer.add_episode({"cam": numbered_frames(4000)})
+    dataset = ud.open_dataset(s3[1](tmp_path), storage_options=s3[0])
+    fetched.clear()
+    rows = next(iter(ud.Loader(dataset, 64, "blocks", pool_bytes=48 << 20, workers=0)))
+    assert len(set(frame_numbers(rows["cam"]).tolist())) == 64 and np.median([size for _, size in fetched]) > 400_000
+
+
+class Hub(BaseHTTPRequestHandler):
+    """The server has `commits`, a folder for each; `branches`; and `downloads`."""
+
+    def do_GET(self):
+        parts, hub = unquote(urlparse(self.path).path).strip("/").split("/"), self.server
+        is_api = parts[0] == "api"
+        _, _, name, action, revision, *path = parts[is_api:]
+        commit, headers = hub.branches.get(revision, revision), {}
+        if name != "robot" or commit not in hub.commits:
+            return self.answer(404, b"{}", {"X-Error-Code": "RevisionNotFound" if name == "robot" else "RepoNotFound"})
+        root = hub.commits[commit]
+        if action == "revision":
+            body = json.dumps({"id": "lab/robot", "sha": commit}).encode()
+        elif action == "tree":
+            files = [file for file in root.rglob("*") if file.is_file()]
+            body = json.dumps(
+                [
+                    {"type": "file", "path": str(f.relative_to(root)), "size": f.stat().st_size, "oid": "0"}
+                    for f in files
+                ]
+            ).encode()
+        else:
+            body = root.joinpath(*path).read_bytes()
+            headers = {"X-Repo-Commit": commit, "ETag": f'"{hashlib.sha1(body).hexdigest()}"'}
+            hub.downloads += [path[-1]] * (self.command == "GET")
+        self.answer(200, body, headers)
+
+    do_HEAD = do_GET
+
+    def answer(self, status, body, headers):
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body * (self.command == "GET"))
+
+    def log_message(self, *arguments):
+        pass
+
+
+def test_the_hub(tmp_path):
+    pytest.importorskip("huggingface_hub")
+    rows, _ = write_lerobot(tmp_path / "new"), write_lerobot(tmp_path / "old", lengths=[4])
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
+        hub.commits, hub.downloads = {"a" * 40: tmp_path / "new", "b" * 40: tmp_path / "old"}, []
+        hub.branches = {"main": "a" * 40, "v1": "b" * 40}
+        threading.Thread(target=hub.serve_forever, args=(0.05,), daemon=True).start()
+        options = {
+            "endpoint": f"http://127.0.0.1:{hub.server_port}",
+            "token": "hf_test",
+            "cache_dir": tmp_path / "cache",
+        }
+
+        def opened(name="robot", **more):
+            return ud.open_dataset(f"hf://datasets/lab/{name}", storage_options=options, **more)
+
+        assert_same(opened(episodes=[1], keys="action")[:]["action"], rows["action"][7:12])
+        assert [name for name in hub.downloads if name.startswith("episode_")] == ["episode_000001.parquet"]
+        assert frame_numbers(pickle.loads(pickle.dumps(opened(episodes=[1])))[0][CAMERA]) == 7
+        assert len(opened(revision="v1")) == len(opened("robot@v1")) == 4
+        with pytest.raises(ud.MissingFileError, match="no revision 'v9'"):
+            opened(revision="v9")
+        hub.shutdown()
+    assert frame_numbers(opened(episodes=[1])[4][CAMERA]) == 11
+    with pytest.raises(ud.MissingFileError, match="cannot be reached"):
+        opened("other")
