@@ -28,6 +28,7 @@ class Row:
     floor: list[float] = field(default_factory=list)
     unit: str = "s"
     note: str = ""
+    is_cost: bool = True  # Otherwise the two figures only stand side by side.
 
     @property
     def ratios(self) -> list[float]:
@@ -99,13 +100,15 @@ def peer_python() -> str:
 
 
 @contextmanager
-def elsewhere(script: str, *arguments: object) -> Iterator[Measure]:
+def elsewhere(script: str, *arguments: object, python: str | None = None) -> Iterator[Callable[..., float]]:
     """A measure that a script in `peers/` takes in the peers' environment. It sleeps between rounds."""
-    command = [peer_python(), "-m", f"peers.{script}", *map(str, arguments)]
+    command = [python or peer_python(), "-m", f"peers.{script}", *map(str, arguments)]
     quiet = {
         "HF_HUB_OFFLINE": "1",
         "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
         "SVT_LOG": "0",
+        "TF_CPP_MIN_LOG_LEVEL": "3",
+        "RL_LOGGING_LEVEL": "ERROR",
         "PYTHONWARNINGS": "ignore",
     }
     options: dict[str, Any] = {"cwd": Path(__file__).parent, "env": os.environ | quiet, "text": True}
@@ -117,16 +120,16 @@ def elsewhere(script: str, *arguments: object) -> Iterator[Measure]:
                     return line.split()[1]
             raise RuntimeError(f"{script} failed")
 
-        def measure() -> float:
-            print(file=process.stdin, flush=True)
+        def measure(*words: str) -> float:
+            print(*words, file=process.stdin, flush=True)
             return float(answer())
 
         answer()
         yield measure
 
 
-def serve(measure: Measure) -> None:
+def serve(measure: Callable[..., float]) -> None:
     """The other end of `elsewhere`."""
     print("\nanswer ready", flush=True)
-    for _ in sys.stdin:
-        print("\nanswer", measure(), flush=True)
+    for line in sys.stdin:
+        print("\nanswer", measure(*line.split()), flush=True)

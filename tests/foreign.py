@@ -4,6 +4,7 @@ Each writer takes a folder and returns the path to open, the rows that it holds,
 episodes needs, if there is one.
 """
 
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -15,7 +16,7 @@ from helpers import decode_image, decode_in_order, encode_image, numbered_frames
 
 LENGTHS = [5, 3, 6]
 TOTAL, STARTS = sum(LENGTHS), np.cumsum([0, *LENGTHS])
-EPISODES = [slice(start, stop) for start, stop in zip(STARTS, STARTS[1:], strict=False)]
+EPISODES = [slice(start, stop) for start, stop in itertools.pairwise(STARTS)]
 NUMBERS = [1, 2, 10]  # So that alphabetical order would be wrong.
 TASKS = objects(["pick ✓"] * 8 + ["place"] * 6)
 IS_LAST = np.isin(np.arange(TOTAL), STARTS - 1)

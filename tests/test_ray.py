@@ -101,8 +101,10 @@ def test_a_node_dies_while_writers_come_and_go(cluster, tmp_path):
     stale = buffer.sample(500)["index"]
     cluster.remove_node(cluster.second, allow_graceful=False)
     with pytest.warns(ud.DataWarning, match="started again from its checkpoint; 7 or more steps are lost"):
-        assert len(buffer) == 77
-    assert buffer.lost_steps == 7 and len(stale) == 500
+        while len(buffer) == 84:  # The shard outlives its node by a moment.
+            time.sleep(0.1)
+    assert (len(buffer), buffer.lost_steps) == (77, 7)
+    buffer.update_priorities(stale[stale % 2 == 1], np.zeros(np.sum(stale % 2)))  # These ids name no step any more.
     rows = buffer.sample(5000)
     tags, numbers = np.unique(check_whole(rows), return_inverse=True)
     buffer.update_priorities(rows["index"], 1 + numbers % 5)

@@ -1,5 +1,6 @@
 """The process's decoding threads, and locks that survive a fork."""
 
+import gc
 import os
 import queue
 import threading
@@ -28,6 +29,31 @@ class Lock:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Lock, ()
+
+
+class _NoCollection:
+    """Keeps the garbage collector from running while any thread is inside.
+
+    A remote file is fetched by fsspec's thread while the reader may hold h5py's global lock. If the collector ran in
+    that thread and freed an h5py object, each would wait for the other for ever.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._was_on = Lock(), 0, False
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._was_on, self._inside = self._was_on if self._inside else gc.isenabled(), self._inside + 1
+            gc.disable()
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside and self._was_on:
+                gc.enable()
+
+
+NO_COLLECTION = _NoCollection()
 
 
 def thread_count() -> int:
@@ -143,6 +169,8 @@ def _reset_after_fork() -> None:
     _helpers = _Helpers()
     for lock in _locks:
         lock._lock = threading.RLock()
+    while NO_COLLECTION._inside:
+        NO_COLLECTION.__exit__()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,5 +1,6 @@
-"""TorchRL's replay buffer: JOB [STORAGE SAMPLER ROWS]."""
+"""TorchRL's replay buffer: JOB [STORAGE SAMPLER ROWS]. A round may name another job."""
 
+import functools
 import itertools
 import sys
 from collections.abc import Callable
@@ -40,4 +41,5 @@ def job(name: str, storage: str = "tensor", sampler: str = "uniform", rows: int 
 
 
 if __name__ == "__main__":
-    serve(calls(job(*sys.argv[1:])))
+    prepared = functools.cache(lambda name: calls(job(name, *sys.argv[2:])))
+    serve(lambda name=sys.argv[1]: prepared(name)())

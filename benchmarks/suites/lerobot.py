@@ -26,10 +26,12 @@ def windows(root: Path, shuffle: bool | str = True) -> ud.Loader:
     return ud.Loader(view, 64, shuffle, drop_last=True)
 
 
-def against_lerobot(name: str, ours: Measure, root: Path, target: float, floor: Measure | None = None) -> Row:
+def against_lerobot(
+    name: str, ours: Measure, root: Path, target: float, floor: Measure | None = None, **options: int
+) -> Row:
     with ExitStack() as stack:
         peers = {f"LeRobot, {n} workers": stack.enter_context(elsewhere("lerobot_read", root, n)) for n in (0, 2)}
-        return compare(name, ours, peers, target, floor)
+        return compare(name, ours, peers, target, floor, **options)
 
 
 def codec_alone(root: Path, frames_of_each_camera: float) -> Measure:

@@ -12,6 +12,7 @@ from typing import Any
 
 from .._errors import CorruptDataError, MissingFileError, UniframeError
 from .._extras import need
+from .._threads import NO_COLLECTION
 from ._mirror import Mirror
 from ._pool import HANDLES
 from ._remote import Entry, RemotePath, Store
@@ -42,7 +43,8 @@ class FsspecStore(Store):
         filesystem = self._connect()[0]
         try:
             filesystem.invalidate_cache()
-            yield filesystem
+            with NO_COLLECTION:
+                yield filesystem
         except UniframeError:
             raise
         except FileNotFoundError:

@@ -91,6 +91,7 @@ class RayReplayBuffer:
         self._ahead: deque[tuple[int, Any, list[Any]]] = deque()
         self._known: dict[int, Status] = {}
         self._ended_lives: set[tuple[int, int]] = set()
+        self._largest = 0.0
         self.lost_steps = 0
         """How many steps this copy knows to have been lost with shards."""
 
@@ -106,7 +107,7 @@ class RayReplayBuffer:
         known = self._known.get(shard, status)
         if (shard, status.life) in self._ended_lives or (known.life == status.life and known.added > status.added):
             return
-        self._known[shard] = status
+        self._known[shard], self._largest = status, max(self._largest, status.largest)
         if known.life != status.life:
             self._ended_lives.add((shard, known.life))
             self.lost_steps += (lost := max(0, known.added - status.restored))
@@ -114,10 +115,6 @@ class RayReplayBuffer:
             warnings.warn(
                 f"shard {shard} died and started again {origin}; {lost} or more steps are lost", DataWarning, 4
             )
-
-    @property
-    def _largest(self) -> float:
-        return max((status.largest for status in self._known.values()), default=0)
 
     def _confirm(self, leave: int) -> None:
         while len(self._unconfirmed) > leave:
@@ -233,6 +230,9 @@ class RayReplayBuffer:
             raise TypeError("a UniformSampler has no priorities; use a PrioritizedSampler")
         if ids.shape != values.shape or not np.isfinite(values).all():
             raise ValueError(f"expected a finite error for each of {len(ids)} ids, got {values}")
+        self._largest = max(
+            self._largest, float(np.abs(values).max(initial=0) + self.sampler.eps) ** self.sampler.alpha
+        )
         for shard, at in groups(ids % len(self._shards)):
             self._unconfirmed.append(
                 (shard, self._shards[shard].update.remote(ids[at] // len(self._shards), values[at]))

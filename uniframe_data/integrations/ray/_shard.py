@@ -75,9 +75,8 @@ class Shard:
         buffer, state = self._buffer, self._buffer._sampling._state
         if not hasattr(buffer.sampler, "_catch_up"):
             return Status(self._life, self._restored, self._added, len(buffer), len(buffer), 0)
-        if state:
-            state["largest"] = max(state["largest"], largest)
         buffer.sampler._catch_up(buffer._steps, state)
+        state["largest"] = max(state["largest"], largest)
         return Status(self._life, self._restored, self._added, len(buffer), float(state["tree"][0]), state["largest"])
 
     def insert(

@@ -3,7 +3,7 @@
 import atexit
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from uniframe_interface._dtypes import DType
 
 from ..._errors import CorruptDataError, UniframeError
+from ..._threads import NO_COLLECTION
 from ...files._pool import HANDLES
 from ...files._source import SourceFile
 
@@ -70,11 +71,12 @@ def opened(file: SourceFile, keep: bool = False) -> Iterator[Any]:
     the caller from opening the file with other settings. Such a handle cannot follow links to other files.
     """
     try:
-        if keep:
-            yield HANDLES.get((file, "hdf5"), lambda: _open_unseen(file))
-        else:
-            with _open(file) as handle:
-                yield handle
+        with nullcontext() if type(file) is SourceFile else NO_COLLECTION:
+            if keep:
+                yield HANDLES.get((file, "hdf5"), lambda: _open_unseen(file))
+            else:
+                with _open(file) as handle:
+                    yield handle
     except (OSError, KeyError, RuntimeError) as error:
         if isinstance(error, UniframeError):
             raise
