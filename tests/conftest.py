@@ -40,7 +40,7 @@ def backend(request):
 @pytest.fixture(scope="session")
 def demo_dataset(tmp_path_factory):
     """What `uniframe demo` records. Tests must not change it."""
-    from uniframe_data._demo import run_demo
+    from uniframe_data.cli._demo_job import run_demo
 
     path = tmp_path_factory.mktemp("demo")
     next(run_demo(path))

@@ -12,7 +12,7 @@ def windows(episode: dict) -> tuple:
     count = tf.shape(steps["action"])[0]
     rows, obs = tf.range(count)[:, None], steps["observation"][sys.argv[2]]
     obs = tf.map_fn(tf.io.decode_jpeg, obs, fn_output_signature=tf.uint8) if obs.dtype == tf.string else obs
-    return tf.gather(obs, tf.maximum(rows + [-1, 0], 0)), tf.gather(
+    return tf.gather(obs, tf.maximum(rows + tf.range(-1, 1), 0)), tf.gather(
         steps["action"], tf.minimum(rows + tf.range(16), count - 1)
     )
 

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from .._demo import run_demo
+from ._demo_job import run_demo
 
 
 def register(commands: Any) -> None:

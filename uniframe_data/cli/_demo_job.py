@@ -9,10 +9,10 @@ import numpy as np
 
 from uniframe_interface._dtypes import Host
 
-from .batches import SliceStackBatch
-from .datasets import DatasetWriter
-from .formats import open_dataset
-from .loading import Loader
+from ..batches import SliceStackBatch
+from ..datasets import DatasetWriter
+from ..formats import open_dataset
+from ..loading import Loader
 
 _SIDE, _EPISODES, _STEPS, _CHUNK, _EPOCHS = 96, 60, 30, 16, 5
 

@@ -1,0 +1,55 @@
+"""Writes docs/api.md from the docstrings. That page is also the snapshot of the public API."""
+
+import importlib
+import inspect
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+PAGE = Path(__file__).parents[1] / "docs" / "api.md"
+INTEGRATIONS = ("gymnasium", "huggingface", "ray", "sb3", "torch")
+MODULES = ("uniframe_data", "uniframe_interface", *(f"uniframe_data.integrations.{name}" for name in INTEGRATIONS))
+
+
+def _is_ours(value: Any) -> bool:
+    return getattr(value, "__module__", "").startswith("uniframe_")
+
+
+def _call(name: str, function: Any) -> str:
+    """Without annotations, whose text differs between versions of Python."""
+    listed = inspect.signature(function).parameters.values()
+    shown = [p.replace(annotation=p.empty) for p in listed if p.name not in ("self", "cls") and not p.name.startswith("_")]
+    return f"{name}{inspect.Signature(shown)}"
+
+
+def _members(kind: type, public: set[type]) -> Iterator[str]:
+    """What a public base class has is described there, unless this one has a docstring of its own for it."""
+    inherited = {name for base in kind.__mro__[1:] if base in public or not _is_ours(base) for name in vars(base)}
+    owners = [base for base in kind.__mro__ if _is_ours(base) and (base is kind or base not in public)]
+    for name, member in sorted({n: m for base in owners[::-1] for n, m in vars(base).items() if n[0] != "_"}.items()):
+        function = getattr(member, "fget", None) or getattr(member, "__func__", member)
+        if inspect.isfunction(function) and (name not in inherited or function.__doc__):
+            heading = name if isinstance(member, property) else _call(name, function)
+            yield f"- `{heading}` {' '.join((function.__doc__ or '').split())}".strip()
+
+
+def reference() -> str:
+    modules = list(map(importlib.import_module, MODULES))
+    public = {value for module in modules for name in module.__all__ if inspect.isclass(value := getattr(module, name))}
+    lines = ["# API reference", "", "`python scripts/api.py` writes this page from the docstrings."]
+    for module in modules:
+        lines += ["", f"## {module.__name__}"]
+        for name in sorted(module.__all__):
+            value = getattr(module, name)
+            function = value.__init__ if inspect.isclass(value) else value
+            is_called = _is_ours(function) and not inspect.isabstract(value) and not _call(name, function).endswith("()")
+            bases = [base.__name__ for base in getattr(value, "__mro__", ())[1:] if base in public]
+            lines += ["", f"### {name}", ""]
+            lines += [f"`{_call(name, function)}`", ""] if is_called or inspect.isfunction(value) else []
+            lines += [inspect.cleandoc(value.__doc__ or "") + (f" Derives from `{bases[0]}`." if bases else "")]
+            lines += ["", *members] if inspect.isclass(value) and (members := list(_members(value, public))) else []
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(reference())
