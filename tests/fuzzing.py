@@ -17,7 +17,28 @@ from helpers import assert_same
 
 import uniframe_data as ud
 
-VALUES = [None, True, -1, 0, 1, 7, 2**31, 10**12, 10**30, 0.5, float("nan"), "", "x", "../../x", "{0}", [], [0], [[]], {}, [10**9] * 3]
+VALUES = [
+    None,
+    True,
+    -1,
+    0,
+    1,
+    7,
+    2**31,
+    10**12,
+    10**30,
+    0.5,
+    float("nan"),
+    "",
+    "x",
+    "../../x",
+    "{0}",
+    [],
+    [0],
+    [[]],
+    {},
+    [10**9] * 3,
+]
 SKIPPED = (".h5", ".hdf5", ".parquet", ".arrow")  # Other libraries parse these.
 
 

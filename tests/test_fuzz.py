@@ -16,7 +16,9 @@ pytestmark = pytest.mark.slow
 
 
 def rows():
-    return dict.fromkeys(("video", "image", "compressed", "tensor"), numbered_frames(9)) | {"text": objects("abcdefghi")}
+    return dict.fromkeys(("video", "image", "compressed", "tensor"), numbered_frames(9)) | {
+        "text": objects("abcdefghi")
+    }
 
 
 def native(folder):
@@ -38,15 +40,38 @@ SUBJECTS = {
     "replay": replay,
     "lerobot-2": lambda folder: (folder, write_lerobot(folder)),
     "lerobot-3": lambda folder: (folder, write_lerobot(folder, "v3.0")),
-    "mp4": lambda folder: (write_video(folder / "a.mp4", numbered_frames(9), container_options={"movflags": "faststart"}),),
-    "hevc-mkv": lambda folder: (write_video(folder / "a.mkv", numbered_frames(9), "libx265", {"x265-params": "log-level=none"}),),
-    **{name: FORMATS[name] for name in ("rlds", "zarr-2", "zarr-2-zip", "zarr-3-shards", "tensordict", "npz", "minari-arrow", "maniskill", "images")},
+    "mp4": lambda folder: (
+        write_video(folder / "a.mp4", numbered_frames(9), container_options={"movflags": "faststart"}),
+    ),
+    "hevc-mkv": lambda folder: (
+        write_video(folder / "a.mkv", numbered_frames(9), "libx265", {"x265-params": "log-level=none"}),
+    ),
+    **{
+        name: FORMATS[name]
+        for name in (
+            "rlds",
+            "zarr-2",
+            "zarr-2-zip",
+            "zarr-3-shards",
+            "tensordict",
+            "npz",
+            "minari-arrow",
+            "maniskill",
+            "images",
+        )
+    },
 }
 
 
 @pytest.mark.parametrize("name", SUBJECTS)
 def test_seeded_mutations(tmp_path, name):
-    arguments = [SUBJECTS[name](tmp_path)[0], os.environ.get("UNIFRAME_FUZZ_TRIALS", 250), int(name in ("native", "replay"))]
-    job = subprocess.run([sys.executable, Path(__file__).with_name("fuzzing.py"), *map(str, arguments)], capture_output=True, text=True)
+    arguments = [
+        SUBJECTS[name](tmp_path)[0],
+        os.environ.get("UNIFRAME_FUZZ_TRIALS", 250),
+        int(name in ("native", "replay")),
+    ]
+    job = subprocess.run(
+        [sys.executable, Path(__file__).with_name("fuzzing.py"), *map(str, arguments)], capture_output=True, text=True
+    )
     assert job.returncode == 0, job.stderr[-3000:]
     assert int(job.stdout) > 0

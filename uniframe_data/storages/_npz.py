@@ -3,6 +3,7 @@
 import functools
 import math
 import struct
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -21,6 +22,8 @@ from ..files._pool import UNPACKED
 from ..files._source import PathLike, SourceFile
 from ._pieces import PieceColumn
 
+# numpy parses a header as Python, and zipfile takes a flipped flag for encryption.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError, struct.error, tokenize.TokenError)
 _MAX_DEFLATE_RATIO = 1100
 
 
@@ -52,7 +55,7 @@ def _archive(file: SourceFile) -> Iterator[tuple[zipfile.ZipFile, Any]]:
         try:
             with zipfile.ZipFile(handle) as archive:
                 yield archive, handle
-        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, NotImplementedError, struct.error) as error:
+        except _DAMAGE as error:
             cause = f"is no whole .npz file; was its writing or download cut short? ({error})"
             raise CorruptDataError(cause, file.path) from None
 
@@ -63,6 +66,8 @@ def members(file: SourceFile) -> dict[str, Member]:
         for entry in archive.infolist():
             if not entry.filename.endswith(".npy"):
                 continue
+            if entry.header_offset < 0:
+                raise ValueError(f"{entry.filename} begins before the file does")
             with archive.open(entry) as stream:
                 is_old = np.lib.format.read_magic(stream) == (1, 0)
                 read = np.lib.format.read_array_header_1_0 if is_old else np.lib.format.read_array_header_2_0

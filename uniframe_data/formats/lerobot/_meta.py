@@ -87,8 +87,9 @@ class Meta:
         return texts, path
 
     def splits(self) -> dict[str, range]:
-        declared = self.info.get("splits")
-        spans = {name: re.fullmatch(r"(\d+):(\d+)", str(text)) for name, text in dict(declared or {}).items()}
+        if not isinstance(declared := self.info.get("splits") or {}, dict):
+            raise CorruptDataError(f"'splits' must map each name to a range, but is {declared!r:.40}", self.info_path)
+        spans = {name: re.fullmatch(r"(\d+):(\d+)", str(text)) for name, text in declared.items()}
         return {name: range(int(span[1]), int(span[2])) for name, span in spans.items() if span}
 
     def settings(self, key: str) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from uniframe_interface._dtypes import DType, as_dtype
+from uniframe_interface._dtypes import DType, as_dtype, is_numeric
 from uniframe_interface._trees import KeyPath
 
 _MAX_DEPTH = 32
@@ -24,9 +24,11 @@ def _leaf(path: KeyPath, node: dict[str, Any], sequences: int) -> Feature:
     kind = next((kind for kind in ("tensor", "image", "text", "classLabel") if kind in node), "unknown")
     settings = node.get(kind, {})
     shape = tuple(map(int, settings.get("shape", {}).get("dimensions", ())))
-    dtype = settings.get("dtype", "int64" if kind == "classLabel" else "string")
-    kind = "text" if dtype == "string" and kind != "unknown" else "tensor" if kind == "classLabel" else kind
-    dtype = as_dtype(object if dtype == "string" else dtype)
+    stated = str(settings.get("dtype", "int64" if kind == "classLabel" else "string"))
+    kind = "text" if stated == "string" and kind != "unknown" else "tensor" if kind == "classLabel" else kind
+    dtype = as_dtype(object if stated == "string" else stated)
+    if not (dtype.hasobject if kind == "text" else kind == "unknown" or is_numeric(dtype)):
+        raise ValueError(f"the {kind} {'/'.join(path)} cannot have the element type {dtype}")
     return Feature("/".join(path), kind, shape, dtype, settings.get("encoding", "none").lower(), sequences)
 
 

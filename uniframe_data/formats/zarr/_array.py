@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -32,6 +33,9 @@ class ZarrArray:
         self._prefix: list[str] = []
         self._per_file, self._index_at_end, self._index_padding = (1,) * len(self.shape), None, 0
         (self._describe_2 if described["zarr_format"] == 2 else self._describe_3)(described)
+        self.chunk, self._per_file = tuple(map(operator.index, self.chunk)), tuple(map(operator.index, self._per_file))
+        if self._separator not in (".", "/") or not all(isinstance(codec["id"], str) for codec in self.codecs):
+            raise ValueError(f"the separator {self._separator!r:.20} or the codecs {self.codecs!r:.80} make no sense")
         self._fill = described.get("fill_value") or ("" if self.dtype.kind in "OU" else 0)
         self.grid = tuple(-(-size // step) for size, step in zip(self.shape, self.chunk, strict=True))
         self._chunk_bytes = math.prod(self.chunk) * self.dtype.itemsize
@@ -41,7 +45,7 @@ class ZarrArray:
             raise ValueError(f"chunks of {self.chunk} for the shape {self.shape} are beyond the limits")
 
     def _describe_2(self, described: dict[str, Any]) -> None:
-        self.chunk, self.dtype = tuple(map(int, described["chunks"])), np.dtype(described["dtype"])
+        self.chunk, self.dtype = tuple(described["chunks"]), np.dtype(described["dtype"])
         self._order = tuple(range(len(self.shape)))[:: -1 if described.get("order") == "F" else 1]
         self.codecs = [codec for codec in (*(described.get("filters") or ()), described.get("compressor")) if codec]
         self._separator = described.get("dimension_separator") or "."

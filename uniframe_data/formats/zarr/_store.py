@@ -50,7 +50,7 @@ class _Listing:
         self.members = {
             e.filename.removeprefix(prefix): (e.header_offset, e.compress_size, e.file_size, e.compress_type, e.CRC)
             for e in entries
-            if not e.is_dir()
+            if not e.filename.endswith("/")
         }
         self.nbytes = 300 * len(self.members)
 
