@@ -15,8 +15,8 @@ from ._dtypes import DType, Host
 LARGE_BYTES = 1 << 16
 _ALIGNMENT = 64  # jax adopts a host array without a copy only at this alignment.
 _REUSED_BYTES = range(1 << 20, 1 << 27)
-_MAX_IDLE_BYTES = 1 << 27
-_idle: deque[Host] = deque(maxlen=8)
+_MAX_IDLE_BYTES = 1 << 28
+_idle: deque[Host] = deque(maxlen=32)
 
 
 class _Lease:

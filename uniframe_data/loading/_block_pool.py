@@ -17,8 +17,8 @@ from ..files._pool import Pool
 from ..storages import Storage
 from ._block_order import BlockOrder
 
-BATCHES_AHEAD = 4
-_FEWEST_LANES, _MOST_LANES = 64, 4096
+BATCHES_AHEAD, BATCHES_UNDER_WAY = 2, 6
+_FEWEST_LANES, _MOST_LANES = 56, 4096
 _LONG_RUN_ROWS, _LONG_RUN_BYTES = 256, 1 << 20
 _POOLED_ROW_BYTES = 1024  # Smaller rows are quick to read in any order.
 
@@ -63,8 +63,8 @@ def plan_blocks(batch: Batch, pool_bytes: int, batch_size: int) -> tuple[int, in
     one = _run_bytes(batch, 1)
     length = max(1, min(max(_LONG_RUN_ROWS, _LONG_RUN_BYTES // one), len(batch) // _FEWEST_LANES))
     while True:
-        # Runs are loaded some batches before they are needed, and dropped some batches after.
-        spare = 2 + 2 * BATCHES_AHEAD * batch_size // length
+        # Runs are loaded before they are needed, and must stay until the slowest thread is done with them.
+        spare = 2 + (BATCHES_AHEAD + BATCHES_UNDER_WAY) * batch_size // length
         if (lanes := pool_bytes // _run_bytes(batch, length) - spare) >= _FEWEST_LANES:
             return length, min(lanes, _MOST_LANES)
         if length == 1:

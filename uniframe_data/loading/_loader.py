@@ -15,7 +15,7 @@ from ..batches import Batch
 from ..batches._view import check_batch
 from ..samplers import Sampler, Sampling, WithoutReplacementSampler
 from ..samplers._sampling import sampling_of
-from ._block_pool import BATCHES_AHEAD
+from ._block_pool import BATCHES_UNDER_WAY
 from ._epoch import IDS, Epoch, Settings
 from ._prefetch import Pace, prefetch
 
@@ -161,7 +161,7 @@ class Loader:
             def read(numbers: range) -> Iterable[Any]:
                 return map(self._sent, reader.read(numbers))
 
-            depth = max(self._prefetch, self._workers, 2 * BATCHES_AHEAD * (self._settings.shuffle == "blocks"))
+            depth = max(self._prefetch, self._workers, BATCHES_UNDER_WAY * (self._settings.shuffle == "blocks"))
             stop = reader.stop if self._processes else None
             yield from prefetch(
                 read, range(first, len(self)), self._workers, depth, self._pace, backend._capture_settings(), stop

@@ -1,5 +1,6 @@
 """The steps of a ring whose keys are known."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 from weakref import proxy
@@ -14,6 +15,7 @@ from uniframe_interface.spaces._base import LeafSpace
 
 from .._rows import Request, Rows
 from ..files._folder import Folder, MemoryFolder
+from ..samplers._steps import OF_THE_LAST_STEP
 from ..storages import TensorStorage
 from ..storages._packed import BlobStorage
 from ..storages._persist import build
@@ -26,7 +28,8 @@ from ._segments import SegmentColumn
 from ._tables import FREE, HIGH, NEXT_AGE
 
 _NO_CUTS, _NOT_PLACED = np.zeros(0, bool), np.zeros((0, 3), np.int64)
-_BYTE = np.dtype(np.uint8)
+_BYTE, _REWARD = np.dtype(np.uint8), ("reward",)
+_QUICKLY_COPIED_BYTES = 1 << 18  # Aligning a smaller block for jax would cost more than its copy does.
 _MOST_PLANS = 64
 _MOST_STEPS = (1 << 30) - (1 << 20)  # Frames, of which a step may have two, are numbered in 32 bits.
 
@@ -55,7 +58,7 @@ class _Gather:
         self._fields, self._kernel = np.array(fields, np.int64), kernels().gather
 
     def __call__(self, table: Host, ids: Rows, first: int) -> Leaves:
-        out = empty((self._size,), _BYTE)
+        out = (np.empty if self._size < _QUICKLY_COPIED_BYTES else empty)((self._size,), _BYTE)
         self._kernel(table, ids, first, self._fields, out)
         return {path: np.ndarray(shape, dtype, out, offset) for path, shape, dtype, offset in self._views}
 
@@ -183,6 +186,32 @@ class Contents:
         if self._all_in_record:
             return self._gather((), len(ids))(self.records, ids, self.ledger.ids.start)
         return self.read(dict.fromkeys(self.layout.leaves, ids))
+
+    @functools.cached_property
+    def _for_sums(self) -> tuple[Host, tuple[KeyPath, ...], tuple[KeyPath, ...]] | None:
+        """If the reward is one float in the record: those of all slots, and the keys of the first and the last step."""
+        layout, reward = self.layout, self.layout.leaves.get(_REWARD)
+        if reward is None or _REWARD not in layout.in_record or reward.shape or reward.dtype.char not in "fd":
+            return None
+        rewards = np.ndarray(
+            (self.capacity,), reward.dtype, self.records, layout.in_record[_REWARD], (layout.record_bytes,)
+        )
+        of_last = tuple(path for path in layout.leaves if path[0] in OF_THE_LAST_STEP)
+        return rewards, tuple(path for path in layout.leaves if path not in (*of_last, _REWARD)), of_last
+
+    def read_summed(self, ids: Rows, powers: Host) -> Leaves | None:
+        if self._for_sums is None:
+            return None
+        (rewards, of_first, of_last), ledger = self._for_sums, self.ledger
+        lasts, totals, discounts = kernels().sum_rewards(
+            ids, powers, rewards, ledger.streams, ledger.steps, ledger.order
+        )
+        leaves: Leaves = {_REWARD: totals, ("discount",): discounts}
+        if not (self._all_in_record and of_first and of_last):
+            return leaves | self.read(dict.fromkeys(of_first, ids) | dict.fromkeys(of_last, lasts))
+        first = ledger.ids.start
+        leaves |= self._gather(of_first, len(ids))(self.records, ids, first)
+        return leaves | self._gather(of_last, len(ids))(self.records, lasts, first)
 
     def read(self, request: Request) -> Leaves:
         layout, leaves, first = self.layout, {}, self.ledger.ids.start

@@ -174,21 +174,74 @@ def _slot_at(stream: int, place: int, capacity: int, order: Host) -> int:
 
 
 @kernel
-def ahead(ids: Host, limit: int, crosses: bool, streams: Host, steps: Host, order: Host) -> tuple[Host, Host]:
-    counts, may_grow, slots = np.empty(len(ids), np.int64), np.empty(len(ids), np.bool_), ids % len(steps)
+def _following(slot: int, limit: int, crosses: bool, streams: Host, steps: Host, order: Host) -> int:
+    stream, place, age = steps[slot, STREAM], steps[slot, PLACE], steps[slot, AGE]
+    high = min(limit, streams[stream, END] - 1 - place)
+    low, trial = high if crosses else 0, high
+    while low < high:  # Within an episode, and only there, age grows as place does.
+        if steps[_slot_at(stream, place + trial, len(steps), order), AGE] == age + trial:
+            low = trial
+        else:
+            high = trial - 1
+        trial = (low + high + 1) // 2
+    return low
+
+
+@kernel
+def _slots_of(ids: Host, steps: Host) -> Host:
+    slots = ids % len(steps)
     for slot in slots:
         prefetch(steps, slot * steps.strides[0])
         prefetch(steps, slot * steps.strides[0] + 64)
-    for n in range(len(ids)):
-        stream, place, age = steps[slots[n], STREAM], steps[slots[n], PLACE], steps[slots[n], AGE]
-        available = streams[stream, END] - 1 - place
-        high = min(limit, available)
-        low, trial = high if crosses else 0, high
-        while low < high:  # Within an episode, and only there, age grows as place does.
-            if steps[_slot_at(stream, place + trial, len(steps), order), AGE] == age + trial:
-                low = trial
-            else:
-                high = trial - 1
-            trial = (low + high + 1) // 2
-        counts[n], may_grow[n] = low, crosses or (low == available and streams[stream, NEXT_AGE] > 0)
+    return slots
+
+
+@kernel
+def _id_after(first: int, slot: int, offset: int, steps: Host, order: Host) -> int:
+    """The id of the step that comes `offset` after the step `first`, which lies in `slot`."""
+    if len(order) == 1:
+        return first + offset
+    return first + (_slot_at(steps[slot, STREAM], steps[slot, PLACE] + offset, len(steps), order) - slot) % len(steps)
+
+
+@kernel
+def ahead(ids: Host, limit: int, crosses: bool, streams: Host, steps: Host, order: Host) -> tuple[Host, Host]:
+    counts, may_grow = np.empty(len(ids), np.int64), np.empty(len(ids), np.bool_)
+    for n, slot in enumerate(_slots_of(ids, steps)):
+        stream, counts[n] = steps[slot, STREAM], _following(slot, limit, crosses, streams, steps, order)
+        is_newest = steps[slot, PLACE] + counts[n] == streams[stream, END] - 1
+        may_grow[n] = crosses or (is_newest and streams[stream, NEXT_AGE] > 0)
     return counts, may_grow
+
+
+@kernel
+def slices(fractions: Host, out: Host, crosses: bool, head: Host, streams: Host, steps: Host, order: Host) -> bool:
+    """Tries the steps at these fractions of the ring as starts, and fills `out` with the ids of the slices that fit."""
+    count, length = 0, out.shape[1]
+    for fraction in fractions:
+        first = head[FIRST] + int(fraction * (head[STOP] - head[FIRST]))
+        slot = first % len(steps)
+        if _following(slot, length - 1, crosses, streams, steps, order) == length - 1:
+            for offset in range(length):
+                out[count, offset] = _id_after(first, slot, offset, steps, order)
+            count += 1
+            if count == len(out):
+                return True
+    return False
+
+
+@kernel
+def sum_rewards(
+    ids: Host, powers: Host, rewards: Host, streams: Host, steps: Host, order: Host
+) -> tuple[Host, Host, Host]:
+    """The id of the last step that is summed, the sum, and `powers[k]` for the k steps."""
+    lasts, totals, discounts = np.empty_like(ids), np.empty(len(ids), rewards.dtype), np.empty(len(ids), np.float32)
+    slots = _slots_of(ids, steps)
+    for n, slot in enumerate(slots):
+        lasts[n] = _following(slot, len(powers) - 2, False, streams, steps, order)
+    for n, slot in enumerate(slots):  # A loop with few branches has many rewards on their way from memory at once.
+        total, stream, place = 0.0, steps[slot, STREAM], steps[slot, PLACE]
+        for offset in range(lasts[n] + 1):
+            total += powers[offset] * rewards[_slot_at(stream, place + offset, len(steps), order)]
+        totals[n], discounts[n], lasts[n] = total, powers[lasts[n] + 1], _id_after(ids[n], slot, lasts[n], steps, order)
+    return lasts, totals, discounts

@@ -83,6 +83,12 @@ class Ledger:
     def ahead(self, ids: Rows, limit: int, crosses: bool = False) -> tuple[Rows, Host]:
         return kernels().ahead(ids, limit, crosses, self.streams, self.steps, self.order)
 
+    def slices(self, fractions: Host, count: int, length: int, crosses: bool) -> Rows | None:
+        out = np.empty((count, length), np.int64)
+        return (
+            out if kernels().slices(fractions, out, crosses, self.head, self.streams, self.steps, self.order) else None
+        )
+
     def behind(self, ids: Rows) -> Rows:
         steps = self.steps.take(ids % self.capacity, 0)
         return np.minimum(steps[:, AGE], steps[:, PLACE] - self.streams[steps[:, STREAM], OLDEST])

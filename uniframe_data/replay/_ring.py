@@ -70,7 +70,7 @@ class RingSteps(Steps):
 
     def attach(self, contents: Contents) -> None:
         self._contents, self._ledger = contents, contents.ledger
-        self._read, self._read_all = contents.read, contents.read_all
+        self._read, self._read_all, self._read_summed = contents.read, contents.read_all, contents.read_summed
 
     @property
     def ids(self) -> range:
@@ -91,6 +91,12 @@ class RingSteps(Steps):
 
     def shift(self, ids: Rows, offsets: Rows) -> Rows:
         return self._ledger.shift(ids, offsets)
+
+    def uniform_slices(self, count: int, length: int, crosses: bool, rng: np.random.Generator) -> Rows | None:
+        return self._ledger.slices(rng.random(2 * count + 16), count, length, crosses)
+
+    def read_summed(self, ids: Rows, powers: Host) -> Leaves | None:
+        return self._read_summed(ids, powers)
 
     def read(self, request: Request) -> Leaves:
         return self._read(request)

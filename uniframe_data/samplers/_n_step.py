@@ -10,9 +10,8 @@ from uniframe_interface.backends._lookup import backend_of
 
 from .._rows import Rows
 from ._base import Draw
-from ._steps import Steps
+from ._steps import OF_THE_LAST_STEP, Steps
 
-_OF_THE_LAST_STEP = ("next_obs", "terminated", "truncated")
 _REWARD = ("reward",)
 
 
@@ -23,16 +22,19 @@ class NStep:
         offsets = np.arange(length)
         # Row k of each table is for a step that k others follow.
         self._offsets, self._is_summed = np.minimum.outer(offsets, offsets), np.greater_equal.outer(offsets, offsets)
-        self._powers, self._discounts = float(gamma) ** offsets, (float(gamma) ** (offsets + 1)).astype(np.float32)
+        self._all_powers = float(gamma) ** np.arange(length + 1)
+        self._powers, self._discounts = self._all_powers[:-1], self._all_powers[1:].astype(np.float32)
 
     def read(self, steps: Steps, ids: Rows, draw: Draw) -> Leaves:
+        if draw.relabel is None and (quickly := steps.read_summed(ids, self._all_powers)) is not None:
+            return quickly
         spaces = steps.batch.space._leaves
         if _REWARD not in spaces:
             raise KeyError(f"n_step needs the key 'reward'; there are {steps.batch.keys()}")
         ahead = steps.ahead(ids, len(self._powers) - 1)[0]
         summed = steps.shift(ids, self._offsets.take(ahead, 0))
         last = summed[:, -1].copy()
-        request = {path: last if path[0] in _OF_THE_LAST_STEP else ids for path in spaces}
+        request = {path: last if path[0] in OF_THE_LAST_STEP else ids for path in spaces}
         leaves = steps.read(request | {_REWARD: summed.reshape(-1)})
 
         rewards = leaves[_REWARD] if draw.relabel is None else draw.relabel(leaves, summed)

@@ -126,14 +126,14 @@ class Sampling:
         if self._sums is not None:
             leaves = self._sums.read(steps, ids, draw)
         else:
-            leaves = self._read_slices(ids, draw.ids.shape[1]) if draw.ids.ndim > 1 else steps.read_all(ids)
+            leaves = self._read_slices(ids, len(ids) // count) if self._batch._is_random else steps.read_all(ids)
             if draw.relabel is not None:
                 leaves["reward",] = draw.relabel(leaves, ids[:, None])
         if draw.padding is not None:
             for path, space in self._batch.space._leaves.items():
                 leaves[path] = blank_out(leaves[path], draw.padding.reshape(-1), space)
         if draw.ids.ndim > 1:
-            leaves = {path: value.reshape(draw.ids.shape + tuple(value.shape[1:])) for path, value in leaves.items()}
+            leaves = {path: value.reshape(draw.ids.shape + value.shape[1:]) for path, value in leaves.items()}
         for name, value in draw.extras.items():
             leaves[name,] = value
         return leaves, draw.ids

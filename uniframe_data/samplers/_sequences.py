@@ -40,14 +40,20 @@ class SliceSampler(Wrapper):
         return len(all_accepted(steps, lambda ids: self._fits(steps, ids), 1)) > 0
 
     def _draw(self, steps: Steps, state: State, count: int, rng: np.random.Generator) -> Draw:
+        is_uniform = type(self.base) is UniformSampler
+        ids = steps.uniform_slices(count, self.length, self.cross_episodes, rng) if is_uniform else None
+        draw = self._draw_by_base(steps, state, count, rng) if ids is None else Draw(ids)
+        if self.cross_episodes:
+            draw.extras["is_first"] = steps.is_first(draw.ids.reshape(-1)).reshape(draw.ids.shape)
+        return draw
+
+    def _draw_by_base(self, steps: Steps, state: State, count: int, rng: np.random.Generator) -> Draw:
         try:
             draw = self.base._draw_among(steps, state, count, rng, lambda ids: self._fits(steps, ids))
         except NothingToSample:
             holder = "stream" if self.cross_episodes else "episode"
             raise NothingToSample(f"no {holder} is long enough for a slice of {self.length} steps") from None
         draw.ids = steps.shift(draw.ids, np.arange(self.length)[None])
-        if self.cross_episodes:
-            draw.extras["is_first"] = steps.is_first(draw.ids.reshape(-1)).reshape(draw.ids.shape)
         return draw
 
 

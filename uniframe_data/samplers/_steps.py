@@ -10,6 +10,8 @@ from ..batches import Batch
 from ..batches._plan import ReadPlan
 from ..batches._view import View
 
+OF_THE_LAST_STEP = ("next_obs", "terminated", "truncated")
+
 
 class Steps:
     """The steps of a Batch that does not change, whose ids are its rows. A buffer has a subclass of its own."""
@@ -44,6 +46,14 @@ class Steps:
     def shift(self, ids: Rows, offsets: Rows) -> Rows:
         """The steps that lie `offsets[i, j]` further on in the stream of `ids[i]`. They must be there."""
         return ids[:, None] + offsets
+
+    def uniform_slices(self, count: int, length: int, crosses: bool, rng: np.random.Generator) -> Rows | None:
+        """A shortcut to the ids of slices, if there is one and it finds enough."""
+        return None
+
+    def read_summed(self, ids: Rows, powers: Host) -> Leaves | None:
+        """A shortcut to n-step transitions, if there is one. `powers` are those of gamma, from 0 to n."""
+        return None
 
     def read(self, request: Request) -> Leaves:
         return self.batch._plan(request, ReadPlan())()

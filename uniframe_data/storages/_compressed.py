@@ -10,19 +10,20 @@ import numpy as np
 from uniframe_interface import Space
 from uniframe_interface._buffers import empty
 from uniframe_interface._dtypes import Host
+from uniframe_interface.backends._lookup import NUMPY
 
 from .._errors import CorruptDataError
 from .._rows import Rows
 from .._threads import run_parallel, thread_count
 from ..files._folder import MemoryFolder, as_bytes, crc32
 from ..files._source import PathLike, SourceFile
-from ._base import Storage, copy_repeats, first_occurrences
+from ._base import Storage
 from ._packed import BlobStorage
 from ._persist import create
 
 _DICTIONARY = "dictionary.bin"
 _MAX_DICTIONARY_BYTES = 1 << 17
-_BYTES_PER_TASK = 1 << 20
+_LEAST_TASK_BYTES, _MOST_TASK_BYTES = 1 << 19, 1 << 21
 _MAX_VARYING_BYTES = 1 << 32
 
 
@@ -30,8 +31,10 @@ class CompressedStorage(Storage):
     """Rows of any dtype, each compressed with Zstandard or LZ4, so that any one reads by itself."""
 
     @classmethod
-    def create(cls, space: Space, path: PathLike | None = None, *, codec: str = "zstd", level: int = 1) -> Any:
-        """A new storage in the directory `path` or in memory. `codec` is "zstd" or "lz4".
+    def create(
+        cls, space: Space, path: PathLike | None = None, *, codec: str = "zstd", level: int | None = None
+    ) -> Any:
+        """A new storage in the directory `path` or in memory. `codec` is "zstd" (level 3) or "lz4" (level 1).
 
         Zstandard uses the first row as its dictionary, which suits frames with a fixed background.
         """
@@ -86,9 +89,6 @@ class RowCodec:
         import zstandard
 
         try:
-            if self.codec == "zstd" and size:  # One call for all, during which other threads can run.
-                sizes = np.full(len(items), size, np.uint64)
-                return self._zstd("ZstdDecompressor").multi_decompress_to_buffer(list(items), sizes.tobytes())
             stated = zstandard.frame_content_size if self.codec == "zstd" else lambda b: int.from_bytes(b[:4], "little")
             if any(not 0 <= count < _MAX_VARYING_BYTES or size not in (None, count) for count in map(stated, items)):
                 raise ValueError("it states the wrong size")
@@ -97,17 +97,31 @@ class RowCodec:
         except (zstandard.ZstdError, lz4.block.LZ4BlockError) as error:
             raise ValueError(str(error)) from None
 
-    def restore_into(self, items: Sequence[Any], out: Host, positions: Sequence[int]) -> None:
-        """Fills those rows of `out`."""
+    def _restore_together(self, items: Sequence[Any], out: Host) -> None:
+        """One call for all, during which other threads can run."""
+        import zstandard
+
+        try:
+            reader = self._zstd("ZstdDecompressor").stream_reader(b"".join(items), read_across_frames=True)
+            target, filled = as_bytes(out).data, 0
+            while filled < len(target) and (count := reader.readinto(target[filled:])):
+                filled += count
+            if filled != len(target) or reader.read(1):
+                raise ValueError("it has the wrong size")
+        except zstandard.ZstdError as error:
+            raise ValueError(str(error)) from None
+
+    def restore_into(self, items: Sequence[Any], out: Host) -> None:
+        """Fills the rows of `out`."""
         if not (size := out[:1].nbytes):
             return
-        target = as_bytes(out).data
 
         def restore(span: slice) -> None:
-            for position, row in zip(positions[span], self.restore(items[span], size), strict=True):
-                target[position * size : (position + 1) * size] = row
+            if self.codec == "zstd":
+                return self._restore_together(items[span], out[span])
+            as_bytes(out[span])[...] = np.frombuffer(b"".join(self.restore(items[span], size)), np.uint8)
 
-        step = max(1, min(_BYTES_PER_TASK // size, max(-(-len(items) // thread_count()), (1 << 17) // size)))
+        step = max(1, min(_MOST_TASK_BYTES // size, max(-(-len(items) // thread_count()), _LEAST_TASK_BYTES // size)))
         run_parallel(restore, [slice(start, start + step) for start in range(0, len(items), step)])
 
 
@@ -117,6 +131,8 @@ class _KeptCompressed(BlobStorage, CompressedStorage, kind="compressed"):
     def _configure(self) -> None:
         super()._configure()
         self._codec: RowCodec | None = None
+        if self._options["level"] is None:
+            self._options["level"] = 3 if self._options["codec"] == "zstd" else 1
         RowCodec(self._options["codec"], self._options["level"])
 
     def _rewind(self, state: Mapping[str, Any]) -> None:
@@ -163,15 +179,16 @@ class _KeptCompressed(BlobStorage, CompressedStorage, kind="compressed"):
     def _read_kept(self, rows: Rows) -> Host:
         if self.space.dtype.hasobject:
             return super()._read_kept(rows)
-        out = empty((len(rows), *self.space.shape), self.space.dtype)
-        if len(rows):
-            distinct, positions, origins = first_occurrences(rows)
-            try:
-                self._get_codec().restore_into(self._blobs.fetch(distinct), out, positions.tolist())
-            except ValueError as error:
-                raise CorruptDataError(f"a row is damaged: {error}", self._blobs.origin(0)) from None
-            copy_repeats(out, origins)
-        return out
+        if not len(rows):
+            return self.space._blank(0)
+        distinct, inverse = np.unique(rows, return_inverse=True)
+        has_repeats = len(distinct) < len(rows)
+        out = empty((len(distinct), *self.space.shape), self.space.dtype)
+        try:
+            self._get_codec().restore_into(self._blobs.fetch(distinct if has_repeats else rows), out)
+        except ValueError as error:
+            raise CorruptDataError(f"a row is damaged: {error}", self._blobs.origin(0)) from None
+        return NUMPY._take(out, inverse) if has_repeats else out
 
     def __getstate__(self) -> dict[str, Any]:
         on_disk = self._saved_dictionary is not None and not isinstance(self._folder, MemoryFolder)

@@ -65,6 +65,7 @@ class JaxBackend(ComputeBackend):
         sharding = None if device is None else jax.sharding.SingleDeviceSharding(self.device)
         self._identity = jax.jit(lambda *arrays: arrays, out_shardings=sharding)
         self._shape_uses: Counter[Any] = Counter()
+        self._plain_signatures: set[Any] = set()  # Of reads that need no narrowing, with x64 or without.
 
     @property
     def xp(self) -> Any:
@@ -106,6 +107,11 @@ class JaxBackend(ComputeBackend):
         return getattr(getattr(array, "device", None), "platform", None) == "cpu"  # A traced array has no device.
 
     def _hand_over(self, leaves: Leaves) -> Leaves:
+        kinds = [
+            (type(value), getattr(value, "shape", None), getattr(value, "dtype", None)) for value in leaves.values()
+        ]
+        if (signature := tuple(kinds)) in self._plain_signatures:
+            return dict(zip(leaves, self._identity(*leaves.values()), strict=True))
         small = {}
         for path, value in leaves.items():
             if type(value) is np.ndarray and value.nbytes < LARGE_BYTES and not value.dtype.hasobject:
@@ -114,6 +120,9 @@ class JaxBackend(ComputeBackend):
                 except ValueError as error:
                     raise ValueError(f"{describe_key(path)}: {error}") from None
         result = dict(zip(small, self._put_small(tuple(small.values())), strict=True))
+        is_plain = len(small) == len(leaves) and all(a.dtype.itemsize <= 4 and a is leaves[p] for p, a in small.items())
+        if is_plain and self._shape_uses[tuple(kind[1:] for kind in kinds)] >= _USES_BEFORE_COMPILING:
+            self._plain_signatures.add(signature)
         if len(small) < len(leaves):
             result.update(super()._hand_over({path: value for path, value in leaves.items() if path not in small}))
         return result
