@@ -18,7 +18,9 @@ def _is_ours(value: Any) -> bool:
 def _call(name: str, function: Any) -> str:
     """Without annotations, whose text differs between versions of Python."""
     listed = inspect.signature(function).parameters.values()
-    shown = [p.replace(annotation=p.empty) for p in listed if p.name not in ("self", "cls") and not p.name.startswith("_")]
+    shown = [
+        p.replace(annotation=p.empty) for p in listed if p.name not in ("self", "cls") and not p.name.startswith("_")
+    ]
     return f"{name}{inspect.Signature(shown)}"
 
 
@@ -42,7 +44,9 @@ def reference() -> str:
         for name in sorted(module.__all__):
             value = getattr(module, name)
             function = value.__init__ if inspect.isclass(value) else value
-            is_called = _is_ours(function) and not inspect.isabstract(value) and not _call(name, function).endswith("()")
+            is_called = (
+                _is_ours(function) and not inspect.isabstract(value) and not _call(name, function).endswith("()")
+            )
             bases = [base.__name__ for base in getattr(value, "__mro__", ())[1:] if base in public]
             lines += ["", f"### {name}", ""]
             lines += [f"`{_call(name, function)}`", ""] if is_called or inspect.isfunction(value) else []

@@ -263,3 +263,21 @@ BATCHES = {
     "lerobot": lerobot,
     "native": native,
 }
+
+
+class Newest(ud.Sampler):
+    """A sampler as a user would write one."""
+
+    def draw(self, ids, count, rng):
+        return rng.choice(ids[-3:], count)
+
+
+SAMPLERS = {
+    "uniform": ud.UniformSampler(),
+    "without-replacement": ud.WithoutReplacementSampler(),
+    "prioritized": ud.PrioritizedSampler(),
+    "slices": ud.SliceSampler(3),
+    "crossing-prioritized-slices": ud.SliceSampler(3, True, ud.PrioritizedSampler()),
+    "episodes": ud.EpisodeSampler(),
+    "custom": Newest(),
+}

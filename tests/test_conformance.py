@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from helpers import assert_same, take, tree_map
-from subjects import BATCHES, COUNT, STORAGES
+from subjects import BATCHES, COUNT, SAMPLERS, STORAGES
 
 import uniframe_data as ud
 import uniframe_interface as ui
@@ -109,3 +109,17 @@ def test_a_storage_overwrites_or_says_that_it_cannot(tmp_path, name):
             batch[[1, 8]] = take(rows, [5, 6])
     assert_same(batch[:], take(rows, order))
     assert_same(before, take(rows, 1))
+
+
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_a_sampler_is_seeded_and_gives_the_rows_of_its_ids(name, backend):
+    steps = {"n": np.arange(COUNT), "terminated": np.arange(COUNT) % 4 == 3}
+    buffer = ud.ReplayBuffer(COUNT - 2, backend=backend, seed=1, sampler=SAMPLERS[name])
+    buffer.extend(**steps)
+    twins = [ud.Sampling(ud.from_arrays(steps, [4, 4, 4]).to(backend), SAMPLERS[name], seed=1) for _ in range(2)]
+    for _ in range(5):
+        live, first, second = (source.sample(5) for source in (buffer, *twins))
+        assert_same(first, second)
+        for rows, oldest in ((live, 2), (first, 0)):
+            assert_same(rows["n"], rows["index"])
+            assert len(rows["index"]) == 5 and rows["index"].min() >= oldest

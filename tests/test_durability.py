@@ -69,6 +69,7 @@ KILLING = f"""
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks and kills")
+@pytest.mark.slow
 def test_kill_9_at_200_moments(tmp_path):
     assert int(run_python(KILLING, tmp_path)) >= 160
 

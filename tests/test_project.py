@@ -37,7 +37,11 @@ def test_each_folder_imports_only_from_those_above_it():
             if top == "uniframe_data":
                 assert package == top, path
                 is_above_all = folder in ("__init__.py", "__main__.py")
-                assert below not in order or is_above_all or (folder in order and order.index(below) <= order.index(folder)), (path, below)
+                assert (
+                    below not in order
+                    or is_above_all
+                    or (folder in order and order.index(below) <= order.index(folder))
+                ), (path, below)
 
 
 def test_the_public_api_is_as_the_reference_has_it():
@@ -54,7 +58,10 @@ def test_every_code_block_runs(page, demo_dataset, tmp_path):
     for line in (line for language, code in blocks if language == "sh" for line in code.splitlines()):
         if match := re.search(r"(?:^|/)uniframe ([^#&]*)", line):  # Installing is checked by scripts/check_install.
             subprocess.run([sys.executable, "-m", "uniframe_data", *shlex.split(match[1])], cwd=tmp_path, check=True)
-    run_python("\n".join(["import os, sys", "os.chdir(sys.argv[1])", *(code for kind, code in blocks if kind == "python")]), tmp_path)
+    run_python(
+        "\n".join(["import os, sys", "os.chdir(sys.argv[1])", *(code for kind, code in blocks if kind == "python")]),
+        tmp_path,
+    )
 
 
 def test_links_lead_somewhere():
@@ -62,4 +69,7 @@ def test_links_lead_somewhere():
         for name, _, section in (link.partition("#") for link in re.findall(r"\]\(([^)]+)\)", page.read_text())):
             assert (page.parent / name).is_file(), (page, name)
             headings = re.findall(r"^#+ (.*)", (page.parent / name).read_text(), re.MULTILINE) if section else []
-            assert not section or section in [heading.lower().replace(" ", "-") for heading in headings], (page, section)
+            assert not section or section in [heading.lower().replace(" ", "-") for heading in headings], (
+                page,
+                section,
+            )

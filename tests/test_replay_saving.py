@@ -8,19 +8,12 @@ import tracemalloc
 import numpy as np
 import pytest
 from helpers import assert_same, numbered_frames, run_python, take
+from subjects import SAMPLERS
 from test_replay import episode, filled
 
 import uniframe_data as ud
 
 STORAGES = [None, "compressed", "image", "hdf5", "video"]
-SAMPLERS = [
-    ud.UniformSampler(),
-    ud.WithoutReplacementSampler(),
-    ud.PrioritizedSampler(),
-    ud.SliceSampler(3),
-    ud.SliceSampler(3, True, ud.PrioritizedSampler()),
-    ud.EpisodeSampler(),
-]
 
 
 def camera_buffer(storage, sampler):
@@ -34,7 +27,7 @@ def camera_buffer(storage, sampler):
 def test_every_storage_and_sampler_goes_on_in_a_new_process(tmp_path):
     expected = []
     for storage in STORAGES:
-        for sampler in SAMPLERS:
+        for sampler in (sampler for name, sampler in SAMPLERS.items() if name != "custom"):
             (buffer := camera_buffer(storage, sampler)).save(tmp_path / str(len(expected)))
             expected.append(tuple(buffer.sample(3) for _ in range(10)))
     code = """

@@ -31,6 +31,7 @@ def test_each_processs_episodes_stay_apart(method, tmp_path):
         assert_same(kind.load(tmp_path)[:], buffer[:])
 
 
+@pytest.mark.slow
 def test_writers_that_are_killed_at_random_tear_no_row(monkeypatch):
     repairs, rebuild = multiprocessing.RawValue("i"), Ledger.rebuild
     monkeypatch.setattr(Ledger, "rebuild", lambda self: (setattr(repairs, "value", repairs.value + 1), rebuild(self)))
