@@ -125,6 +125,7 @@ def d4rl(folder):
 def minari(data_format):
     def write(folder):
         spaces = pytest.importorskip("gymnasium.spaces")
+        pytest.importorskip("minari")
         from minari.data_collector import EpisodeBuffer
         from minari.dataset.minari_storage import MinariStorage
 

@@ -47,7 +47,9 @@ def test_real_datasets_equal_pyarrow_and_a_sequential_decode(real_data, name, ba
     rows = dataset.select(*table.column_names)[order]
     for column in table.column_names:
         kind = table[column].type
-        expected = np.array(table[column].to_pylist(), getattr(kind, "value_type", kind).to_pandas_dtype())
+        expected = np.array(
+            table[column].to_pylist(), pa.array([], getattr(kind, "value_type", kind)).to_numpy(False).dtype
+        )
         assert_same(rows[column], expected[order], column)
     for camera in set(dataset.keys()) - {*table.column_names, "task"}:
         paths = sorted(path for path in root.rglob("*.mp4") if camera in path.parts)

@@ -53,7 +53,8 @@ def from_second_keyframe():
 H264_B, H264_OPEN = x264("keyint=12:bframes=3"), x264("keyint=12:min-keyint=12:bframes=3:open-gop=1")
 HEVC_OPEN = x265("keyint=10:min-keyint=10:bframes=3:open-gop=1")
 MPEG4_B = {"codec": "mpeg4", "options": {"g": "10", "bf": "2"}}
-AV1 = {"codec": "libsvtav1", "options": {"g": "16", "preset": "12"}}
+# With more than one thread, SVT-AV1 now and then hangs at the end of a stream.
+AV1 = {"codec": "libsvtav1", "options": {"g": "16", "preset": "12", "svtav1-params": "lp=1"}}
 VP9 = {"codec": "libvpx-vp9", "options": {"g": "20", "auto-alt-ref": "1", "lag-in-frames": "16", "cpu-used": "4"}}
 FFV1 = {"codec": "ffv1", "options": {"g": "6"}}
 GAPS = np.cumsum(np.random.default_rng(0).choice([1, 2, 16], 50))
@@ -65,7 +66,7 @@ STREAMS = {
     **{f"av1.{box}": AV1 for box in ("mp4", "mkv", "webm")},
     **{f"vp9.{box}": VP9 for box in ("mp4", "webm", "avi")},
     **{f"ffv1.{box}": FFV1 for box in ("mkv", "avi", "mp4")},
-    "av1-open.mp4": {"codec": "libsvtav1", "options": {"g": "16", "svtav1-params": "irefresh-type=1"}},
+    "av1-open.mp4": {"codec": "libsvtav1", "options": {"g": "16", "svtav1-params": "irefresh-type=1:lp=1"}},
     "h264-one-keyframe.mp4": x264("keyint=250:bframes=3"),
     "h264-intra-refresh.mp4": x264("keyint=10:intra-refresh=1:bframes=0"),
     "h264-interlaced.mp4": x264("keyint=12:bframes=2:interlaced=1"),

@@ -10,7 +10,7 @@ import numpy as np
 
 from uniframe_interface import BoxSpace, TextSpace
 from uniframe_interface._buffers import empty
-from uniframe_interface._dtypes import Host, as_dtype, is_numeric
+from uniframe_interface._dtypes import DType, Host, as_dtype, is_numeric
 from uniframe_interface.spaces._base import LeafSpace
 
 from ..._errors import CorruptDataError, MissingFileError, UniframeError, UnknownFormatError
@@ -26,6 +26,11 @@ _NO_CHUNK = 2**64 - 1
 
 class ZarrArray:
     """With shards, a file holds `per_file` chunks along each axis. Raises what a bad description makes Python raise."""
+
+    chunk: tuple[int, ...]
+    dtype: DType
+    codecs: list[dict[str, Any]]
+    _separator: str
 
     def __init__(self, store: Store, name: str, described: dict[str, Any], fills: bool) -> None:
         self.store, self.name, self._fills = store, name, fills

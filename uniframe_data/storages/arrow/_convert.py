@@ -11,6 +11,7 @@ from uniframe_interface import BoxSpace, RaggedSpace, TextSpace
 from uniframe_interface._dtypes import DType, Host, cast_exactly, object_array
 from uniframe_interface.spaces._base import LeafSpace
 
+_NUMPY_NAMES = {"halffloat": "float16", "float": "float32"}  # Not to_pandas_dtype(), which may need pandas.
 _LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
@@ -42,7 +43,7 @@ def element_type(kind: Any) -> tuple[int, DType | None]:
     if pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
         return depth, np.dtype(object)
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
-        return depth, np.dtype(kind.to_pandas_dtype())
+        return depth, np.dtype(_NUMPY_NAMES.get(name := str(kind), name))
     return depth, None
 
 

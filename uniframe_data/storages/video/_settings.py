@@ -114,7 +114,7 @@ class Settings:
         if self.codec == "ffv1":
             return {"g": "1"}
         common = {"preset": self.preset}
-        if self.codec == "av1":
+        if self.codec == "av1":  # With more than one thread, SVT-AV1 now and then hangs at the end of a stream.
             return common | {"crf": f"{self.crf:.0f}", "g": str(self.gop or 3), "svtav1-params": "lp=1"}
         gop = self.gop or (3 if self.lossless else _DEFAULT_GOP)  # Lossless H.264 has no B-frames.
         common |= {"qp": "0"} if self.lossless else {"crf": str(self.crf)}
