@@ -8,7 +8,9 @@ import numpy as np
 from ._rows import Rows
 
 _ROUNDS = 8
-_SMALL_ROUNDS = 32  # A network over a handful of values needs more rounds to make each order equally likely.
+_LARGEST_TABLE = (
+    4096  # A small table is quicker, and a network over few values does not make each order equally likely.
+)
 
 
 class Permutation:
@@ -19,10 +21,12 @@ class Permutation:
         # An even side lets a round be an odd permutation, so that every order can occur.
         self._height = math.isqrt(size) // 2 * 2 + 2
         self._width = max(2, -(-size // self._height))
-        rounds = _ROUNDS if size > 1024 else _SMALL_ROUNDS
-        self._keys = np.random.SeedSequence(seed).generate_state(rounds, np.uint64)
+        self._keys = np.random.SeedSequence(seed).generate_state(_ROUNDS, np.uint64)
+        self._table = np.random.PCG64(seed).random_raw(size).argsort() if size <= _LARGEST_TABLE else None
 
     def __call__(self, positions: Rows) -> Rows:
+        if self._table is not None:
+            return self._table[positions]
         values = self._shuffle_grid(positions.astype(np.uint64))
         # A value beyond the end walks on along its cycle until it is back in range.
         outside = np.flatnonzero(values >= self._size)
