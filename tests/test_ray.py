@@ -99,12 +99,15 @@ def test_a_node_dies_while_writers_come_and_go(cluster, tmp_path):
     write(buffer, 1, 14, 6)
     assert len(buffer) == 84
     stale = buffer.sample(500)["index"]
+    where = [shard.__ray_call__.remote(lambda _: ray.get_runtime_context().get_node_id()) for shard in buffer._shards]
+    assert len(set(ray.get(where))) == 2
+    stale = stale[stale % 2 == ray.get(where).index(cluster.second.node_id)]
     cluster.remove_node(cluster.second, allow_graceful=False)
     with pytest.warns(ud.DataWarning, match="started again from its checkpoint; 7 or more steps are lost"):
         while len(buffer) == 84:  # The shard outlives its node by a moment.
             time.sleep(0.1)
     assert (len(buffer), buffer.lost_steps) == (77, 7)
-    buffer.update_priorities(stale[stale % 2 == 1], np.zeros(np.sum(stale % 2)))  # These ids name no step any more.
+    buffer.update_priorities(stale, np.zeros(len(stale)))  # These ids name no step any more.
     rows = buffer.sample(5000)
     tags, numbers = np.unique(check_whole(rows), return_inverse=True)
     buffer.update_priorities(rows["index"], 1 + numbers % 5)

@@ -71,7 +71,8 @@ class RayReplayBuffer:
         self.backend, self._space, self._leading = get_backend(backend, device), space, self._trial._leading
         self._insert_batch, self._prefetch = _positive("insert_batch", insert_batch), prefetch
         self._keeps_episodes, self._rng = n_step is not None or frame_stack > 1, np.random.default_rng(seed)
-        actor, self._shards = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(Shard), []
+        # Ray puts an actor that asks for no resource on a random node, whatever node it would like.
+        actor, self._shards = ray.remote(num_cpus=0, memory=1 << 20, max_restarts=-1, max_task_retries=-1)(Shard), []
         nodes = [node["NodeID"] for node in _nodes() if node["Alive"]]
         for number in range(_positive("shards", shards)):
             own = {
