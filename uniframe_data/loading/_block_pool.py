@@ -128,14 +128,15 @@ class BlockPool:
 
     def _load_ahead(self, number: int) -> None:
         try:
-            self._get(number)
+            if not self._runs.has(number):  # Another thread may have begun it since it was listed.
+                self._get(number)
         except Exception:  # The fault belongs to the batch that needs the run, and comes again there.
             return
 
     def read(self, rows: Rows, later: Rows) -> Leaves:
         """The leaves of `rows`. The runs of `later` are loaded too, so that threads seldom wait for each other."""
         now = self._order.runs_of(rows)
-        run_parallel(self._get, [number for number in now if not self._runs.has(number)])
-        run_parallel(self._load_ahead, [number for number in self._order.runs_of(later) if not self._runs.has(number)])
+        wanted = dict.fromkeys(now + self._order.runs_of(later))
+        run_parallel(self._load_ahead, [number for number in wanted if not self._runs.has(number)])
         plan = _FromRuns(list(map(self._get, now)))
         return self._batch._plan(dict.fromkeys(self._batch.space._leaves, rows), plan)()
