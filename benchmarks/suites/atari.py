@@ -61,9 +61,9 @@ def run() -> Iterator[Row]:
             raise RuntimeError("the frames differ")
         before = resident_bytes()
         kept.append(filled(rows, "compressed", 10 * STEPS))
-        grown = (resident_bytes() - before) / (10 * STEPS)
-        note = f"growth of the process; `nbytes` says {kept[-1].nbytes / (10 * STEPS):.0f}"
-        yield Row(f"Bytes for each step, {game}", [grown], "a budget", [500], 1, unit="B", note=note)
+        # Growth misses memory that is used again, and `nbytes` what the allocator wastes.
+        taken = max(resident_bytes() - before, kept[-1].nbytes) / (10 * STEPS)
+        yield Row(f"Bytes for each step, {game}", [taken], "a budget", [500], 1, unit="B")
         for size in (32, 256):
             cost, peer = (calls(lambda b=buffer, n=size: b.sample(n)) for buffer in (small, plain))
             yield compare(f"Sample {size}, {game}, compressed", cost, {"uncompressed": peer}, 1 / 4)
