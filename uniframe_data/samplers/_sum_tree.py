@@ -41,17 +41,18 @@ def assign(tree: Host, starts: Host, slots: Host, masses: Host) -> None:
 @kernel
 def find(tree: Host, starts: Host, fractions: Host, first: int, capacity: int) -> tuple[Host, Host]:
     """The id whose slot holds each fraction of the total mass, and its mass, which is never 0."""
-    nodes, left = np.zeros(len(fractions), np.int64), fractions * tree[0]
+    nodes, left, before = np.zeros(len(fractions), np.int64), fractions * tree[0], np.zeros(FAN)
     for level in range(1, len(starts) - 1):
         for n in range(len(nodes)):
             at, rest = np.uint64(starts[level] + nodes[n] * FAN), left[n]
-            chosen, before, total = 0, 0.0, 0.0
-            for child in range(FAN):  # The last child with mass that starts at or before the rest; no branches.
-                mass = tree[at + np.uint64(child)]
-                is_it = (mass > 0) & (total <= rest)
-                chosen, before = child if is_it else chosen, total if is_it else before
-                total += mass
-            nodes[n], left[n] = nodes[n] * FAN + chosen, rest - before
+            chosen, total = 0, 0.0
+            for child in range(FAN - 1):  # Counted and looked up, because choosing between floats compiles to a branch.
+                total += tree[at + np.uint64(child)]
+                before[child + 1] = total
+                chosen += total <= rest
+            while chosen and not tree[at + np.uint64(chosen)] > 0:  # Rounding can lead past the last child with mass.
+                chosen -= 1
+            nodes[n], left[n] = nodes[n] * FAN + chosen, rest - before[np.uint64(chosen)]
             prefetch(tree, (starts[level + 1] + nodes[n] * FAN) * 8)
     oldest = first % capacity
     for n in range(len(nodes)):
