@@ -14,7 +14,7 @@ from ._dtypes import DType, Host
 
 LARGE_BYTES = 1 << 16
 _ALIGNMENT = 64  # jax adopts a host array without a copy only at this alignment.
-_REUSED_BYTES = range(1 << 20, 1 << 27)
+_MIN_REUSED_BYTES, _MAX_REUSED_BYTES = 1 << 20, 1 << 27
 _MAX_IDLE_BYTES = 1 << 28
 _idle: deque[Host] = deque(maxlen=32)
 
@@ -56,4 +56,5 @@ def empty(shape: tuple[int, ...], dtype: DType) -> Host:
     size = math.prod(shape) * dtype.itemsize
     if size < LARGE_BYTES or dtype.hasobject:
         return np.empty(shape, dtype)
-    return (_leased(size) if size in _REUSED_BYTES else _aligned(size)).view(dtype).reshape(shape)
+    block = _leased(size) if _MIN_REUSED_BYTES <= size < _MAX_REUSED_BYTES else _aligned(size)
+    return block.view(dtype).reshape(shape)
