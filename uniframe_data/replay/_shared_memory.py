@@ -23,6 +23,7 @@ from ._ring import Ring
 from ._tables import NEXT_AGE, WRITING
 
 _TOKEN_BYTES = 16
+_TRIES_BEFORE_SLEEPING = 200
 
 
 def _new_file() -> int:
@@ -89,8 +90,18 @@ class SharedRing(Ring):
         self._try = fcntl.LOCK_EX | fcntl.LOCK_NB
         self.has_streams = self.is_forked = False
 
-    def _begin(self) -> None:
+    def _acquire(self) -> None:
+        """Tries for a while before it sleeps, since a busy holder takes the lock again sooner than a sleeper wakes."""
+        for _ in range(_TRIES_BEFORE_SLEEPING):
+            try:
+                self._lock_bytes(self._memory.descriptor, self._try, 1, 0)
+                return
+            except (BlockingIOError, PermissionError):
+                continue
         self._lock_bytes(self._memory.descriptor, self._take, 1, 0)
+
+    def _begin(self) -> None:
+        self._acquire()
         if self.contents is None:
             if self.is_forked:
                 raise ValueError("the buffer had no keys when this process began; give it space=")
