@@ -4,6 +4,7 @@ import os
 import pickle
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
@@ -31,11 +32,11 @@ def test_each_processs_episodes_stay_apart(method, tmp_path):
         assert_same(kind.load(tmp_path)[:], buffer[:])
 
 
-@pytest.mark.slow
-def test_writers_that_are_killed_at_random_tear_no_row(monkeypatch):
+def kill_writers_for_a_minute():
+    """Checks each sampled row. Returns how many writers had rows among them, and how many commits were cut short."""
     repairs, rebuild = multiprocessing.RawValue("i"), Ledger.rebuild
-    monkeypatch.setattr(Ledger, "rebuild", lambda self: (setattr(repairs, "value", repairs.value + 1), rebuild(self)))
-    segments, rng, context = set(glob.glob("/dev/shm/*")), np.random.default_rng(0), multiprocessing.get_context("fork")
+    Ledger.rebuild = lambda self: (setattr(repairs, "value", repairs.value + 1), rebuild(self))
+    rng, context = np.random.default_rng(0), multiprocessing.get_context("fork")
     buffer = ud.SharedReplayBuffer(300, space=space_of(), n_step=3, gamma=1, sampler=ud.PrioritizedSampler(), writers=5)
     write(buffer, 0, 1)
     writers, started, seen, end = [], 0, set(), time.monotonic() + 60
@@ -54,7 +55,16 @@ def test_writers_that_are_killed_at_random_tear_no_row(monkeypatch):
     finally:
         for writer in writers:
             writer.kill()
-    assert len(seen) > 50 and repairs.value > 0 and set(glob.glob("/dev/shm/*")) == segments
+    return len(seen), repairs.value
+
+
+@pytest.mark.slow
+def test_writers_that_are_killed_at_random_tear_no_row():
+    segments = set(glob.glob("/dev/shm/*"))
+    # In a new interpreter: this one grows so large that forking it would take most of the minute.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        writers, repairs = process.submit(kill_writers_for_a_minute).result()
+    assert writers > 50 and repairs > 0 and set(glob.glob("/dev/shm/*")) <= segments
 
 
 def test_the_limit_on_samples_per_insert():
