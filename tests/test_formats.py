@@ -204,6 +204,15 @@ def test_zarr_chunks_that_are_missing_and_codecs_that_are(tmp_path):
             dataset[0]
 
 
+def test_a_zarr_shard_whose_index_names_another_chunk(tmp_path):
+    path, _, _ = FORMATS["zarr-3-shards"](tmp_path)
+    data = bytearray((shard := path / "data/img/c/0/0/0/0").read_bytes())
+    data[-68:-52] = data[-52:-36]  # Four entries of 16 bytes, then the checksum.
+    shard.write_bytes(data)
+    with pytest.raises(ud.CorruptDataError, match=r"c/0/0/0/0.*checksum"):
+        ud.open_dataset(path)[0]
+
+
 def test_zarr_chunks_that_are_image_files(tmp_path):
     imagecodecs, (path, rows, _) = pytest.importorskip("imagecodecs"), FORMATS["zarr-2"](tmp_path)
     codec = {"id": "imagecodecs_jpegxl", "level": 99, "numthreads": 1}

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
+import google_crc32c
 import numpy as np
 
 from uniframe_interface import BoxSpace, TextSpace
@@ -100,6 +101,8 @@ class ZarrArray:
             return self.store.read(name)
         size = 16 * math.prod(self._per_file) + self._index_padding
         index = self.store.read(name, -size if self._index_at_end else 0, size)
+        if self._index_padding and google_crc32c.value(index[:-4]) != int.from_bytes(index[-4:], "little"):
+            raise ValueError("the index of its shard does not have its checksum")
         number = int(np.ravel_multi_index(place, self._per_file, "wrap"))
         offset, count = np.frombuffer(index, "<u8", 2, 16 * number).tolist()
         return None if offset == _NO_CHUNK else self.store.read(name, offset, count)
