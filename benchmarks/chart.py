@@ -9,7 +9,7 @@ from report import PAGE
 ROW = re.compile(
     r"^\| (.+?) \| .+? \| (.+?) \| .+? \| \*\*([\d.,]+)x\*\*.*? \| ([\d.]+)x(, \*\*missed\*\*)? \|", re.MULTILINE
 )
-OUR_OWN = ("a budget", "uncompressed", "numpy", "1e6 steps", "1,000 sources")
+OUR_OWN = ("a budget", "uncompressed", "import numpy", "1e6 steps", "1,000 sources")
 
 
 def draw() -> None:
@@ -18,10 +18,11 @@ def draw() -> None:
     ratios, aims = ([float(row[column].replace(",", "")) for row in rows] for column in (2, 3))
     figure = Figure((9, 0.9 + 0.22 * len(rows)), layout="constrained")
     axes, places = figure.subplots(), range(len(rows))
-    bars = axes.barh(
+    axes.barh(
         places, [ratio - 1 for ratio in ratios], left=1, color=["#e3a04d" if row[4] else "#6d9fdc" for row in rows]
     )
-    axes.bar_label(bars, [f"{row[2]}x" for row in rows], padding=4, fontsize=8)
+    for place, row in enumerate(rows):
+        axes.text(1.1 * max(ratios[place], aims[place], 1), place, f"{row[2]}x", fontsize=8, va="center")
     axes.scatter(aims, places, marker="|", color="black", zorder=3)
     axes.set_yticks(places, labels, fontsize=8)
     axes.set(xscale="log", xlim=(min(0.8, *ratios) * 0.9, max(ratios) * 2), ylim=(len(rows) - 0.4, -0.6))

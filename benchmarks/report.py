@@ -30,7 +30,7 @@ def _cost(values: list[float], unit: str) -> str:
 
 def line(row: Row) -> str:
     spread = f" ({_figure(min(row.ratios))} to {_figure(max(row.ratios))})" if len(row.ratios) > 1 else ""
-    aim = "" if row.target is None else f"{row.target:g}x" + (", **missed**" if row.ratio < row.target else "")
+    aim = "" if row.target is None else f"{row.target:.3g}x" + (", **missed**" if row.ratio < row.target else "")
     name = f"{row.name} ({row.note})" if row.note else row.name
     ours, peer, floor = (_cost(values, row.unit) for values in (row.ours, row.peer, row.floor))
     ratio = f"**{_figure(row.ratio)}x**{spread}" if row.is_cost else ""
@@ -48,9 +48,8 @@ def write_setup() -> None:
     theirs = _versions(peer_python(), "lerobot", "torchcodec", "torchrl", "torch")
     tfds = f", and {_versions(python, 'tensorflow-datasets')}" if (python := os.environ.get("TFDS_PYTHON")) else ""
     machine = f"{len(os.sched_getaffinity(0))} {platform.machine()} cores, Python {platform.python_version()}"
-    _replace(
-        "setup", textwrap.wrap(f"Measured on {machine}, with {found}; in their own environments, {theirs}{tfds}.", 120)
-    )
+    text = f"Measured on {machine}, with {found}; in their own environments, {theirs}{tfds}."
+    _replace("setup", textwrap.wrap(text, 120, break_on_hyphens=False))
 
 
 def write(suite: str, rows: list[Row]) -> None:

@@ -1,10 +1,13 @@
 """Reading robomimic files, beside a per-sample h5py loop in a torch DataLoader."""
 
 import io
+import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import deflate
 import h5py
 import numpy as np
 import torch
@@ -78,6 +81,20 @@ def bare_gather(dataset: ud.Batch) -> Any:
     return calls(gather)
 
 
+def bare_inflate(path: Path) -> Any:
+    """libdeflate alone on a batch's 128 frames, in a thread for each core."""
+    with h5py.File(path) as file:
+        image = file["data/demo_0/obs/image"].id
+        chunks = [image.read_direct_chunk((step, 0, 0, 0))[1] for step in range(128)]
+    threads = ThreadPoolExecutor(cores := len(os.sched_getaffinity(0)))
+
+    def inflate(first: int) -> None:
+        for chunk in chunks[first::cores]:
+            deflate.zlib_decompress(chunk, 128 * 128 * 3)
+
+    return calls(lambda: list(threads.map(inflate, range(cores))))
+
+
 def run() -> Iterator[Row]:
     for camera, target in [(None, 50), ("raw", 10), ("gzip", 2), ("JPEG", 2)]:
         dataset = ud.open_dataset(path := build(camera), "torch")
@@ -87,4 +104,5 @@ def run() -> Iterator[Row]:
             for n in (0, 2)
         }
         name = f"robomimic, {f'{camera} camera' if camera else 'low-dimensional keys'}"
-        yield compare(name, batches(ours), peers, target, bare_gather(dataset) if camera in (None, "raw") else None)
+        floor = None if camera == "JPEG" else bare_inflate(path) if camera == "gzip" else bare_gather(dataset)
+        yield compare(name, batches(ours), peers, target, floor)

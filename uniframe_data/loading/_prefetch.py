@@ -10,7 +10,8 @@ from typing import Any
 # Passing a result between threads costs more than reading a small batch, so quick tasks are done several at a time.
 _TURN_SECONDS = 0.004
 # Tasks as quick as this hold the interpreter nearly throughout. In a thread they would only take it from the consumer.
-_INLINE_SECONDS = 0.001
+# They also run up to twice as slowly there, so a lower limit would keep tasks in threads once a slow moment sent them.
+_INLINE_SECONDS = 0.002
 
 
 Work = Callable[[range], Iterable[Any]]  # Gives the result of each task of a turn.
@@ -33,7 +34,7 @@ class Pace:
     def update(self, tasks: int, seconds: float, busy_seconds: float) -> None:
         each = max(seconds, 1e-9) / tasks
         self.tasks_per_turn = max(1, min(int(_TURN_SECONDS / each), 4 * self.tasks_per_turn, self.most_per_turn))
-        self.is_inline = self.may_inline and busy_seconds / tasks < _INLINE_SECONDS and each < 3 * _INLINE_SECONDS
+        self.is_inline = self.may_inline and busy_seconds / tasks < _INLINE_SECONDS and each < 2 * _INLINE_SECONDS
 
 
 class _Prefetcher:

@@ -51,11 +51,13 @@ class ChunkIndex:
             with opened(dataset.file, keep=self._is_here) as root:
                 return root[dataset.name][start + rows.min() : start + rows.max() + 1][rows - rows.min()]
         grid, chunk = self._grid[1:], self._chunk[1:]
-        chunks = self._inflate(self._table[block].tolist())[:, rows]
+        chunks = self._inflate(self._table[block].tolist())
+        if chunk == dataset.shape[1:]:
+            return chunks[0] if len(rows) == self.block_rows == 1 else chunks[0].take(rows, 0)
         # From (grid..., rows, chunk...) to (rows, grid 0, chunk 0, grid 1, chunk 1, ...).
         axes = [len(grid), *(axis for number in range(len(grid)) for axis in (number, len(grid) + 1 + number))]
         padded = tuple(count * size for count, size in zip(grid, chunk, strict=True))
-        whole = chunks.reshape(*grid, len(rows), *chunk).transpose(axes).reshape(len(rows), *padded)
+        whole = chunks[:, rows].reshape(*grid, len(rows), *chunk).transpose(axes).reshape(len(rows), *padded)
         return whole[(slice(None), *map(slice, dataset.shape[1:]))]
 
     def _inflate(self, extents: list[list[int]]) -> Host:
