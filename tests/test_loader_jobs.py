@@ -133,6 +133,17 @@ def test_a_workers_error_comes_with_its_cause():
         list(ud.Loader(view.map(lambda rows: os._exit(9) if len(rows["n"]) > 1 else rows), 8, processes=True))
 
 
+def test_a_program_that_ends_in_the_middle_of_an_epoch_ends_quietly():
+    code = """
+import numpy as np, uniframe_data as ud
+np.kept = iter(ud.Loader(ud.from_arrays({"x": np.arange(1000)}), 4)), ud._threads  # Outlives the module's globals.
+for _ in range(5):
+    next(np.kept[0])
+"""
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 def test_ctrl_c_leaves_no_process():
     code = """if True:
         import time, numpy, uniframe_data as ud

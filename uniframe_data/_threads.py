@@ -148,7 +148,8 @@ _helpers = _Helpers()
 
 def retire_helpers() -> None:
     """Ends the threads that are there now, once they have done their work. A later read starts others."""
-    _helpers.retire()
+    if _helpers is not None:  # An unfinished Loader may be closed after the ending interpreter has emptied this module.
+        _helpers.retire()
 
 
 def run_parallel(function: Callable[[T], object], items: Sequence[T]) -> None:
