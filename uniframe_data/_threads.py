@@ -148,8 +148,7 @@ _helpers = _Helpers()
 
 def retire_helpers() -> None:
     """Ends the threads that are there now, once they have done their work. A later read starts others."""
-    if _helpers is not None:  # An unfinished Loader may be closed after the ending interpreter has emptied this module.
-        _helpers.retire()
+    _helpers.retire()
 
 
 def run_parallel(function: Callable[[T], object], items: Sequence[T]) -> None:

@@ -1,10 +1,13 @@
 """The Loader."""
 
+import atexit
 import copy
 import itertools
 import operator
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing
+import os
+import weakref
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -20,6 +23,19 @@ from ._epoch import IDS, Epoch, Settings
 from ._prefetch import Pace, prefetch
 
 _MOST_PER_TURN, _TURN_BYTES = 64, 2 << 20  # A batch keeps alive those that were read with it.
+_unfinished: "weakref.WeakSet[Generator[Tree, None, None]]" = weakref.WeakSet()
+
+
+@atexit.register
+def _close_unfinished() -> None:
+    """Later on, the interpreter has emptied the modules that closing an epoch needs."""
+    for batches in list(_unfinished):
+        with suppress(ValueError):  # A daemon thread is inside it.
+            batches.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unfinished.clear)
 
 
 def _at_least(minimum: int, name: str, value: int) -> int:
@@ -128,9 +144,10 @@ class Loader:
     def __iter__(self) -> Iterator[Tree]:
         (epoch, first), self._reached = self._next, self._next
         self._next = epoch + 1, 0
-        return self._batches(epoch, first)
+        _unfinished.add(batches := self._batches(epoch, first))
+        return batches
 
-    def _batches(self, number: int, first: int) -> Iterator[Tree]:
+    def _batches(self, number: int, first: int) -> Generator[Tree, None, None]:
         backend, space = self._batch.backend, self._batch.space
         with closing(self._leaves(Epoch(self._batch, self._settings, number, self._sampling), first)) as batches:
             for position, (leaves, ids) in enumerate(batches, first + 1):
