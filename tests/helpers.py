@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -101,6 +102,8 @@ def write_video(path, frames, codec="libx264", options=None, pix_fmt="yuv420p", 
         for number, packet in enumerate([*packets, *stream.encode()]):
             if (packet := edit(number, packet)) is not None:
                 container.mux(packet)
+    if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_FIFO:  # SVT-AV1 does that to root.
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
     return path
 
 

@@ -61,7 +61,7 @@ def kill_writers_for_a_minute():
 @pytest.mark.slow
 def test_writers_that_are_killed_at_random_tear_no_row():
     segments = set(glob.glob("/dev/shm/*"))
-    # In a new interpreter: this one grows so large that forking it would take most of the minute.
+    # In a new interpreter: this one grows large, and slow to fork.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         writers, repairs = process.submit(kill_writers_for_a_minute).result()
     assert writers > 50 and repairs > 0 and set(glob.glob("/dev/shm/*")) <= segments

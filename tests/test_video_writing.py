@@ -1,7 +1,10 @@
+import os
+import sys
+
 import av
 import numpy as np
 import pytest
-from helpers import assert_same, decode_in_order, frame_numbers, numbered_frames
+from helpers import assert_same, decode_in_order, frame_numbers, numbered_frames, run_python
 from test_video import packets_read  # noqa: F401
 
 import uniframe_data as ud
@@ -25,6 +28,24 @@ def test_any_frame_costs_at_most_three_decodes(tmp_path, packets_read, options, 
         assert_same(video[row], expected[row])
         assert len(packets_read) <= 3
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.skipif(sys.platform != "linux" or os.geteuid(), reason="only root gets a real-time priority")
+def test_encoding_av1_changes_no_threads_scheduling(tmp_path):
+    code = """
+    import os, sys, numpy as np, uniframe_data as ud
+    from uniframe_data.storages.video._encoder import Session
+
+    encode, policies = Session.encode, set()
+    def watched(*arguments):
+        policies.update(os.sched_getscheduler(int(thread)) for thread in os.listdir("/proc/self/task"))
+        return encode(*arguments)
+    Session.encode = watched
+    from test_video_writing import stored
+    stored(sys.argv[1], np.zeros((5, 64, 64, 3), np.uint8), codec="av1")
+    print(policies)
+    """
+    assert run_python(code, tmp_path).strip() == str({os.sched_getscheduler(0)})
 
 
 def gradient(shape):

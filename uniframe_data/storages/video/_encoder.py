@@ -5,6 +5,7 @@ import os
 import warnings
 from collections import deque
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Any
 
 import av
@@ -23,6 +24,7 @@ from ._fragments import Sample, Track, new_container
 from ._index import Picture
 from ._indexing import stream_of
 from ._pixels import plane_rows
+from ._scheduling import scheduling_kept
 from ._settings import Settings
 
 _BT601_MATRIX, _BT709_PRIMARIES, _SRGB_TRANSFER = 6, 1, 13
@@ -47,7 +49,8 @@ class Session:
                 stream = _hardware.add_encoder(container, settings.codec, device, settings.rate, settings.crf)
             self._context = stream.codec_context
             self._set_up("nv12" if device and device != "cuda" else settings.pixel_format)
-            container.start_encoding()
+            with scheduling_kept() if settings.codec == "av1" else nullcontext():
+                container.start_encoding()
             header = buffer.getvalue()
         self._stream = stream  # Keeps the context alive.
         with av.open(io.BytesIO(header), "r", "mp4") as reader:
