@@ -90,14 +90,18 @@ class SharedRing(Ring):
         self._try = fcntl.LOCK_EX | fcntl.LOCK_NB
         self.has_streams = self.is_forked = False
 
+    def _try_to_lock(self, byte: int) -> bool:
+        try:
+            self._lock_bytes(self._memory.descriptor, self._try, 1, byte)
+        except (BlockingIOError, PermissionError):
+            return False
+        return True
+
     def _acquire(self) -> None:
         """Tries for a while before it sleeps, since a busy holder takes the lock again sooner than a sleeper wakes."""
         for _ in range(_TRIES_BEFORE_SLEEPING):
-            try:
-                self._lock_bytes(self._memory.descriptor, self._try, 1, 0)
+            if self._try_to_lock(0):
                 return
-            except (BlockingIOError, PermissionError):
-                continue
         self._lock_bytes(self._memory.descriptor, self._take, 1, 0)
 
     def _begin(self) -> None:
@@ -119,9 +123,7 @@ class SharedRing(Ring):
     def claim_streams(self) -> Rows:
         """This process's own. The ring must have been entered."""
         for writer in () if self.has_streams else range(self._writers):
-            try:
-                self._lock_bytes(self._memory.descriptor, self._try, 1, 1 + writer)
-            except (BlockingIOError, PermissionError):
+            if not self._try_to_lock(1 + writer):
                 continue
             self.streams, self.has_streams = np.arange(self._envs) + writer * self._envs, True
             if self.contents is not None:  # An episode that the last owner left open does not go on.
