@@ -4,7 +4,6 @@ import os
 import pickle
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
@@ -33,10 +32,9 @@ def test_each_processs_episodes_stay_apart(method, tmp_path):
 
 
 def kill_writers_for_a_minute():
-    """Checks each sampled row. Returns how many writers had rows among them, and how many commits were cut short."""
     repairs, rebuild = multiprocessing.RawValue("i"), Ledger.rebuild
     Ledger.rebuild = lambda self: (setattr(repairs, "value", repairs.value + 1), rebuild(self))
-    rng, context = np.random.default_rng(0), multiprocessing.get_context("fork")
+    segments, rng, context = set(glob.glob("/dev/shm/*")), np.random.default_rng(0), multiprocessing.get_context("fork")
     buffer = ud.SharedReplayBuffer(300, space=space_of(), n_step=3, gamma=1, sampler=ud.PrioritizedSampler(), writers=5)
     write(buffer, 0, 1)
     writers, started, seen, end = [], 0, set(), time.monotonic() + 60
@@ -55,16 +53,13 @@ def kill_writers_for_a_minute():
     finally:
         for writer in writers:
             writer.kill()
-    return len(seen), repairs.value
+    assert len(seen) > 50 and repairs.value > 0 and set(glob.glob("/dev/shm/*")) == segments
 
 
 @pytest.mark.slow
 def test_writers_that_are_killed_at_random_tear_no_row():
-    segments = set(glob.glob("/dev/shm/*"))
     # In a new interpreter: this one grows large, and slow to fork.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        writers, repairs = process.submit(kill_writers_for_a_minute).result()
-    assert writers > 50 and repairs > 0 and set(glob.glob("/dev/shm/*")) <= segments
+    run_python("import test_shared; test_shared.kill_writers_for_a_minute()")
 
 
 def test_the_limit_on_samples_per_insert():
