@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import decode_in_order, frame_numbers, numbered_frames, objects
+from helpers import decode_in_order, frame_numbers, numbered_frames, objects, run_python
 from PIL import Image
 
 import uniframe_data as ud
@@ -15,10 +15,9 @@ from uniframe_data.viewer._checks import check_episode
 HTML = '<img src=x onerror="document.title=1"><a href="/x">task</a>'
 
 
-@pytest.fixture(scope="module")
-def spoilt(tmp_path_factory):
+def record_spoilt(path):
     """The first episode is sound."""
-    path, state = tmp_path_factory.mktemp("spoilt"), np.random.default_rng(0).normal(size=(40, 2))
+    state = np.random.default_rng(0).normal(size=(40, 2))
     rows = {
         "left": numbered_frames(40),
         "right": numbered_frames(40, 100),
@@ -33,6 +32,13 @@ def spoilt(tmp_path_factory):
         rows["left"][10:30], rows["right"][5:7], state[3, 0], state[:, 1] = rows["left"][10], 0, np.nan, 1
         rows["timestamp"][20:] += 0.3
         writer.add_episode(rows, {"task": "second"})
+
+
+@pytest.fixture(scope="module")
+def spoilt(tmp_path_factory):
+    # In a long-lived process x264 now and then quantises the same frames differently, which can hide the frozen ones.
+    path = tmp_path_factory.mktemp("spoilt")
+    run_python("import sys, test_viewer; test_viewer.record_spoilt(sys.argv[1])", path)
     return path
 
 
