@@ -13,6 +13,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 from cartpole import act, evaluate, learn, new_network
+from local_ray import local_ray
 
 import uniframe_data as ud
 import uniframe_interface as ui
@@ -68,15 +69,14 @@ def main() -> None:
         publish(network := new_network(), weights := Path(folder, "weights.pt"))
         jobs = [(weights, number, 0.5 ** (1 + 3 * number / options.actors)) for number in range(options.actors)]
         if options.ray:
-            import ray
+            with local_ray():
+                import ray
 
-            from uniframe_data.integrations.ray import RayReplayBuffer
+                from uniframe_data.integrations.ray import RayReplayBuffer
 
-            ray.init(include_dashboard=False)
-            buffer = RayReplayBuffer(100_000, shards=2, **settings)
-            actors = [ray.remote(num_cpus=0)(run_actor).remote(buffer, *job) for job in jobs]
-            run_learner(buffer, network, weights, options.updates)
-            ray.shutdown()
+                buffer = RayReplayBuffer(100_000, shards=2, **settings)
+                actors = [ray.remote(num_cpus=0)(run_actor).remote(buffer, *job) for job in jobs]
+                run_learner(buffer, network, weights, options.updates)
         else:
             buffer, context = ud.SharedReplayBuffer(100_000, **settings), multiprocessing.get_context("spawn")
             actors = [context.Process(target=run_actor, args=(buffer, *job), daemon=True) for job in jobs]

@@ -19,6 +19,17 @@ def private_cache(tmp_path_factory):
     os.environ["UNIFRAME_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def home_that_keeps_ray_offline(tmp_path_factory):
+    """Without this file in the home folder, a Ray head node asks the network which cloud it is on.
+
+    Every test gets it, since the examples and the manual's code start Ray too.
+    """
+    home = tmp_path_factory.mktemp("home")
+    (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+    os.environ["HOME"] = str(home)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not os.environ.get("UNIFRAME_TEST_DATA"):

@@ -1,8 +1,9 @@
 """What a shard and a client cost on Ray, beside the same work on a local buffer. All share this machine's cores."""
 
 import itertools
-import os
+import runpy
 from collections.abc import Iterator
+from pathlib import Path
 
 from harness import Row, calls, compare
 from replay_data import BATCH, steps, transitions
@@ -11,13 +12,10 @@ import uniframe_data as ud
 
 
 def run() -> Iterator[Row]:
-    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")  # Loopback only.
-    import ray
+    local_ray = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "local_ray.py"))["local_ray"]
+    with local_ray(log_to_driver=False):
+        from uniframe_data.integrations.ray import RayReplayBuffer
 
-    from uniframe_data.integrations.ray import RayReplayBuffer
-
-    ray.init(include_dashboard=False, log_to_driver=False)
-    try:
         buffers = [
             kind(200_000, sampler=ud.PrioritizedSampler(), n_step=3) for kind in (RayReplayBuffer, ud.ReplayBuffer)
         ]
@@ -34,5 +32,3 @@ def run() -> Iterator[Row]:
         for name, job in jobs.items():
             ours, local = (calls(lambda buffer=buffer, job=job: job(buffer), 1) for buffer in buffers)
             yield compare(f"2 shards: {name}", ours, {"a local buffer": local}, rounds=3)
-    finally:
-        ray.shutdown()
