@@ -9,6 +9,7 @@ __all__ = [
     "DataWarning",
     "HardwareError",
     "MissingFileError",
+    "ReadError",
     "UniframeError",
     "UnknownFormatError",
     "WriteError",
@@ -40,6 +41,10 @@ class CorruptDataError(UniframeError):
 
 class UnknownFormatError(UniframeError):
     """The data has a layout, version or encoding that this release cannot read."""
+
+
+class ReadError(UniframeError):
+    """A disk or a server failed or refused to answer. That says nothing about the data, which may be whole."""
 
 
 class WriteError(UniframeError, OSError):

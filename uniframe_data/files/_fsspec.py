@@ -13,6 +13,7 @@ from typing import Any
 from .._errors import CorruptDataError, MissingFileError, UniframeError
 from .._extras import need
 from .._threads import NO_COLLECTION
+from ._faults import read_error
 from ._mirror import Mirror
 from ._pool import HANDLES
 from ._remote import Entry, RemotePath, Store
@@ -50,7 +51,7 @@ class FsspecStore(Store):
         except FileNotFoundError:
             raise MissingFileError("the file is missing", self.prefix + name) from None
         except Exception as error:
-            raise UniframeError(f"cannot be read: {type(error).__name__}: {error}", self.prefix + name) from error
+            raise read_error(f"{type(error).__name__}: {error}", self.prefix + name) from error
 
     def _entry_of(self, info: Mapping[str, Any]) -> Entry:
         if info["type"] == "directory":
@@ -113,6 +114,9 @@ class RangedFile(SourceFile):
 
     def on_disk(self) -> None:
         return None
+
+    def check(self) -> None:
+        """Each fetch checks the version, and what has been fetched does not change."""
 
     def open(self) -> io.RawIOBase:
         return _Reader(self)

@@ -128,6 +128,12 @@ class HubFile(SourceFile):
     def open(self) -> io.RawIOBase:
         return self._local().open()
 
+    def read(self, start: int = 0, count: int | None = None) -> bytes:
+        return self._local().read(start, count)
+
+    def check(self) -> None:
+        self._local().check()
+
     def read_often(self, start: int, count: int) -> bytes:
         return self._local().read_often(start, count)
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast
 
+from ._local import LocalPath
 from ._source import PathLike, absolute, is_url
 
 
@@ -22,4 +23,4 @@ def locate(path: PathLike, revision: str | None = None, storage_options: Mapping
         return cast(Path, fsspec_path(text, dict(storage_options or {})))
     if storage_options:
         raise ValueError(f"storage_options= is for URLs, not {path}")
-    return absolute(text.removeprefix("file://") if is_url(path) else path)
+    return LocalPath(absolute(text.removeprefix("file://") if is_url(path) else path))

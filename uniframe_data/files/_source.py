@@ -4,14 +4,21 @@ import io
 import mmap
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from .._errors import CorruptDataError, MissingFileError, UniframeError
+from ._faults import raise_if_fault, reading
+from ._local import LocalPath
 from ._pool import HANDLES
 from ._remote import RemotePath
+
+if TYPE_CHECKING:
+    from ._snapshot import Snapshot
 
 PathLike: TypeAlias = str | os.PathLike[str]
 # Gives the starts and the stops of the bytes that will be read. Only a remote file has a reason to call it.
@@ -19,6 +26,9 @@ Needed: TypeAlias = Callable[[], tuple[Any, Any]]
 
 _POINTERS = {b"version https://git-lfs": "Git LFS", b"/annex/objects/": "git-annex"}
 _MAX_POINTER_BYTES = 1024
+_NOT_DATA = (".", "__MACOSX", "lost+found")
+# A map keeps a descriptor of its own, unless Python is new enough to be told that it need not.
+_MAP_OPTIONS: dict[str, Any] = {"trackfd": False} if sys.version_info >= (3, 13) and os.name == "posix" else {}
 
 
 def is_url(path: object) -> bool:
@@ -31,7 +41,8 @@ def absolute(path: PathLike) -> Path:
         return cast(Path, path)
     if is_url(path):
         raise ValueError(f"{path} is a URL, but this needs a local path; only datasets are read from remote stores")
-    return Path(path).expanduser().absolute()
+    kind = LocalPath if isinstance(path, LocalPath) else Path
+    return kind(path).expanduser().absolute()
 
 
 def natural_order(name: object) -> list[str | int]:
@@ -48,8 +59,9 @@ def children(directory: Path, hidden: tuple[str, ...] = ()) -> list[tuple[str, b
             with os.scandir(directory) as scan:
                 entries = [(entry.name, entry.is_dir()) for entry in scan]
         except OSError as error:
+            raise_if_fault(error, directory)
             raise UniframeError(f"cannot be listed: {error.strerror}", directory) from None
-    shown = (entry for entry in entries if entry[0] in hidden or not entry[0].startswith((".", "__MACOSX")))
+    shown = (entry for entry in entries if entry[0] in hidden or not entry[0].startswith(_NOT_DATA))
     return sorted(shown, key=lambda entry: natural_order(entry[0]))
 
 
@@ -76,7 +88,8 @@ def walk(directory: Path, *suffixes: str) -> list[Path]:
 
 def is_there(path: Path) -> bool:
     """A link whose target is missing counts: it is a file that has not been downloaded."""
-    return path.exists() or path.is_symlink()
+    strict = path if isinstance(path, RemotePath) else LocalPath(path)
+    return strict.exists() or strict.is_symlink()
 
 
 def inside(root: Path, relative: str, named_by: Path) -> Path:
@@ -87,18 +100,54 @@ def inside(root: Path, relative: str, named_by: Path) -> Path:
     return root.joinpath(*parts)
 
 
+def changed(path: object) -> CorruptDataError:
+    return CorruptDataError("has changed since it was opened; open the dataset again", path)
+
+
 class _File(io.FileIO):
     def __del__(self) -> None:
         self.close()  # A pooled handle ends this way by design, so there is nothing to warn of.
 
 
-def _open(path: str) -> io.FileIO:
+class _CheckedFile(_File):
+    """An open file that gives no bytes once its content has changed."""
+
+    source: "SourceFile"
+
+    def _checked(self, read: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            result = read(*arguments)
+            self.source.check_status(os.fstat(self.fileno()))
+        except OSError as error:
+            raise_if_fault(error, self.source.path)
+            raise
+        return result
+
+    def read(self, size: int | None = -1) -> bytes:
+        return self._checked(super().read, size)
+
+    def readinto(self, buffer: Any) -> int:
+        return self._checked(super().readinto, buffer)
+
+
+class _Handle:
+    """A pooled descriptor, and the memory map that is made from it on demand."""
+
+    def __init__(self, path: str) -> None:
+        self.file = _open(path)
+        self.descriptor = self.file.fileno()
+        self.mapped: mmap.mmap | None = None
+
+
+def _open(path: str, kind: type[_File] = _File) -> Any:
     try:
-        return _File(path)
-    except FileNotFoundError:
+        return kind(path)
+    except (FileNotFoundError, NotADirectoryError):
         cause = "the link's target is missing" if os.path.islink(path) else "the file is missing"
         raise MissingFileError(cause, path) from None
     except OSError as error:
+        if not os.path.isdir(path):  # Windows denies access to a directory.
+            raise_if_fault(error, path)
         raise UniframeError(f"cannot be read: {error.strerror}", path) from None
 
 
@@ -106,14 +155,16 @@ def _open(path: str) -> io.FileIO:
 class SourceFile:
     """A file as it was when first seen. It holds no handle, so it pickles, and is a key for what is derived from it.
 
-    Offsets worked out earlier would give wrong rows in a file that has changed, so that is an error. An append-only
-    file has no `modified` time, and only has to keep its first `size` bytes.
+    Offsets worked out earlier would give wrong rows in a file that has changed, so each read checks that it has not.
+    An append-only file has no `modified` time, and only has to keep its first `size` bytes. Its `snapshot`, if it has
+    one, tells an append from an overwrite.
     """
 
     path: str
     size: int
     modified: int | None
     inode: int | None = None  # Tells an append-only file from another that has taken its path.
+    snapshot: "Snapshot | None" = field(default=None, kw_only=True, repr=False)
 
     @staticmethod
     def at(path: PathLike) -> "SourceFile":
@@ -121,7 +172,7 @@ class SourceFile:
         if isinstance(path, RemotePath):
             return path.file()
         name = str(absolute(path))
-        with _open(name) as file:
+        with reading(name), _open(name) as file:
             status = os.fstat(file.fileno())
             head = file.read(64) if status.st_size < _MAX_POINTER_BYTES else b""
         for start, tool in _POINTERS.items():
@@ -135,49 +186,95 @@ class SourceFile:
         return replace(self, size=size)
 
     def on_disk(self) -> str | None:
-        """A local path with all the content, for libraries that open files themselves."""
+        """A local path with all the content, for libraries that open files themselves. Use it inside `unchanged`."""
         self.open().close()
         return self.path
 
-    def open(self) -> io.RawIOBase:
-        return self._checked(_open(self.path))
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Surrounds a library's own reading of the path. A change, or a fault of the disk, is raised as what it is."""
+        try:
+            with reading(self.path):
+                yield
+        except Exception:
+            self.open().close()
+            raise
+        self.open().close()
 
-    def _checked(self, file: io.FileIO) -> io.FileIO:
-        status = os.fstat(file.fileno())
-        replaced = self.modified not in (None, status.st_mtime_ns) or self.inode not in (None, status.st_ino)
-        if replaced or status.st_size < self.size:
-            raise self._changed(status.st_size)
+    def open(self) -> io.RawIOBase:
+        """A handle, each of whose reads checks the file."""
+        file: _CheckedFile = _open(self.path, _CheckedFile)
+        file.source = self
+        with reading(self.path):
+            self.check_status(os.fstat(file.fileno()))
         return file
 
     def read(self, start: int = 0, count: int | None = None) -> bytes:
-        with io.BufferedReader(self.open()) as file:
+        with reading(self.path), io.BufferedReader(_open(self.path)) as file:
+            self.check_status(os.fstat(file.fileno()))
             file.seek(start)
-            return file.read(self.size - start if count is None else count)
+            data = file.read(self.size - start if count is None else count)
+            self.check_status(os.fstat(file.fileno()))
+        return data
 
     def read_often(self, start: int, count: int) -> bytes:
         """`read` through a pooled handle, for a file from which many small ranges are read."""
         if not hasattr(os, "pread"):
             return self.read(start, count)
-        file = self._checked(HANDLES.get((self, "descriptor"), lambda: _open(self.path)))
-        return os.pread(file.fileno(), count, start)
+        handle = self._handle()
+        try:
+            data = os.pread(handle.descriptor, count, start)
+        except OSError as error:
+            self._drop_handle(error)
+            raise
+        self._check_handle(handle)
+        return data
 
     def prefetch(self, needed: Needed) -> None:
         """Says what is about to be read, so that a remote file can fetch it in few requests."""
 
     def map(self, needed: Needed | None = None) -> mmap.mmap | bytes:
-        """The file's bytes, memory-mapped and read-only. With `needed`, only those ranges may be touched."""
+        """The file's bytes, memory-mapped and read-only. With `needed`, only those ranges may be touched.
+
+        A map shows whatever is written to the file later, and touching a page that the file has lost kills the
+        process. So ask for it in each read, keep no view of it, and call `check` after a long use.
+        """
         if self.size == 0:
             return b""
-        mapped = HANDLES.get(self, self._map)
-        if mapped.size() < self.size:  # Touching the lost pages would kill the process.
-            raise self._changed(mapped.size())
-        return mapped
+        handle = self._handle()
+        self._check_handle(handle)
+        if handle.mapped is None:
+            with reading(self.path):
+                handle.mapped = mmap.mmap(handle.descriptor, self.size, access=mmap.ACCESS_READ, **_MAP_OPTIONS)
+        return handle.mapped
 
-    def _map(self) -> mmap.mmap:
-        with self.open() as file:
-            return mmap.mmap(file.fileno(), self.size, access=mmap.ACCESS_READ)
+    def check(self) -> None:
+        """Raises if the bytes that `map` gave may have changed since. It costs one system call."""
+        self._check_handle(self._handle())
 
-    def _changed(self, size: int) -> CorruptDataError:
-        if size < self.size:
-            return CorruptDataError(f"is cut short: it has {size} bytes of {self.size}", self.path)
-        return CorruptDataError("has changed since it was opened; open the dataset again", self.path)
+    def check_status(self, status: os.stat_result) -> None:
+        """Raises unless this is the status of the file as it was first seen."""
+        if status.st_size < self.size:
+            cause = f"is cut short: it has {status.st_size} bytes of {self.size}, and has changed since it was opened"
+            raise CorruptDataError(cause, self.path)
+        if self.snapshot is not None:
+            self.snapshot.check(self.path, status)
+        elif self.modified not in (None, status.st_mtime_ns) or self.inode not in (None, status.st_ino):
+            raise changed(self.path)
+
+    def _handle(self) -> _Handle:
+        # A plain tuple, since it hashes several times faster than a dataclass.
+        key = self.path, self.size, self.modified, self.inode, self.snapshot
+        return HANDLES.get(key, lambda: _Handle(self.path))
+
+    def _check_handle(self, handle: _Handle) -> None:
+        try:
+            self.check_status(os.fstat(handle.descriptor))
+        except (OSError, UniframeError) as error:
+            self._drop_handle(error)
+            raise
+
+    def _drop_handle(self, error: Exception) -> None:
+        """After an error the next read opens the path again, since a handle may be stale or of the wrong file."""
+        HANDLES.take((self.path, self.size, self.modified, self.inode, self.snapshot))
+        raise_if_fault(error, self.path)
