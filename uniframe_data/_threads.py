@@ -1,34 +1,20 @@
-"""The process's decoding threads, and locks that survive a fork."""
+"""Pools of threads that Ctrl-C cannot jam, and the process's decoding threads."""
 
 import gc
 import os
 import queue
 import threading
-import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
+
+from ._interrupts import Latch, completely, locked, uninterrupted
+from ._interrupts import Lock as Lock
 
 T = TypeVar("T")
+Task: TypeAlias = Callable[[], object]
 
 _MAX_DEFAULT_THREADS = 16
-_locks: "weakref.WeakSet[Lock]" = weakref.WeakSet()
-
-
-class Lock:
-    """A re-entrant lock that a forked child or an unpickled copy finds free."""
-
-    def __init__(self) -> None:
-        self._lock = threading.RLock()
-        _locks.add(self)
-
-    def __enter__(self) -> None:
-        self._lock.acquire()
-
-    def __exit__(self, *exception: object) -> None:
-        self._lock.release()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Lock, ()
+_IDLE_SECONDS = 0.5
 
 
 class _NoCollection:
@@ -39,18 +25,45 @@ class _NoCollection:
     """
 
     def __init__(self) -> None:
-        self._lock, self._inside, self._was_on = Lock(), 0, False
+        self._lock = Lock()
+        self._visits: list[object] = []
+        self._must_enable = False
+
+    def call(self, function: Callable[[], T]) -> T:
+        """Calls `function` inside. Unlike a `with` block, this leaves the collector as it was after any interrupt."""
+        visit = object()
+        try:
+            self._begin(visit)
+            result = function()
+            self._end(visit)
+        except BaseException:
+            self._end(visit)
+            raise
+        return result
 
     def __enter__(self) -> None:
-        with self._lock:
-            self._was_on, self._inside = self._was_on if self._inside else gc.isenabled(), self._inside + 1
-            gc.disable()
+        self._begin(None)
 
     def __exit__(self, *exception: object) -> None:
-        with self._lock:
-            self._inside -= 1
-            if not self._inside and self._was_on:
-                gc.enable()
+        self._end(None)
+
+    @locked
+    def _begin(self, visit: object) -> None:
+        self._visits.append(visit)
+        self._must_enable = self._must_enable or gc.isenabled()
+        gc.disable()
+
+    @locked
+    def _end(self, visit: object) -> None:
+        if visit in self._visits:
+            self._visits.remove(visit)
+        if self._must_enable and not self._visits:
+            gc.enable()
+            self._must_enable = False
+
+    def reset(self) -> None:
+        self._visits.clear()
+        self._end(None)
 
 
 NO_COLLECTION = _NoCollection()
@@ -66,88 +79,124 @@ def thread_count() -> int:
     return min(cores or 1, _MAX_DEFAULT_THREADS)
 
 
+class ThreadPool:
+    """Threads that start on demand, and end when they have been idle for a moment or are told to.
+
+    Tasks begin in order, and must not raise. Unless the threads are daemons, Python runs every task before it exits.
+    """
+
+    def __init__(self, name: str, daemon: bool = True) -> None:
+        self._name = name
+        self._daemon = daemon
+        self._tasks: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
+        self._threads: set[threading.Thread] = set()
+        self._lock = threading.Lock()  # The main thread never takes it.
+
+    def submit(self, task: Task, threads: int = 1) -> None:
+        """Queues `task`, and sees to it that at least `threads` threads are at work."""
+        try:
+            self._tasks.put(task)
+            self._grow_to(threads)
+        except BaseException:
+            self._grow_to(threads)
+            raise
+
+    def _grow_to(self, count: int) -> None:
+        if len(self._threads) < count:
+            uninterrupted(lambda: self._start_threads(count))
+
+    def _start_threads(self, count: int) -> None:
+        try:
+            with self._lock:
+                while len(self._threads) < count:
+                    thread = threading.Thread(target=self._serve, name=self._name, daemon=self._daemon)
+                    thread.start()
+                    self._threads.add(thread)
+        except RuntimeError:  # There are too many threads, or Python is shutting down.
+            if not self._threads:
+                self._run_queued()
+
+    def _run_queued(self) -> None:
+        while not self._tasks.empty():
+            task = self._tasks.get()
+            if task is not None:
+                task()
+
+    def _serve(self) -> None:
+        while self._run_next() or not self._leave():
+            pass
+
+    def _run_next(self) -> bool:
+        try:
+            task = self._tasks.get(timeout=_IDLE_SECONDS)
+        except queue.Empty:
+            return False
+        if task is not None:
+            task()
+        return task is not None
+
+    def _leave(self) -> bool:
+        """Takes this thread out of the pool, unless it is the last and tasks are waiting."""
+        with self._lock:
+            # In this order, a task that is queued meanwhile either is seen here or finds the thread gone.
+            self._threads.discard(threading.current_thread())
+            if self._threads or self._tasks.empty():
+                return True
+            self._threads.add(threading.current_thread())
+            return False
+
+    def retire(self) -> None:
+        """Ends the threads that are there, once they have done their work. A later task starts others."""
+        threads = self._threads - {threading.current_thread()}
+        for _ in threads:
+            self._tasks.put(None)
+        for thread in threads:
+            # Another thread may keep the pool busy for ever, so the wait is bounded.
+            thread.join(10 * _IDLE_SECONDS)
+
+
 class _Job:
     """Items that any number of threads work through together."""
 
     def __init__(self, function: Callable[[Any], object], items: Sequence[Any]) -> None:
         self._function: Callable[[Any], object] | None = function
         self._waiting = list(reversed(items))
-        self._idle = threading.Condition()
-        self._workers = 0
-        self._error: BaseException | None = None
+        self._helpers_done: list[Latch] = []
+        self.errors: list[BaseException] = []
 
     def work(self) -> None:
-        with self._idle:
-            function = self._function
-            self._workers += 1
+        function = self._function
+        while function is not None:
+            try:
+                item = self._waiting.pop()
+            except IndexError:
+                return
+            function(item)
+
+    def help(self) -> None:
+        done = Latch()
+        self._helpers_done.append(done)
         try:
-            while function is not None:
-                try:
-                    item = self._waiting.pop()
-                except IndexError:
-                    break
-                function(item)
+            self.work()
         except BaseException as error:
             self._waiting.clear()
-            self._error = self._error or error
-        finally:
-            with self._idle:
-                self._workers -= 1
-                self._idle.notify()
+            self.errors.append(error)
+        done.set()
 
-    def finish(self) -> None:
-        with self._idle:
-            self._idle.wait_for(lambda: self._workers == 0)
-            # A helper may find this job in its queue much later; it must not keep the results alive until then.
-            self._function, error, self._error = None, self._error, None
-        if error is not None:
-            raise error
+    def stop(self) -> None:
+        """Drops the items that have not been begun, and waits for those that have."""
+        self._waiting.clear()
+        for done in self._helpers_done:
+            done.wait()
+        # A helper may find this job in its queue much later; it must not keep the results alive until then.
+        self._function = None
 
 
-class _Helpers:
-    """Threads that start on demand, and end when they have been idle for a moment or are told to."""
-
-    _IDLE_SECONDS = 0.5
-
-    def __init__(self) -> None:
-        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
-        self._lock = threading.Lock()
-        self._threads: set[threading.Thread] = set()
-
-    def offer(self, job: _Job, helpers: int) -> None:
-        with self._lock:
-            for _ in range(helpers):
-                self._jobs.put(job)
-            while len(self._threads) < helpers:
-                thread = threading.Thread(target=self._serve, args=(self._jobs,), name="uniframe-decode", daemon=True)
-                thread.start()
-                self._threads.add(thread)
-
-    def _serve(self, jobs: "queue.SimpleQueue[_Job | None]") -> None:
-        while True:
-            try:
-                if (job := jobs.get(timeout=self._IDLE_SECONDS)) is None:
-                    return
-                job.work()
-            except queue.Empty:
-                with self._lock:
-                    if jobs.empty():
-                        return self._threads.discard(threading.current_thread())
-
-    def retire(self) -> None:
-        with self._lock:
-            jobs, threads, self._jobs, self._threads = self._jobs, self._threads, queue.SimpleQueue(), set()
-            for _ in threads:
-                jobs.put(None)
-        for thread in threads - {threading.current_thread()}:
-            thread.join()
-
-
-_helpers = _Helpers()
+_helpers = ThreadPool("uniframe-decode")
 
 
 def retire_helpers() -> None:
-    """Ends the threads that are there now, once they have done their work. A later read starts others."""
+    """Ends the decoding threads, once they have done their work. A later read starts others."""
     _helpers.retire()
 
 
@@ -159,18 +208,23 @@ def run_parallel(function: Callable[[T], object], items: Sequence[T]) -> None:
             function(item)
         return
     job = _Job(function, items)
-    _helpers.offer(job, helpers)
-    job.work()
-    job.finish()
+    try:
+        for _ in range(helpers):
+            _helpers.submit(job.help, helpers)
+        job.work()
+        job.stop()
+    except BaseException:
+        completely(job.stop)
+        raise
+    if job.errors:
+        del job.errors[1:]
+        raise job.errors.pop()
 
 
 def _reset_after_fork() -> None:
     global _helpers
-    _helpers = _Helpers()
-    for lock in _locks:
-        lock._lock = threading.RLock()
-    while NO_COLLECTION._inside:
-        NO_COLLECTION.__exit__()
+    _helpers = ThreadPool("uniframe-decode")
+    NO_COLLECTION.reset()
 
 
 if hasattr(os, "register_at_fork"):
