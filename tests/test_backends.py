@@ -157,3 +157,15 @@ def test_rows_on_a_gpu(name):
     on_device = ud.FrameStackBatch(ud.from_arrays(compute.convert(values), [5, 7]), 2, pad="zero")
     assert on_device[:]["x"].device == compute.device
     assert_same(on_device.to("numpy")[:], ud.FrameStackBatch(ud.from_arrays(values, [5, 7]), 2, pad="zero")[:])
+
+
+def test_a_tensordict_counts_as_a_dict():
+    torch, tensordict = pytest.importorskip("torch"), pytest.importorskip("tensordict")
+    expected = {"arm": {"x": np.arange(6.0).reshape(3, 2)}, "n": np.arange(3)}
+    rows = tensordict.TensorDict(tree_map(torch.tensor, expected), batch_size=[3])
+    assert_same(ui.get_backend("numpy").convert(rows), expected)
+    assert_same(ud.from_arrays(rows)[:], expected)
+    batch = ud.from_arrays(tree_map(np.zeros_like, expected))
+    batch[:] = rows
+    assert_same(batch[:], expected)
+    assert batch.space.contains(rows[0]) and not batch.space.contains(rows[0].exclude("n"))

@@ -12,12 +12,18 @@ Pattern: TypeAlias = str | tuple[str, ...]
 Leaves: TypeAlias = dict[KeyPath, Array]
 
 
+def as_dict(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Any mapping as a dict. A TensorDict needs this: iterating over it gives its rows, and it has no truth value."""
+    return mapping if type(mapping) is dict else {name: mapping[name] for name in mapping.keys()}
+
+
 def map_tree(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     """Applies `function` to each leaf of `tree`, and to the same leaf of `others`."""
     if isinstance(tree, Mapping):
-        return {name: map_tree(function, child, *(other[name] for other in others)) for name, child in tree.items()}
+        children = as_dict(tree).items()
+        return {name: map_tree(function, child, *(other[name] for other in others)) for name, child in children}
     if isinstance(tree, tuple):
-        return tuple(map_tree(function, *children) for children in zip(tree, *others, strict=True))
+        return tuple(map_tree(function, *parts) for parts in zip(tree, *others, strict=True))
     return function(tree, *others)
 
 

@@ -1,12 +1,14 @@
-"""The jax backend."""
+"""The jax backend, and all that differs between versions of jax."""
 
 import functools
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import jax
+import jax.experimental
 import jax.numpy as jnp
 import numpy as np
 
@@ -25,6 +27,22 @@ _MAX_SHAPES = 256
 _take = jax.jit(lambda array, rows: array[rows])
 # Donation turns the update into an in-place one.
 _put = jax.jit(lambda array, rows, values: array.at[rows].set(values), donate_argnums=0)
+
+# jax 0.8 moved this out of `experimental`.
+enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
+# Only a shortcut, which has no public name in every version.
+_is_outside_any_trace = getattr(sys.modules.get("jax._src.core"), "trace_state_clean", lambda: False)
+
+
+def is_staging() -> bool:
+    """Whether jax is recording this thread's operations to compile them, as under jit and scan, but not grad."""
+    return not _is_outside_any_trace() and isinstance(jax.lax.neg(np.float32(0)), jax.core.Tracer)
+
+
+def process_rank() -> tuple[int, int] | None:
+    """This process's number and the count of processes, if `jax.distributed.initialize` has run."""
+    # Asking for the count any earlier would start jax's devices, after which it cannot be initialized.
+    return (jax.process_index(), jax.process_count()) if jax.distributed.is_initialized() else None
 
 
 def _find_device(name: str) -> Any:
@@ -51,7 +69,7 @@ def _narrow(array: Host) -> Host:
 
 @contextmanager
 def _settings(x64: bool, device: Any) -> Iterator[None]:
-    with jax.enable_x64(x64), jax.default_device(device):
+    with enable_x64(x64), jax.default_device(device):
         yield
 
 
@@ -87,10 +105,10 @@ class JaxBackend(ComputeBackend):
         return jnp.zeros(shape, self.dtype(dtype), device=self.device)
 
     def concatenate(self, arrays: Sequence[Array], axis: int = 0) -> Array:
-        return self.xp.concat(list(arrays), axis=axis)
+        return jnp.concatenate(list(arrays), axis)
 
     def astype(self, array: Array, dtype: Any) -> Array:
-        return self.xp.astype(array, self.dtype(dtype))
+        return jnp.astype(array, self.dtype(dtype))
 
     def _take(self, array: Array, rows: Array) -> Array:
         # The copy lets the caller reuse its index array while jax is still working.

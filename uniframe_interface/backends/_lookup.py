@@ -2,6 +2,8 @@
 
 import functools
 import sys
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -55,6 +57,23 @@ def framework_of(value: Any) -> ComputeBackend | None:
         device = getattr(value, "device", None)
         return _load("jax", device if isinstance(device, sys.modules["jax"].Device) else None)
     return None
+
+
+def warn_if_traced(what: str, stacklevel: int = 2) -> None:
+    """Warns if jax is compiling the caller, since `what` then happens once, and its rows become constants."""
+    if "jax" in sys.modules and _jax_staging_check()():
+        warnings.warn(
+            f"{what} inside a function that jax traces (jit, scan and the like) happens only once, so every call of "
+            "the function gets the same rows; read the rows outside it, and pass them as an argument",
+            stacklevel=stacklevel + 1,
+        )
+
+
+@functools.cache
+def _jax_staging_check() -> Callable[[], bool]:
+    from ._jax import is_staging
+
+    return is_staging
 
 
 def backend_of(value: Any) -> ComputeBackend:

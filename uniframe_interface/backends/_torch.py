@@ -1,4 +1,4 @@
-"""The torch backend."""
+"""The torch backend, and all that differs between versions of torch."""
 
 import functools
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._dtypes import Host, as_dtype, is_extended
+from .._dtypes import Host, as_dtype, is_extended, object_array
 from .._trees import Array, Leaves
 from ._base import ComputeBackend
 from ._lookup import get_backend
@@ -20,6 +20,22 @@ _SIGNED_TWIN = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint
 def _bits(tensor: Any) -> Any:
     twin = _SIGNED_TWIN.get(tensor.dtype)
     return tensor if twin is None else tensor.view(twin)
+
+
+def _pinned(value: Any) -> Any:
+    """A tensor, or each tensor among rows of varying length, in pinned memory. Text stays as it is."""
+    if isinstance(value, torch.Tensor):
+        return value.pin_memory()
+    if isinstance(value, np.ndarray) and value.size and isinstance(value.flat[0], torch.Tensor):
+        return object_array(map(_pinned, value.flat)).reshape(value.shape)
+    return value
+
+
+def process_rank() -> tuple[int, int] | None:
+    """This process's rank and the world size, if torch.distributed has a process group."""
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return None
+    return torch.distributed.get_rank(), torch.distributed.get_world_size()
 
 
 class TorchBackend(ComputeBackend):
@@ -73,14 +89,15 @@ class TorchBackend(ComputeBackend):
         return torch.cuda.Stream(self.device)
 
     def _send_ahead(self, leaves: Leaves, pin: bool) -> Leaves:
-        if self.device.type != "cuda" and not (pin and self._on_host and torch.cuda.is_available()):
+        if pin and self._on_host and torch.cuda.is_available():
+            return {path: _pinned(value) for path, value in self._hand_over(leaves).items()}
+        if self.device.type != "cuda":
             return self._hand_over(leaves)
         arrays = {path: v for path, v in leaves.items() if isinstance(v, np.ndarray) and not v.dtype.hasobject}
-        sent = {path: tensor.pin_memory() for path, tensor in get_backend("torch")._hand_over(arrays).items()}
-        if not self._on_host:
-            with torch.cuda.stream(self._copy_stream):  # On the default stream the copy would wait for the training.
-                sent = {path: tensor.to(self.device, non_blocking=True) for path, tensor in sent.items()}
-            self._copy_stream.synchronize()
+        pinned = {path: tensor.pin_memory() for path, tensor in get_backend("torch")._hand_over(arrays).items()}
+        with torch.cuda.stream(self._copy_stream):  # On the default stream the copy would wait for the training.
+            sent = {path: tensor.to(self.device, non_blocking=True) for path, tensor in pinned.items()}
+        self._copy_stream.synchronize()
         return self._hand_over(leaves | sent)
 
     def _receive(self, leaves: Leaves) -> None:
@@ -101,7 +118,7 @@ class TorchBackend(ComputeBackend):
         return torch.cat([_bits(array) for array in arrays], axis).view(arrays[0].dtype)
 
     def astype(self, array: Array, dtype: Any) -> Array:
-        return self.xp.astype(array, self.dtype(dtype), copy=False)
+        return array.to(self.dtype(dtype))
 
     def _take(self, array: Array, rows: Array) -> Array:
         rows = self._adopt(rows)

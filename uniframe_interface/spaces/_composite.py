@@ -3,7 +3,7 @@
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any
 
-from .._trees import KeyPath, Leaves, Pattern, Tree, describe_key, is_under, path_text
+from .._trees import KeyPath, Leaves, Pattern, Tree, as_dict, describe_key, is_under, path_text
 from ._base import LeafSpace, Space
 
 
@@ -81,8 +81,10 @@ class DictSpace(CompositeSpace, tag="dict"):
         return {name: leaves[path] if child is None else child._assemble(leaves, path) for name, path, child in layout}
 
     def _split(self, value: Tree, prefix: KeyPath = ()) -> Leaves:
-        if not isinstance(value, Mapping):
-            raise ValueError(f"{describe_key(prefix)} must be a dict with the keys {list(self)}, got {value!r:.60}")
+        if type(value) is not dict:
+            if not isinstance(value, Mapping):
+                raise ValueError(f"{describe_key(prefix)} must be a dict with the keys {list(self)}, got {value!r:.60}")
+            value = as_dict(value)
         if value.keys() != self._children.keys():
             missing = [path_text((*prefix, name)) for name in self if name not in value]
             extra = [path_text((*prefix, str(name))) for name in value if name not in self._children]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._dtypes import as_dtype, is_numeric
-from .._trees import KeyPath, Tree, describe_key
+from .._trees import KeyPath, Tree, as_dict, describe_key
 from ..backends._lookup import framework_of, to_host
 from ._base import Space
 from ._composite import DictSpace, TupleSpace
@@ -24,7 +24,7 @@ def infer_space(example: Tree, batched: bool = False) -> Space:
 
 def infer_at(value: Tree, skip: int, path: KeyPath) -> Space:
     if isinstance(value, Mapping):
-        return DictSpace({name: infer_at(child, skip, (*path, str(name))) for name, child in value.items()})
+        return DictSpace({name: infer_at(child, skip, (*path, str(name))) for name, child in as_dict(value).items()})
     if isinstance(value, tuple):
         return TupleSpace(infer_at(child, skip, (*path, str(position))) for position, child in enumerate(value))
     array = as_array(value)
