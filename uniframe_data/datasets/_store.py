@@ -9,16 +9,15 @@ from uniframe_interface import Space
 from uniframe_interface._trees import KeyPath, path_text
 
 from .._errors import PathTakenError, WriteError, naming_key
-from ..files._atomic import sync_directory
-from ..files._folder import Access, Folder, writing
+from ..files._atomic import remove_unfinished
+from ..files._destination import claim_for_writing, prepare_destination
+from ..files._folder import Access, Folder
 from ..storages import DictStorage
 from ..storages._kept_dict import KeptDict
 from ..storages._persist import build, described_in, restore
 from ..storages._spec import Choices
 from ._log import FOLDER, EpisodeLog
 from ._manifest import COLUMNS, MANIFEST, check_whole, new_manifest, publish, read_manifest
-
-_LOCK = ".writer.lock"
 
 
 class Finished(Protocol):
@@ -32,30 +31,16 @@ class Finished(Protocol):
 
 class Store:
     def __init__(self, root: Path, append: bool, fps: float | None) -> None:
-        import filelock
-
         self.root = root
         self.columns: KeptDict | None = None
         self._folder = Folder(Access(root, in_dataset=True))
-        if root.exists() and not (root / MANIFEST).exists():
-            self._check_empty()
-        with writing(root):
-            root.mkdir(parents=True, exist_ok=True)
-            sync_directory(root.parent)
-        self._lock = filelock.FileLock(root / _LOCK, timeout=0, thread_local=False)
-        try:
-            self._lock.acquire()
-        except filelock.Timeout:
-            raise WriteError("another DatasetWriter has it open", root) from None
+        prepare_destination(root, MANIFEST)
+        self._claim = claim_for_writing(root)
         try:
             self._open(append, fps)
         except BaseException:
             self.close()
             raise
-
-    def _check_empty(self) -> None:
-        if not self.root.is_dir() or any(not entry.name.startswith(".") for entry in self.root.iterdir()):
-            raise PathTakenError("holds other data; choose a new or empty directory", self.root)
 
     def _open(self, append: bool, fps: float | None) -> None:
         self.manifest = read_manifest(self.root) if (self.root / MANIFEST).exists() else new_manifest(fps)
@@ -92,8 +77,7 @@ class Store:
         elif self.columns is not None:
             self._log.tidy()
             self.columns._tidy()
-        for leftover in self.root.glob(f".{MANIFEST}.*.tmp"):
-            leftover.unlink()
+        remove_unfinished(self.root / MANIFEST)
         self._is_tidy = True
 
     def commit(self, episodes: Iterable[tuple[Finished, Any]] = (), **changes: Any) -> None:
@@ -135,7 +119,7 @@ class Store:
             self.columns._rewind((self.manifest["columns"] or empty)["state"])
 
     def close(self) -> None:
-        self._lock.release()
+        self._claim.release()
 
 
 def _as_dict(storage: object) -> KeptDict:

@@ -2,9 +2,6 @@
 
 import copy
 import os
-import shutil
-import tempfile
-import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,9 +10,10 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from .._errors import CorruptDataError, MissingFileError, WriteError
-from ._atomic import sync_directory
+from .._errors import CorruptDataError, MissingFileError, PathTakenError, WriteError
+from ._atomic import sync, sync_directory
 from ._remote import RemotePath
+from ._scratch import Scratch
 from ._source import Needed, SourceFile, inside
 
 _BLOCK_BYTES = 8 << 20
@@ -45,7 +43,7 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if isinstance(error, WriteError):
+        if isinstance(error, WriteError | PathTakenError):
             raise
         raise WriteError.of(error, path) from error
 
@@ -64,22 +62,18 @@ class Access:
     unsynced: set[Path] = field(default_factory=set)
 
 
-def _remove(path: Path, owner: int) -> None:
-    if os.getpid() == owner:
-        shutil.rmtree(path, ignore_errors=True)
-
-
 class Folder:
     def __init__(self, access: Access, prefix: str = "") -> None:
         self.access, self.prefix = access, prefix
         self.path = access.root / prefix
-        self._keep_alive: Folder | None = None
+        self._keep_alive: Folder | Scratch | None = None
 
     @staticmethod
     def temporary(parent: Path | None = None) -> "Folder":
-        """A folder that is removed when it is no longer used."""
-        folder, owner = Folder(Access(Path(tempfile.mkdtemp(prefix="uniframe-", dir=parent)))), os.getpid()
-        weakref.finalize(folder, _remove, folder.path, owner)
+        """A folder that is removed when it is no longer used, or by a later job if this one is killed."""
+        scratch = Scratch(parent)
+        folder = Folder(Access(scratch.path))
+        folder._keep_alive = scratch
         return folder
 
     def sub(self, name: str) -> "Folder":
@@ -173,7 +167,7 @@ class Folder:
                     sync_directory(path)
                 elif path.exists():
                     with open(path, "r+b") as file:
-                        os.fsync(file.fileno())
+                        sync(file.fileno())
             self.access.unsynced.discard(path)
 
     def tidy(self, sizes: Mapping[str, int]) -> None:

@@ -9,8 +9,10 @@ from typing import Any
 from uniframe_interface import Space
 from uniframe_interface.spaces._composite import CompositeSpace
 
-from .._errors import CorruptDataError, PathTakenError, UnknownFormatError
-from ..files._folder import Access, Folder, MemoryFolder, writing
+from .._errors import CorruptDataError, UnknownFormatError
+from .._interrupts import uninterrupted
+from ..files._destination import prepare_destination
+from ..files._folder import Access, Folder, MemoryFolder
 from ..files._json import read_json
 from ..files._source import PathLike, absolute
 from ._base import Storage
@@ -86,12 +88,13 @@ def create(spec: StorageSpec, space: Space, path: PathLike | None) -> Any:
         folder.access.allow_pickle = True  # It holds only what this program puts in.
         return build(spec, space, folder)
     root = absolute(path)
-    if root.exists() and (not root.is_dir() or any(not entry.name.startswith(".") for entry in root.iterdir())):
-        raise PathTakenError("holds data already; load it, or choose another path", root)
     storage = build(spec, space, Folder(Access(root, allow_pickle=True)))
-    with writing(root):
-        root.mkdir(parents=True, exist_ok=True)
-    storage.flush()
+
+    def write_description() -> None:
+        prepare_destination(root, refusal="holds data already; load it, or choose another path")
+        storage.flush()
+
+    uninterrupted(write_description)
     return storage
 
 
