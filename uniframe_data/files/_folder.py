@@ -12,8 +12,10 @@ import numpy as np
 
 from .._errors import CorruptDataError, MissingFileError, PathTakenError, WriteError
 from ._atomic import sync, sync_directory
+from ._faults import raise_if_fault
 from ._remote import RemotePath
 from ._scratch import Scratch
+from ._snapshot import Snapshot
 from ._source import Needed, SourceFile, inside
 
 _BLOCK_BYTES = 8 << 20
@@ -58,6 +60,7 @@ class Access:
     partial: bool = False  # Files may be cut short; the rows that they lack will not be read.
     allow_pickle: bool = False
     hwaccel: str | None = None
+    snapshot: Snapshot | None = None  # Set for a dataset that is open to read.
     extents: list[Extent] = field(default_factory=list)
     unsynced: set[Path] = field(default_factory=set)
 
@@ -140,19 +143,23 @@ class Folder:
     def source(self, name: str, size: int) -> SourceFile:
         """The first `size` bytes of a file, which must be there."""
         path = self.path / name
+        status = None
         try:
             if isinstance(path, RemotePath):
                 file = path.file()
             else:
                 status = os.stat(path)
-                file = SourceFile(str(path), status.st_size, None, status.st_ino)
-        except OSError:
+                file = SourceFile(str(path), status.st_size, None, status.st_ino, snapshot=self.access.snapshot)
+        except OSError as error:
+            raise_if_fault(error, path)
             if self.access.partial:
                 return SourceFile(str(path), 0, None)
             raise MissingFileError("the file is missing", path) from None
         if file.size < size and not self.access.partial:
             SourceFile.at(path)  # It may be a pointer.
             raise CorruptDataError(f"is cut short: it has {file.size} bytes of {size}", path)
+        if file.snapshot is not None and status is not None:
+            file.snapshot.check(file.path, status)
         return file if file.size <= size else file.first(size)
 
     def mapper(self, name: str, size: int) -> Any:

@@ -11,6 +11,7 @@ from uniframe_interface.backends._lookup import NUMPY
 
 from .._errors import CorruptDataError, UnknownFormatError
 from .._rows import Rows
+from ..files._faults import raise_if_fault
 from ..files._folder import as_bytes, crc32, writing
 from ._base import Storage
 from ._kept import CHUNK_BYTES, KeptLeaf, joined
@@ -47,6 +48,8 @@ class CustomStorage(KeptLeaf, kind="custom"):
                 try:
                     inner = self._class.load(self._folder.path / "data")
                 except (OSError, ValueError, EOFError) as error:
+                    if isinstance(error, OSError):
+                        raise_if_fault(error, self._folder.path)
                     raise CorruptDataError(f"its storage cannot load it: {error}", self._folder.path) from error
                 if len(inner) < (needed := self._rows + self._shifts[-1, 1]):
                     raise CorruptDataError(f"is cut short: it has {len(inner)} rows of {needed}", self._folder.path)
