@@ -3,20 +3,33 @@
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from uniframe_interface import ComputeBackend, Space, Transform, get_backend
 from uniframe_interface._dtypes import Host
 from uniframe_interface._trees import KeyPath, Leaves, Pattern, Tree, describe_key, match_leaves, path_text
-from uniframe_interface.backends._lookup import backend_of
+from uniframe_interface.backends._lookup import backend_of, warn_if_traced
 
 from .._rows import Request, Rows
 from ._episodes import Episodes
 from ._index import check_index
 from ._live import Live, holding
 from ._plan import Finish, Origin, ReadPlan, Write
+
+
+def _carry_out(writes: list[Write]) -> None:
+    for write in writes:
+        write.storage._write_leaves(write.rows, write.leaves)
+
+
+class RowsBelow(NamedTuple):
+    """Those of a view's rows, at `positions` among them, that are these `rows` of `batch`."""
+
+    batch: "Batch"
+    positions: Rows | slice
+    rows: Rows
 
 
 class Batch(ABC):
@@ -29,7 +42,7 @@ class Batch(ABC):
     space: Space
     backend: ComputeBackend
     metadata: dict[str, Any]
-    """What the source says of itself as a whole, such as "format" and "fps"."""
+    """What the source says of itself as a whole, such as "format" and "fps". A view has a copy of its own."""
 
     _reads_in_bulk = False
     """Whether one read of several batches, cut up, is the same as reading each, and cheaper."""
@@ -54,6 +67,10 @@ class Batch(ABC):
     def _origin(self, path: KeyPath, rows: Rows) -> Origin:
         """Where rows of one episode are stored, so that their encoded form can be copied."""
         return None
+
+    def _rows_below(self, rows: Rows) -> list[RowsBelow]:
+        """Each Batch that this one takes its rows from, even if it has none of these; nothing if it stores them."""
+        return []
 
     def _bounds(self, rows: Rows) -> tuple[Rows, Rows]:
         """The first and the last row of each row's episode."""
@@ -103,6 +120,8 @@ class Batch(ABC):
         ]
 
     def __getitem__(self, index: Any) -> Tree:
+        if self._live or self._is_random:
+            warn_if_traced("reading a replay buffer or a random transform")
         with holding(self._live):
             rows = check_index(index, len(self))
             if rows.ndim == 1:
@@ -139,8 +158,11 @@ class Batch(ABC):
             for path in write.leaves:
                 if not write.storage._can_overwrite(path):
                     raise TypeError(f"{describe_key(path)} is in a storage that cannot be overwritten")
-        for write in writes:
-            write.storage._write_leaves(write.rows, write.leaves)
+        try:
+            _carry_out(writes)
+        except KeyboardInterrupt:
+            _carry_out(writes)  # Writing twice does no harm, and no row is left with only some of its keys new.
+            raise
 
     def __iter__(self) -> Iterator[Tree]:
         return (self[row] for row in range(len(self)))

@@ -19,6 +19,7 @@ from ._assembled import AssembledBatch, Source
 from ._base import Batch
 from ._pictures import first_origin
 from ._stored import StorageBatch
+from ._view import View
 
 
 def _decoded(batch: Batch, path: KeyPath, leaf: LeafSpace, origin: Storage | None) -> Storage:
@@ -55,7 +56,7 @@ def cached(batch: Batch, paths: Collection[KeyPath]) -> Batch:
     if batch._live:
         raise TypeError("the rows of a replay buffer change, and are in memory already")
     if not paths:
-        return batch
+        return View(batch)
     storage = DictStorage._of(batch.space._keep(paths), {path: _in_memory(batch.select(path), path) for path in paths})
     memory, parts, later = StorageBatch(storage, batch.episodes), batch.episodes._parts, {}
     for path in paths:

@@ -11,9 +11,10 @@ from uniframe_interface._trees import Array, KeyPath, Leaves, describe_key, path
 from uniframe_interface.backends._lookup import backend_of
 
 from .._rows import Parts, Request, Rows, groups, map_shared
-from ._base import Batch
+from ._base import Batch, RowsBelow
 from ._episodes import Episodes
 from ._live import all_of
+from ._metadata import own_copy
 from ._plan import Finish, Origin, ReadPlan, Write
 from ._view import check_batch
 
@@ -62,7 +63,7 @@ class CombinedBatch(Batch):
         first = self._sources[0]
         self.space, self.backend = common_space([source.space for source in self._sources]), first.backend
         self.metadata = {
-            name: value
+            name: own_copy(value)
             for name, value in first.metadata.items()
             if all(repr(source.metadata.get(name)) == repr(value) for source in self._sources)
         }
@@ -87,6 +88,12 @@ class CombinedBatch(Batch):
 
     def __len__(self) -> int:
         return self._parts.total
+
+    def _rows_below(self, rows: Rows) -> list[RowsBelow]:
+        below = [RowsBelow(source, rows[:0], rows[:0]) for source in self._sources]
+        for number, positions, local in self._parts.split(rows):
+            below[number] = RowsBelow(self._sources[number], positions, local)
+        return below
 
     def _bounds(self, rows: Rows) -> tuple[Rows, Rows]:
         if not self._live:

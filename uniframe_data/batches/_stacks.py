@@ -1,6 +1,8 @@
 """Views that give each row a window of its neighbours."""
 
+import math
 import operator
+import warnings
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
@@ -13,29 +15,60 @@ from uniframe_interface.backends._lookup import NUMPY, backend_of
 from uniframe_interface.spaces._base import LeafSpace
 from uniframe_interface.spaces._composite import CompositeSpace, merge, nest
 
+from .._errors import DataWarning
 from .._rows import Request, Rows
 from ._base import Batch
 from ._episodes import Episodes
 from ._plan import Finish, ReadPlan
-from ._subset import Runs
+from ._subset import Runs, runs_of_rows
+from ._timeline import Timeline
+from ._timing import has_timestamps, stated_rates
 from ._view import ComputedView, check_batch
 
 Pad: TypeAlias = Literal["edge", "zero", "drop"]
-Offsets: TypeAlias = tuple[int, ...]
+Offsets: TypeAlias = tuple[float, ...]  # Whole steps, or seconds on a Timeline.
 
 _TOLERANCE_STEPS = 0.05  # Lets 0.033 s stand for one step at 30 fps.
+_ROWS_AT_ONCE = 1 << 16
 _FARTHEST_OFFSET = 1 << 60  # Beyond this, adding a row could overflow.
 
 
 def _in_steps(seconds: Iterable[float], fps: float) -> list[int]:
     exact = np.array(list(seconds), float) * fps
     if not (np.abs(exact - exact.round()) <= _TOLERANCE_STEPS).all():
-        raise ValueError(f"offsets must be whole steps of 1/{fps} s, but these are {exact.round(3).tolist()} steps")
+        raise ValueError(f"offsets must be whole steps of 1/{fps:g} s, but these are {exact.round(3).tolist()} steps")
     return list(map(int, exact.round()))
 
 
-def _check_offsets(offsets: Any, fps: float | None) -> Offsets:
-    offsets = offsets if fps is None else _in_steps(offsets, fps)
+def _rates(batch: Batch, fps: float | None) -> set[float]:
+    """The rates of the rows. `fps` overrides a single rate; among several, it is for the sources that state none."""
+    if fps and not 0 < fps < math.inf:
+        raise ValueError(f"fps must be a positive number, got {fps}")
+    stated = stated_rates(batch)
+    if fps and len(stated) == 1:
+        return {float(fps)}
+    if None in stated and not fps:
+        raise ValueError("the source states no rate to turn seconds into steps; pass fps=")
+    return {float(rate or fps or 0) for rate in stated}
+
+
+def _timeline(batch: Batch, rates: set[float], fps: float | None) -> Timeline | None:
+    """None if counting rows is all there is to do."""
+    if len(rates) > 1:
+        return Timeline(batch, fps or math.nan, has_mixed_rates=True)
+    return Timeline(batch, min(rates), has_mixed_rates=False) if has_timestamps(batch) else None
+
+
+def _checked_offsets(given: Any, rates: set[float], keep_seconds: bool) -> Offsets:
+    """Offsets in steps, or with `keep_seconds` in seconds. With `rates` they are given in seconds."""
+    if not rates:
+        return _check_steps(given)
+    seconds = tuple(map(float, given))
+    steps = [_check_steps(_in_steps(seconds, rate)) for rate in sorted(rates)]
+    return seconds if keep_seconds else steps[0]
+
+
+def _check_steps(offsets: Any) -> Offsets:
     try:
         steps = tuple(map(operator.index, offsets))
     except TypeError:
@@ -48,7 +81,14 @@ def _check_offsets(offsets: Any, fps: float | None) -> Offsets:
 class _WindowBatch(ComputedView):
     """`windows` gives the offsets of each stacked leaf, and `masks` those of each added padding mask."""
 
-    def __init__(self, parent: Batch, windows: dict[KeyPath, Offsets], masks: dict[KeyPath, Offsets], pad: Pad) -> None:
+    def __init__(
+        self,
+        parent: Batch,
+        windows: dict[KeyPath, Offsets],
+        masks: dict[KeyPath, Offsets],
+        pad: Pad,
+        timeline: Timeline | None = None,
+    ) -> None:
         if pad not in ("edge", "zero", "drop"):
             raise ValueError(f"pad is 'edge', 'zero' or 'drop', got {pad!r}")
         stacked = {path: parent.space._leaves[path]._stacked((len(steps),)) for path, steps in windows.items()}
@@ -58,11 +98,13 @@ class _WindowBatch(ComputedView):
             space = merge(space, nest(mask_spaces))
         super().__init__(parent, space)
         # Equal offsets share one array, and so one computation for each read.
-        arrays = {steps: np.array(steps, np.int64) for steps in (*windows.values(), *masks.values())}
+        dtype = np.int64 if timeline is None else np.float64
+        arrays = {steps: np.array(steps, dtype) for steps in (*windows.values(), *masks.values())}
         self._offsets = {path: arrays[steps] for path, steps in (windows | masks).items()}
         self._masks, self._pad, self._keeps_rows = frozenset(masks), pad, pad != "drop"
         steps = [0, *(step for window in arrays for step in window)]
         self._reach = -min(steps), max(steps)
+        self._timeline = timeline
         self._kept: tuple[Episodes, Runs] | None = None
 
     @property
@@ -75,13 +117,31 @@ class _WindowBatch(ComputedView):
     def _whole_windows(self) -> Runs:
         source, kept = self._parent.episodes, self._kept
         if kept is None or kept[0] is not source:
-            lengths = source.lengths - sum(self._reach)
-            fit = np.flatnonzero(lengths > 0)
-            kept = self._kept = source, Runs(source, fit, source.starts[fit] + self._reach[0], lengths[fit])
+            runs = self._runs_by_count(source) if self._timeline is None else self._runs_by_time(source, self._timeline)
+            kept = self._kept = source, runs
         return kept[1]
 
+    def _runs_by_count(self, source: Episodes) -> Runs:
+        before, after = map(int, self._reach)
+        lengths = source.lengths - before - after
+        fit = np.flatnonzero(lengths > 0)
+        return Runs(source, fit, source.starts[fit] + before, lengths[fit])
+
+    def _runs_by_time(self, source: Episodes, timeline: Timeline) -> Runs:
+        seconds = np.unique(np.concatenate([[0.0], *self._offsets.values()]))
+        whole = [np.zeros(0, np.int64)]
+        for start in range(0, len(self._parent), _ROWS_AT_ONCE):
+            rows = np.arange(start, min(start + _ROWS_AT_ONCE, len(self._parent)))
+            _, is_missing = timeline.locate(rows, seconds, *self._parent._bounds(rows))
+            whole.append(rows[~is_missing.any(axis=1)])
+        return runs_of_rows(source, np.concatenate(whole))
+
+    def _to_parent(self, rows: Rows) -> Rows:
+        # Asking which Batch lies below must not cost the search for whole windows.
+        return rows if self._keeps_rows or not len(rows) else self._whole_windows().to_source(rows)
+
     def _pin(self, rows: Rows) -> Rows:
-        return self._parent._pin(rows if self._keeps_rows else self._whole_windows().to_source(rows))
+        return self._parent._pin(self._to_parent(rows))
 
     def _unpin(self, pins: Rows) -> Rows:
         rows = self._parent._unpin(pins)
@@ -91,13 +151,14 @@ class _WindowBatch(ComputedView):
         """The next window is padded as this one is, which a window over the next values would not be."""
 
     def _recipe(self) -> object:
-        return self._pad, {path: offsets.tolist() for path, offsets in self._offsets.items()}
+        recipe = self._pad, {path: offsets.tolist() for path, offsets in self._offsets.items()}
+        return recipe if self._timeline is None else (*recipe, repr(self._timeline))
 
     def _cached(self, paths: Collection[KeyPath]) -> Batch:
         return self._over(self._parent._cached([path for path in paths if path not in self._masks]))
 
     def _padding(self, path: KeyPath, rows: Rows) -> Host | None:
-        rows = rows if self._keeps_rows else self._whole_windows().to_source(rows)
+        rows = self._to_parent(rows)
         if path not in self._offsets or path in self._masks:
             return None if path in self._masks else self._parent._padding(path, rows)
         inside, own = self._window(rows, self._offsets[path], {})
@@ -108,12 +169,17 @@ class _WindowBatch(ComputedView):
 
     def _window(self, rows: Rows, offsets: Rows, bounds: dict[int, tuple[Rows, Rows]]) -> tuple[Rows, Host | None]:
         """The rows to read for these windows, and which of them are padding."""
-        wanted = rows[:, None] + offsets
-        if self._pad == "drop":
-            return wanted.reshape(-1), None
+        if self._pad == "drop" and self._timeline is None:
+            return (rows[:, None] + offsets).reshape(-1), None
         first, last = bounds.get(id(rows)) or bounds.setdefault(id(rows), self._parent._bounds(rows))
-        inside = np.minimum(np.maximum(wanted, first[:, None]), last[:, None])
-        padding = inside != wanted
+        if self._timeline is None:
+            wanted = rows[:, None] + offsets
+            inside = np.minimum(np.maximum(wanted, first[:, None]), last[:, None])
+            padding = inside != wanted
+        else:
+            inside, padding = self._timeline.locate(rows, offsets, first, last)
+        if self._pad == "drop":
+            return inside.reshape(-1), None
         if self._pad == "zero" and padding.any() and not padding.all():
             inside[padding] = inside[~padding][0]  # A row that is read anyway costs no decoding.
         return inside.reshape(-1), padding
@@ -183,7 +249,10 @@ class SliceStackBatch(_WindowBatch):
 
     A window never leaves its episode. `pad="edge"` repeats the end row, "zero" fills, and "drop" keeps only the rows
     whose windows fit. With padding, `row[mask_key]` says which entries are padding: one mask for one list of
-    offsets, or else a tree of masks that mirrors the paths. With `seconds`, offsets are times, at the source's `fps`.
+    offsets, or else a tree of masks that mirrors the paths.
+
+    With `seconds`, offsets are times, in whole steps of each source's `fps`. If the source has a `timestamp` key, each
+    entry is the row nearest to its time, and is padding if no row is within about half a step.
     """
 
     def __init__(
@@ -197,18 +266,20 @@ class SliceStackBatch(_WindowBatch):
         fps: float | None = None,
     ) -> None:
         space = check_batch(batch).space
-        if not (fps := (fps or batch.metadata.get("fps")) if seconds else None) and seconds:
-            raise ValueError("the source states no rate to turn seconds into steps; pass fps=")
+        if fps is not None and not seconds:
+            warnings.warn("fps= has no effect without seconds=True; the offsets count rows", stacklevel=2)
+        rates = _rates(batch, fps) if seconds else set()
+        timeline = _timeline(batch, rates, fps) if seconds else None
         nodes: dict[KeyPath, Offsets] = {}
         if isinstance(offsets, Mapping):
             for pattern, given in offsets.items():
-                steps = _check_offsets(given, fps)
+                steps = _checked_offsets(given, rates, keep_seconds=timeline is not None)
                 for node in match_nodes(space._leaves, pattern):
                     if any(is_under(node, other) or is_under(other, node) for other in nodes):
                         raise ValueError(f"{path_text(node)!r} is given offsets twice")
                     nodes[node] = steps
         else:
-            nodes[()] = _check_offsets(offsets, fps)
+            nodes[()] = _checked_offsets(offsets, rates, keep_seconds=timeline is not None)
         masks = {} if pad == "drop" else {(mask_key, *node): steps for node, steps in nodes.items()}
         if masks and not isinstance(space, CompositeSpace):
             raise ValueError("rows that are a bare array have no place for a padding mask; put the array in a dict")
@@ -218,4 +289,11 @@ class SliceStackBatch(_WindowBatch):
                 f"rename the key with map(), or drop it with exclude({mask_key!r})"
             )
         windows = {leaf: steps for node, steps in nodes.items() for leaf in space._leaves if is_under(leaf, node)}
-        super().__init__(batch, windows, masks, pad)
+        super().__init__(batch, windows, masks, pad, timeline)
+        if seconds and any(self._reach) and not batch._live and 1 < len(batch) == len(batch.episodes):
+            warnings.warn(
+                "every episode has one row, so offsets in seconds reach only padding, whatever the timestamps. "
+                "A gap in subset(rows=...) starts a new episode; make the windows first, and take the subset of those",
+                DataWarning,
+                stacklevel=2,
+            )

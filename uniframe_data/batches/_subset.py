@@ -84,10 +84,13 @@ def subset_of_rows(parent: Batch, index: Any) -> Batch:
     rows = check_index(list(index) if isinstance(index, tuple) else index, parts.total)
     if rows.ndim > 1:
         raise ValueError(f"the rows of a subset lie along one axis, got shape {rows.shape}")
-    rows = rows.reshape(-1)
-    origins = parts.find(rows)
+    return SubsetBatch(parent, runs_of_rows(source, rows.reshape(-1)))
+
+
+def runs_of_rows(source: Episodes, rows: Rows) -> Runs:
+    origins = source._parts.find(rows)
     firsts = np.flatnonzero((np.diff(rows, prepend=-2) != 1) | (np.diff(origins, prepend=-1) != 0))
-    return SubsetBatch(parent, Runs(source, origins[firsts], rows[firsts], np.diff(firsts, append=len(rows))))
+    return Runs(source, origins[firsts], rows[firsts], np.diff(firsts, append=len(rows)))
 
 
 def filter_episodes(batch: Batch, keep: Any, equal: dict[str, Any]) -> Batch:

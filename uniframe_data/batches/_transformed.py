@@ -18,7 +18,7 @@ from ._assembled import AssembledBatch, Source
 from ._base import Batch
 from ._map import MapBatch
 from ._plan import READ_KEY, ReadPlan
-from ._view import check_batch
+from ._view import View, check_batch
 
 
 def _on_device(backend: ComputeBackend, compute: Any, draws: Host, values: Array) -> Array:
@@ -61,7 +61,7 @@ def mapped(batch: Batch, fn: Transform | Callable[[Tree], Tree], keys: Pattern |
             batch = mapped(batch, step, keys)
             if keys is not None and isinstance(batch, MapBatch | AssembledBatch):
                 keys = _outermost(list(batch.space._leaves), others)
-        return batch
+        return batch if fn.transforms else View(batch)
     return _routed(batch, fn, keys) if isinstance(fn, RoutedTransform) else MapBatch(batch, fn, keys)
 
 

@@ -9,8 +9,9 @@ from uniframe_interface._trees import KeyPath, Leaves
 from uniframe_interface.transforms._pictures import with_size
 
 from .._rows import Request, Rows
-from ._base import Batch
+from ._base import Batch, RowsBelow
 from ._episodes import Episodes
+from ._metadata import own_copy
 from ._plan import Finish, Origin, ReadPlan, Write
 
 
@@ -30,7 +31,9 @@ class View(Batch):
         self._parent = check_batch(parent)
         self.space = parent.space if space is None else space
         self.backend = backend or parent.backend
-        self.metadata, self._reads_in_bulk, self._live = parent.metadata, parent._reads_in_bulk, parent._live
+        self.metadata = own_copy(parent.metadata)
+        self._reads_in_bulk = parent._reads_in_bulk
+        self._live = parent._live
         self._is_random, self._is_remote = parent._is_random, parent._is_remote
 
     @property
@@ -39,6 +42,13 @@ class View(Batch):
 
     def __len__(self) -> int:
         return len(self._parent) if self._keeps_rows else super().__len__()
+
+    def _to_parent(self, rows: Rows) -> Rows:
+        """The parent's rows that these are."""
+        return rows
+
+    def _rows_below(self, rows: Rows) -> list[RowsBelow]:
+        return [RowsBelow(self._parent, slice(None), self._to_parent(rows))]
 
     def _bounds(self, rows: Rows) -> tuple[Rows, Rows]:
         return self._parent._bounds(rows) if self._keeps_rows else super()._bounds(rows)
@@ -56,6 +66,7 @@ class View(Batch):
         """This view of another parent with the same rows."""
         view = copy.copy(self)
         view._parent = parent
+        view.metadata = own_copy(self.metadata)
         return view
 
     def _scaled(self, path: KeyPath, size: tuple[int, int]) -> Batch | None:

@@ -10,8 +10,9 @@ from uniframe_interface._dtypes import Host
 from uniframe_interface._trees import KeyPath, Leaves
 
 from .._rows import Rows, groups
-from ..batches import CombinedBatch
+from ..batches._by_source import split_by_source
 from ..batches._combined import interleave
+from ..batches._plan import READ_KEY
 from ._base import Sampler, State
 from ._steps import Steps
 
@@ -19,21 +20,27 @@ if TYPE_CHECKING:
     from ._sampling import Sampling
 
 
-class MixtureSampler(Sampler):
-    """Takes a fixed share of each sample from each source of a CombinedBatch. `source` has each row's number.
+def _checked_weights(weights: Sequence[float]) -> list[float]:
+    checked = [float(weight) for weight in weights]
+    if not all(0 <= weight < math.inf for weight in checked) or not any(checked):
+        raise ValueError(f"weights are finite, not negative, and not all 0; got {checked}")
+    return checked
 
-    A ReplayBuffer among the sources samples in its own way; the others uniformly, or by their entry in `samplers`.
-    Where only some sources give `weight` or `discount`, the rows of the others get 1 and gamma.
+
+class MixtureSampler(Sampler):
+    """Takes a fixed share of each sample from each source of a CombinedBatch, or of any view of one.
+
+    `source` has the number of each row's source. A ReplayBuffer among the sources samples in its own way; the others
+    uniformly, or by their entry in `samplers`. Where only some sources give `weight` or `discount`, the rows of the
+    others get 1 and gamma. `weights` may be set between samples.
     """
 
     _added_keys = ("source",)
     _draws_single_steps = False
 
     def __init__(self, weights: Sequence[float], samplers: Sequence[Sampler | None] | None = None) -> None:
-        self.weights = [float(weight) for weight in weights]
+        self.weights = _checked_weights(weights)
         self.samplers = [None] * len(self.weights) if samplers is None else list(samplers)
-        if not all(0 <= weight < math.inf for weight in self.weights) or not any(self.weights):
-            raise ValueError(f"weights are finite, not negative, and not all 0; got {self.weights}")
         self._is_sequential = any(sampler and sampler._is_sequential for sampler in self.samplers)
 
     def _restore(self, steps: Steps, state: State, saved: State) -> None:
@@ -43,25 +50,46 @@ class MixtureSampler(Sampler):
 
 
 class Mixture:
+    """A MixtureSampler at work: a Sampling for each source, and the joining of their samples."""
+
     def __init__(self, outer: "Sampling", sampler: MixtureSampler) -> None:
         from ._sampling import sampling_of
 
-        batch = outer._batch
-        if not isinstance(batch, CombinedBatch):
-            raise TypeError("a MixtureSampler samples a CombinedBatch; put any views on its sources")
-        if not len(batch._sources) == len(sampler.weights) == len(sampler.samplers):
-            raise ValueError(f"there are {len(batch._sources)} sources, but the mixture is {sampler}")
+        sources = split_by_source(outer._batch)
+        if not len(sources) == len(sampler.weights) == len(sampler.samplers):
+            raise ValueError(f"there are {len(sources)} sources, but the mixture is {sampler}")
         self._parts: list[Sampling] = [
             sampling_of(source, chosen)
             if outer.n_step is None
             else type(outer)(source, chosen, n_step=outer.n_step, gamma=outer.gamma)
-            for source, chosen in zip(batch._sources, sampler.samplers, strict=True)
+            for source, chosen in zip(sources, sampler.samplers, strict=True)
         ]
-        self._bounds = np.cumsum([0, *sampler.weights]) / np.cumsum(sampler.weights)[-1]
+        self._sampler = sampler
+        self._part_samplers = list(sampler.samplers)
         if len(gammas := {part.gamma for part in self._parts if part.n_step is not None}) > 1:
             raise ValueError(f"the sources discount by different gammas: {sorted(gammas)}")
         self._fills: dict[KeyPath, float] = {("weight",): 1.0, ("discount",): next(iter(gammas), outer.gamma)}
         outer._state["parts"] = [part._state for part in self._parts if not part._batch._live]
+
+    @property
+    def _bounds(self) -> Host:
+        """Where each source's share begins and ends, from 0 to 1, by the weights as they are now."""
+        weights = _checked_weights(self._sampler.weights)
+        if len(weights) != len(self._parts):
+            raise ValueError(f"there are {len(self._parts)} sources, but the mixture is {self._sampler}")
+        if list(self._sampler.samplers) != self._part_samplers:
+            raise ValueError("the samplers of a mixture cannot change once it is in use; make a new MixtureSampler")
+        ends = np.cumsum([0, *weights])
+        return ends / ends[-1]
+
+    def _read_part(self, number: int, count: int, rng: np.random.Generator) -> tuple[Leaves, Rows]:
+        key = READ_KEY.get()
+        # With one key for all, a random transform would treat the first rows of every source alike.
+        token = READ_KEY.set(key and (*key, number + 1))
+        try:
+            return self._parts[number]._read(count, rng)
+        finally:
+            READ_KEY.reset(token)
 
     def has_enough(self, count: int) -> bool:
         shares = zip(self._parts, np.diff(self._bounds), strict=True)
@@ -74,7 +102,7 @@ class Mixture:
         samples = []
         for number, positions in groups(sources):
             try:
-                leaves, ids = self._parts[number]._read(len(positions), rng)
+                leaves, ids = self._read_part(number, len(positions), rng)
             except ValueError as error:
                 raise type(error)(f"source {number}: {error}") from None
             samples.append((positions, leaves, ids * len(counts) + number))

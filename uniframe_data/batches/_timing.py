@@ -1,0 +1,76 @@
+"""What a Batch, or the sources below its views, says about when its rows were recorded."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from uniframe_interface._dtypes import Host
+from uniframe_interface._trees import KeyPath
+from uniframe_interface.backends._lookup import to_host
+
+from .._rows import Rows
+from ._base import Batch
+from ._plan import ReadPlan
+
+_TIMESTAMP_NAMES = ("timestamp", "timestamps")
+_NO_ROWS = np.zeros(0, np.int64)
+
+
+class Stamps(NamedTuple):
+    """Timestamps as float64, and the least difference that each one's stored type can show; 0 if there is none."""
+
+    values: Host
+    resolutions: Host
+
+
+def stated_rates(batch: Batch) -> set[float | None]:
+    """The rates of the sources, with None for any that states none."""
+    if batch.metadata.get("fps"):
+        return {float(batch.metadata["fps"])}
+    rates = [stated_rates(source.batch) for source in batch._rows_below(_NO_ROWS)]
+    return set.union(*rates) if rates else {None}
+
+
+def rates_of(batch: Batch, rows: Rows, default: float) -> Host:
+    """The rate that the source of each row states."""
+    rates = np.full(len(rows), batch.metadata.get("fps") or default, float)
+    if not batch.metadata.get("fps"):
+        for source in batch._rows_below(rows):
+            rates[source.positions] = rates_of(source.batch, source.rows, default)
+    return rates
+
+
+def _timestamp_path(batch: Batch) -> KeyPath | None:
+    """The key of the timestamps: one at the top level, or else the only nested one."""
+    paths = [
+        path
+        for path, leaf in batch.space._leaves.items()
+        if path and path[-1] in _TIMESTAMP_NAMES and leaf.shape in ((), (1,)) and leaf.dtype.kind in "fiu"
+    ]
+    paths.sort(key=len)
+    return paths[0] if len(paths) == 1 or (paths and len(paths[0]) == 1) else None
+
+
+def _has_timestamps_below(batch: Batch) -> bool:
+    return any(has_timestamps(source.batch) for source in batch._rows_below(_NO_ROWS))
+
+
+def has_timestamps(batch: Batch) -> bool:
+    return _timestamp_path(batch) is not None or _has_timestamps_below(batch)
+
+
+def timestamps_of(batch: Batch, rows: Rows) -> Stamps:
+    """The stored timestamps, since a view may have dropped, stacked or normalised them."""
+    stamps = Stamps(np.zeros(len(rows)), np.zeros(len(rows)))
+    path = _timestamp_path(batch)
+    if _has_timestamps_below(batch):
+        for source in batch._rows_below(rows):
+            found = timestamps_of(source.batch, source.rows)
+            stamps.values[source.positions] = found.values
+            stamps.resolutions[source.positions] = found.resolutions
+    elif path is not None and len(rows):
+        values = to_host(batch._plan({path: rows}, ReadPlan())()[path]).reshape(-1)
+        stamps.values[:] = values
+        with np.errstate(invalid="ignore"):
+            stamps.resolutions[:] = np.spacing(np.abs(values)) if values.dtype.kind == "f" else 1
+    return stamps
