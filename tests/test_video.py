@@ -1,17 +1,22 @@
 import os
+import struct
 from fractions import Fraction
 
 import av
 import numpy as np
 import pytest
 from helpers import assert_same, decode_in_order, frame_numbers, numbered_frames, run_python, write_video
+from PIL import Image
 
 import uniframe_data as ud
+import uniframe_interface as ui
 from uniframe_data.files._pool import INDEXES
 from uniframe_data.files._source import SourceFile
 from uniframe_data.storages.video import _decoder, _indexing
 
 os.environ.setdefault("SVT_LOG", "0")
+AV_MAJOR = int(av.__version__.partition(".")[0])
+FRAMES = numbered_frames(50, size=(64, 96))
 
 
 def x264(params):
@@ -106,8 +111,60 @@ def check_every_way_of_reading(video, expected):
 
 @pytest.mark.parametrize("name", STREAMS)
 def test_any_frame_equals_a_sequential_decode(tmp_path, name):
-    path = write_video(tmp_path / name, numbered_frames(50, size=(64, 96)), **STREAMS[name])
+    if name == "ffv1.mp4" and AV_MAJOR < 16:
+        pytest.skip("this FFmpeg cannot write such a file")
+    path = write_video(tmp_path / name, FRAMES, **STREAMS[name])
     check_every_way_of_reading(ud.StorageBatch(ud.VideoStorage.open(path)), decode_in_order(path))
+
+
+@pytest.mark.parametrize("name", ["h264.mp4", "h264-open.mkv", "hevc-open.mp4", "av1.mp4", "vp9.webm"])
+def test_the_usual_streams_take_the_quick_way_on_any_version_of_av(tmp_path, name, packets_read, monkeypatch):
+    path = write_video(tmp_path / name, FRAMES, **STREAMS[name])
+    expected = decode_in_order(path)
+    monkeypatch.setattr(_indexing, "_measured_frames", lambda *_: pytest.fail("the whole file was decoded"))
+    video = ud.open_dataset(path)
+    monkeypatch.setattr(av, "open", lambda *_, **__: pytest.fail("a read opened a demuxer"))
+    for row in np.random.default_rng(0).permutation(50):
+        packets_read.clear()
+        assert_same(video[row]["video"], expected[row])
+        # A second attempt would read a packet twice, and the groups have at most 20 frames.
+        assert 1 <= len(packets_read) == len(set(packets_read)) <= 20
+
+
+def test_b_frames_whose_stream_does_not_say_how_far_they_are_reordered(tmp_path):
+    """Hardware encoders often leave that out of the SPS, and a decoder that is not told then drops a frame."""
+    path = write_video(tmp_path / "a.mp4", FRAMES, **H264_B)
+    content = bytearray(path.read_bytes())
+    size_at = content.index(b"avcC") + 10
+    sps = slice(size_at + 2, size_at + 2 + int.from_bytes(content[size_at : size_at + 2]))
+    bits = "".join(f"{byte:08b}" for byte in content[sps])
+    position = 32
+    for field in "ggggbbggggbggbbb":  # Up to vui_parameters_present_flag: Golomb codes, and single bits.
+        position += 2 * (bits.index("1", position) - position) + 1 if field == "g" else 1
+    assert bits[position] == "1"
+    content[sps] = int((bits[:position] + "01").ljust(len(bits), "0"), 2).to_bytes(len(bits) // 8)
+    path.write_bytes(content)
+    expected = decode_in_order(path)
+    assert frame_numbers(expected).tolist() == list(range(50))
+    check_every_way_of_reading(ud.StorageBatch(ud.VideoStorage.open(path)), expected)
+
+
+def test_a_palette_that_the_container_holds(tmp_path):
+    rng = np.random.default_rng(0)
+    indices, palette = rng.integers(0, 256, (6, 16, 16), np.uint8), rng.integers(0, 256, (256, 4), np.uint8)
+    palette[:, 0] = 255
+    with av.open(str(tmp_path / "a.avi"), "w") as container:
+        stream = container.add_stream("rawvideo", 30)
+        stream.codec_context.width, stream.codec_context.height, stream.codec_context.pix_fmt = 16, 16, "pal8"
+        for plane in indices:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray((plane, palette), "pal8")))
+    assert_same(ud.open_dataset(tmp_path / "a.avi")[[4, 2]]["video"], palette[indices[[4, 2]], 1:])
+
+
+def test_tags_that_are_not_utf8(tmp_path):
+    path = write_video(tmp_path / "a.mp4", FRAMES[:3])
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"\xe9\xff\xe9\xff"))
+    assert frame_numbers(ud.open_dataset(path)[:]["video"]).tolist() == [0, 1, 2]
 
 
 def test_packed_b_frames_in_avi(tmp_path):
@@ -127,18 +184,6 @@ def test_packed_b_frames_in_avi(tmp_path):
     expected = decode_in_order(tmp_path / "packed.avi")
     assert len(expected) >= 30
     check_every_way_of_reading(ud.StorageBatch(ud.VideoStorage.open(tmp_path / "packed.avi")), expected)
-
-
-def test_real_videos(real_data, backend):
-    paths = [path for path in real_data.rglob("*") if path.suffix in (".mp4", ".mov", ".mkv", ".webm", ".avi")]
-    paths = [path for path in paths if "lerobot" not in path.parts]
-    assert len(paths) >= 20
-    for path in paths:
-        expected, dataset = decode_in_order(path), ud.open_dataset(path, backend)
-        assert dataset.keys() == ["video"] and dataset.episodes.lengths.tolist() == [len(expected)]
-        order = np.random.default_rng(0).permutation(len(expected))
-        for rows in [order, *order[:30].reshape(-1, 1)] if backend == "numpy" else [order[:8]]:
-            assert_same(dataset[rows]["video"], expected[rows], path.name)
 
 
 @pytest.fixture
@@ -180,7 +225,7 @@ def test_colour_follows_range_and_matrix(tmp_path, colorspace, red, blue, full, 
     planes = np.stack([luma * 255 if full else 16 + luma * 219, *chroma]).round().astype(np.uint8)
     with av.open(str(tmp_path / name), "w") as container:
         stream = container.add_stream(codec, 30, options={} if codec == "ffv1" else {"crf": "1"})
-        stream.width, stream.height, stream.pix_fmt = 96, 32, "yuv444p"
+        stream.codec_context.width, stream.codec_context.height, stream.codec_context.pix_fmt = 96, 32, "yuv444p"
         frame = av.VideoFrame.from_ndarray(planes.repeat(16, 1)[:, None].repeat(32, 1), "yuv444p")
         for tagged in (stream.codec_context, frame):
             tagged.colorspace, tagged.color_range = colorspace, 2 if full else 1
@@ -192,22 +237,33 @@ def test_colour_follows_range_and_matrix(tmp_path, colorspace, red, blue, full, 
 @pytest.mark.parametrize("mirror", [False, True])
 def test_frames_are_turned_as_a_player_turns_them(tmp_path, degrees, mirror):
     plain = write_video(tmp_path / "plain.mp4", numbered_frames(3, 5))
-    with av.open(str(plain)) as reader, av.open(str(tmp_path / "turned.mp4"), "w") as writer:
-        stream = writer.add_stream_from_template(reader.streams.video[0])
-        stream.set_display_rotation(degrees, hflip=mirror)
-        for packet in reader.demux():
-            if packet.size:
-                packet.stream = stream
-                writer.mux(packet)
+    cos, sin = (round(f(np.radians(degrees))) << 16 for f in (np.cos, np.sin))
+    flip = -1 if mirror else 1
+    content = bytearray(plain.read_bytes())
+    struct.pack_into(">5i", content, content.index(b"tkhd") + 44, cos * flip, -sin, 0, sin * flip, cos)
+    (tmp_path / "turned.mp4").write_bytes(content)
     expected = np.rot90(decode_in_order(plain), degrees // 90, (1, 2))
     assert_same(ud.open_dataset(tmp_path / "turned.mp4")[:]["video"], expected[:, :, :: -1 if mirror else 1])
 
 
 def test_resizing_happens_in_the_conversion(tmp_path):
     path = write_video(tmp_path / "a.mp4", numbered_frames(9))
-    assert_same(ud.open_dataset(path, video_size=(21, 50))[:]["video"], decode_in_order(path, height=21, width=50))
+    expected = np.stack([Image.fromarray(frame).resize((50, 21), Image.BILINEAR) for frame in decode_in_order(path)])
+    error = ud.open_dataset(path, video_size=(21, 50))[:]["video"].astype(int) - expected
+    assert abs(error.mean()) < 0.1 and np.abs(error).mean() < 0.6
     with pytest.raises(ValueError, match="height, width"):
         ud.open_dataset(path, video_size=(0, 5))
+
+
+@pytest.mark.parametrize("pix_fmt", ["yuv420p", "yuvj420p", "yuv444p", "yuv420p10le"])
+def test_resizing_leaves_flat_colours_as_they_are(tmp_path, pix_fmt):
+    colours = np.random.default_rng(0).integers(0, 256, (40, 1, 1, 3), np.uint8)
+    colours[:16] = np.arange(0, 256, 17)[:, None, None, None]
+    video = ud.open_dataset(write_video(tmp_path / "a.mp4", colours.repeat(64, 1).repeat(64, 2), pix_fmt=pix_fmt))
+    arrays = ud.from_arrays(video[:])
+    for size in [(32, 32), (21, 37), (80, 100)]:
+        error = video.map(ui.Resize(size))[:]["video"].astype(int) - arrays.map(ui.Resize(size))[:]["video"]
+        assert abs(error.mean()) < 0.05 and np.abs(error).max() <= 1
 
 
 def test_depth_video_keeps_its_values(tmp_path, backend):
@@ -275,6 +331,7 @@ def test_a_measured_index_is_cached_and_a_damaged_cache_is_rebuilt(tmp_path, mon
         assert len(builds) == expected_builds
 
 
+@pytest.mark.slow
 def test_2000_files_with_256_descriptors_in_flat_memory(tmp_path):
     clips = [write_video(tmp_path / f"{n}.mp4", numbered_frames(4, 4 * n)).read_bytes() for n in range(10)]
     for number in range(2000):

@@ -66,6 +66,8 @@ def test_odd_tiny_and_grey_frames(tmp_path, shape, codec):
 def test_lossless_is_exact_on_noise(tmp_path, shape, codec):
     frames = np.random.default_rng(0).integers(0, 256, (7, *shape), np.uint8)
     assert_same(stored(tmp_path, frames, codec=codec, lossless=True)[::-1], frames[::-1])
+    if shape[2:] == (3,):  # Other programs read the file too.
+        assert_same(decode_in_order(tmp_path / "000000.mp4"), frames)
 
 
 def test_float_depth_is_within_half_a_level(tmp_path):

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import av
-from av.packet import PacketSideData, packet_sidedata_type_from_literal
-from av.video.reformatter import VideoReformatter
 
 from ..._errors import CorruptDataError
 from ...files._pool import Pool
-from . import _hardware
+from ...files._source import SourceFile
+from . import _av, _hardware
 from ._index import PacketIndex, Stream
+from ._indexing import demuxing
 
 _PACKETS_AT_ONCE, _READ_AHEAD_BYTES = 32, 256 << 10
 
@@ -28,22 +28,27 @@ class Decoder:
         context.thread_count = 1
         context.extradata = stream.extradata or None
         context.width, context.height = stream.width, stream.height
-        context.bits_per_coded_sample, context.reorder_depth = stream.bits_per_coded_sample, stream.reorder_depth
+        context.bits_per_coded_sample = stream.bits_per_coded_sample
+        _av.set_reorder_depth(context, stream.reorder_depth)
         context.color_range, context.colorspace = stream.color_range, stream.colorspace
         if stream.pixel_format and not device:
             context.pix_fmt = stream.pixel_format
         if len(stream.codec_tag) == 4:
             context.codec_tag = stream.codec_tag
         self._context = context
-        self.reformatter = VideoReformatter()
+        self.converter = _av.Converter()
         self.nbytes = max(4 << 20, stream.width * stream.height * 16)  # About ten frames.
 
     def decode(self, index: PacketIndex, numbers: Sequence[int]) -> Iterator[Any]:
         """The frames that these packets give, from a clean state. A frame's `pts` is the number of its packet."""
         if self._context.is_open:
             self._context.flush_buffers()
-        for number, content in _contents(index, numbers):
-            yield from self._context.decode(_packet(index, number, content))
+        if index.demuxed_from is None:
+            for number, content in _contents(index, numbers):
+                yield from self._context.decode(_packet(index, number, content))
+        else:
+            for packet in _demuxed_packets(index.demuxed_from, numbers[-1]):
+                yield from self._context.decode(packet)
         yield from self._context.decode(None)
 
     def decode_bytes(self, packets: Iterable[bytes]) -> list[Any]:
@@ -71,10 +76,15 @@ def _packet(index: PacketIndex, number: int, content: memoryview) -> Any:
     packet.update(content)
     packet.pts = number
     for kind, data in index.side_data.get(number, {}).items():
-        side: Any = PacketSideData(packet_sidedata_type_from_literal(kind), len(data))  # type: ignore[call-arg, arg-type]
-        side.update(data)
-        packet.set_sidedata(side)
+        _av.set_side_data(packet, kind, data)
     return packet
+
+
+def _demuxed_packets(file: SourceFile, last: int) -> Iterator[Any]:
+    with demuxing(file) as (_, packets):
+        for number, packet in zip(range(last + 1), packets, strict=False):
+            packet.pts = packet.dts = number
+            yield packet
 
 
 _DECODERS = Pool(256 << 20, lambda decoder: decoder.nbytes, inherit=False)

@@ -10,7 +10,7 @@ from typing import Any
 
 import av
 import numpy as np
-from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
+from av.video.reformatter import ColorRange
 
 from uniframe_interface._dtypes import Host
 from uniframe_interface._trees import Leaves
@@ -18,7 +18,7 @@ from uniframe_interface._trees import Leaves
 from ..._errors import HardwareError, WriteError
 from ..._threads import thread_count
 from .._kept import Encoder
-from . import _hardware
+from . import _av, _hardware
 from ._bitstream import Traits, inspector, nal_units
 from ._fragments import Sample, Track, new_container
 from ._index import Picture
@@ -30,7 +30,6 @@ from ._settings import Settings
 _BT601_MATRIX, _BT709_PRIMARIES, _SRGB_TRANSFER = 6, 1, 13
 _FRAGMENT_BYTES, _FRAGMENT_FRAMES = 1 << 20, 512
 _MAX_THREADS = 4
-_AVERAGED_CHROMA = Interpolation.AREA | Interpolation.FULL_CHR_H_INP
 _X264_BANNER = b"\x06\x05"  # An SEI message of user data: x264's settings as text, 700 bytes for each episode.
 _AV1_DELIMITER = b"\x12\0"
 
@@ -40,19 +39,23 @@ class Session:
 
     def __init__(self, settings: Settings, device: str | None) -> None:
         os.environ.setdefault("SVT_LOG", "1")  # SVT-AV1 prints its settings unless it is told not to.
-        self._settings, self._count, self._reformatter = settings, 0, VideoReformatter()
+        self._settings = settings
+        self._count = 0
+        self._converter = _av.Converter()
         container, buffer = new_container(settings.rate)
         with container:
             if device is None:
-                stream = container.add_stream(settings.encoder, settings.rate, options=dict(settings.options()))
+                options = dict(settings.options())
+                context = _av.add_encoder(container, settings.encoder, settings.rate, settings.coded_size, options)
             else:
                 stream = _hardware.add_encoder(container, settings.codec, device, settings.rate, settings.crf)
-            self._context = stream.codec_context
+                context = stream.codec_context
+            self._context = context
             self._set_up("nv12" if device and device != "cuda" else settings.pixel_format)
             with scheduling_kept() if settings.codec == "av1" else nullcontext():
                 container.start_encoding()
-            header = buffer.getvalue()
-        self._stream = stream  # Keeps the context alive.
+            header = _av.finish_header(buffer.getvalue(), context)
+            self._streams = list(container.streams)  # They keep the context alive.
         with av.open(io.BytesIO(header), "r", "mp4") as reader:
             coded = stream_of(reader.streams.video[0].codec_context)
         coded = coded._replace(color_range=self._context.color_range, colorspace=self._context.colorspace)
@@ -86,10 +89,11 @@ class Session:
         frame = av.VideoFrame(pixels.shape[1], pixels.shape[0], settings.source_format)
         plane_rows(frame.planes[0], rows.shape[1])[...] = rows
         frame.color_range = ColorRange.JPEG
-        matrix = Colorspace.ITU601 if self._is_yuv else None
-        target = {"format": self._pixel_format, "dst_colorspace": matrix, "dst_color_range": self._context.color_range}
-        frame = self._reformatter.reformat(frame, **target, interpolation=_AVERAGED_CHROMA, threads=1)
-        frame.pts, frame.time_base, self._count = self._count, 1 / settings.rate, self._count + 1
+        yuv_range = self._context.color_range if self._is_yuv else None
+        frame = self._converter.to_coded(frame, self._pixel_format, yuv_range)
+        frame.pts = self._count
+        frame.time_base = 1 / settings.rate
+        self._count += 1
         return frame
 
     def encode(self, pixels: Host | None) -> list[Sample]:

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...files._source import SourceFile
+from ._headers import find_box
 from ._index import Picture, Stream
 
 _SYNC, _NOT_SYNC, _DISPOSABLE = 0x02000000, 0x01010000, 0x00800000
+_VISUAL_ENTRY_BYTES = 86
 
 
 class Track(NamedTuple):
@@ -49,6 +51,23 @@ def new_container(rate: Fraction) -> tuple[Any, io.BytesIO]:
 
 def _box(kind: bytes, *content: bytes) -> bytes:
     return b"".join([struct.pack(">I4s", 8 + sum(map(len, content)), kind), *content])
+
+
+def with_codec(header: bytes, tag: bytes, extradata: bytes) -> bytes:
+    """The header of a file with one track, changed to describe another codec."""
+    parents = []
+    start, end = 0, len(header)
+    for kind in (b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stsd"):
+        start, end = find_box(io.BytesIO(header), start, end, kind) or (0, 0)
+        parents.append(start - 8)
+    entry_start = start + 8  # After the version and the count of entries.
+    common_fields = header[entry_start + 8 : entry_start + _VISUAL_ENTRY_BYTES]
+    entry = _box(tag, common_fields, _box(b"glbl", extradata) if extradata else b"")
+    changed = bytearray(header[:entry_start] + entry + header[end:])
+    for parent in parents:
+        size = int.from_bytes(header[parent : parent + 4])
+        struct.pack_into(">I", changed, parent, size + len(changed) - len(header))
+    return bytes(changed)
 
 
 def fragment(samples: Sequence[Sample], first_packet: int, first_frame: int, ticks: int) -> bytes:

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator
-from io import RawIOBase
+from io import BytesIO, RawIOBase
 
 from ...files._source import SourceFile
 
@@ -16,7 +16,7 @@ def is_video(head: bytes) -> bool:
     return head[4:8] in _MP4_STARTS or head.startswith(_EBML) or (head[:4], head[8:12]) == (b"RIFF", b"AVI ")
 
 
-def boxes(handle: RawIOBase, start: int, end: int) -> Iterator[tuple[bytes, int, int]]:
+def boxes(handle: RawIOBase | BytesIO, start: int, end: int) -> Iterator[tuple[bytes, int, int]]:
     """The type, first byte of content and end of each MP4 box in a range."""
     while start + 8 <= end:
         handle.seek(start)
@@ -29,7 +29,7 @@ def boxes(handle: RawIOBase, start: int, end: int) -> Iterator[tuple[bytes, int,
         start += size
 
 
-def find_box(handle: RawIOBase, start: int, end: int, *path: bytes) -> tuple[int, int] | None:
+def find_box(handle: RawIOBase | BytesIO, start: int, end: int, *path: bytes) -> tuple[int, int] | None:
     for name in path:
         found = next(((first, last) for kind, first, last in boxes(handle, start, end) if kind == name), None)
         if found is None:
@@ -61,6 +61,19 @@ def declared_size(file: SourceFile) -> int:
         size, content = _ebml_size(head, position + 4)
         return 0 if size is None else content + size
     return 0
+
+
+def has_several_descriptions(file: SourceFile) -> bool:
+    """Whether a track of an MP4 changes its codec's parameters on the way, as one joined from several clips may."""
+    with file.open() as handle:
+        movie = find_box(handle, 0, file.size, b"moov")
+        for kind, start, end in boxes(handle, *(movie or (0, 0))):
+            descriptions = kind == b"trak" and find_box(handle, start, end, b"mdia", b"minf", b"stbl", b"stsd")
+            if descriptions:
+                handle.seek(descriptions[0] + 4)
+                if int.from_bytes(handle.read(4)) > 1:
+                    return True
+    return False
 
 
 def declared_frames(file: SourceFile) -> int | None:

@@ -70,6 +70,8 @@ class PacketIndex:
     frames: Host
     checksummed: bool
     side_data: dict[int, dict[str, bytes]]
+    # Set if the packets may have side data that this PyAV cannot copy. They then come from a demuxer, from the first.
+    demuxed_from: SourceFile | None = None
 
     @property
     def nbytes(self) -> int:

@@ -17,16 +17,17 @@ from ...files._atomic import replacing
 from ...files._cache import cache_path
 from ...files._pool import INDEXES
 from ...files._source import SourceFile
+from . import _av
 from ._bitstream import Traits, inspector
+from ._headers import has_several_descriptions
 from ._index import FRAME, PACKET, PacketIndex, Picture, Stream, entries_of
 from ._pixels import checksum, picture_of
 
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 _WORTH_CACHING_BYTES = 8 << 20
 # Real containers only: a playlist would make FFmpeg open other files and hosts.
 _OPEN_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv,ivf,nut,asf,ogg", "protocol_whitelist": "none"}
 _STORES_TIMES = ("mov", "matroska")  # Elsewhere FFmpeg guesses when a frame is shown.
-_DECODER_SIDE_DATA = ("new_extradata", "palette")
 _MAX_BLOCK_HEADER = 64
 
 
@@ -34,7 +35,7 @@ _MAX_BLOCK_HEADER = 64
 def demuxing(file: SourceFile) -> Iterator[tuple[Any, Iterator[Any]]]:
     """The first video stream, and its packets."""
     try:
-        with file.open() as handle, av.open(handle, "r", options=_OPEN_OPTIONS, metadata_errors="replace") as container:
+        with file.open() as handle, _av.open_input(handle, _OPEN_OPTIONS) as container:
             streams = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
             if not streams or streams[0].codec_context is None:
                 raise CorruptDataError("has no video stream that FFmpeg can decode", file.path)
@@ -60,7 +61,7 @@ def stream_of(context: Any) -> Stream:
         context.pix_fmt or "",
         tag,
         context.bits_per_coded_sample if context.is_decoder else 0,
-        context.reorder_depth,
+        _av.reorder_depth(context),
         context.color_range,
         context.colorspace,
     )
@@ -79,16 +80,16 @@ class _Scan:
             self.fps = float(stream.average_rate) if stream.average_rate else None
             self.tick = float(stream.time_base)
             self.stores_times = stream.container.format.name.startswith(_STORES_TIMES)
+            self.hides_side_data = not _av.HAS_PACKET_SIDE_DATA and _may_have_side_data(file, stream)
             inspect = inspector(context.codec.canonical_name, self.stream.extradata, context.codec.intra_only)
             for packet in packets:
                 data = bytes(packet)
                 if packet.is_corrupt and (packet.pos or 0) + len(data) >= file.size:
                     break  # The file ends in the middle of this packet.
                 traits = inspect(data, packet.is_keyframe)
-                kinds = filter(packet.has_sidedata, _DECODER_SIDE_DATA)
-                if side := {kind: bytes(packet.get_sidedata(kind)) for kind in kinds}:
+                if side := _av.side_data_of(packet):
                     self.side_data[len(rows)] = side
-                if side or packet.pts is None:
+                if side or self.hides_side_data or packet.pts is None:
                     traits |= Traits.IRREGULAR
                 offset = _locate(mapped, data, packet.pos)
                 rows.append((offset, len(data), packet.pts or 0, traits, packet.is_keyframe, packet.is_discard))
@@ -113,6 +114,14 @@ class _Scan:
             # A raw stream that was put in a container often gets timestamps that ignore its B-frames.
             and not (in_decoding_order and self.having(Traits.BIDIRECTIONAL).any())
         )
+
+
+def _may_have_side_data(file: SourceFile, stream: Any) -> bool:
+    """Whether the container may give the decoder a palette, or new parameters, beside a packet."""
+    container = stream.container.format.name
+    if stream.codec_context.pix_fmt == "pal8" or container == "flv":
+        return True
+    return container.startswith("mov") and has_several_descriptions(file)
 
 
 def _locate(mapped: mmap.mmap | bytes, data: bytes, position: int | None) -> int:
@@ -143,7 +152,7 @@ def _measured_frames(file: SourceFile, scan: _Scan) -> Host:
         found += [(frame.pts, last, checksum(frame)) for frame in stream.codec_context.decode(None)]
     frames = np.zeros(len(found), FRAME)
     sources = np.array([emitted if source is None else source for source, emitted, _ in found], np.int64)
-    frames["entry"] = entries_of(sources, scan.flagged)
+    frames["entry"] = 0 if scan.hides_side_data else entries_of(sources, scan.flagged)
     frames["packet"], frames["checksum"] = [row[1] for row in found], [row[2] for row in found]
     frames["time"] = np.sort(scan.times[sources]) * scan.tick
     return frames
@@ -171,7 +180,10 @@ def _build(file: SourceFile, cache: Path) -> PacketIndex:
     if (scan.offsets < 0).any():
         packets["offset"], data = np.cumsum(scan.sizes) - scan.sizes, _copy_packets(file, cache.with_suffix(".bin"))
     frames = _declared_frames(scan) if proven else _measured_frames(file, scan)
-    return PacketIndex(file, data, scan.stream, scan.picture, scan.fps, packets, frames, not proven, scan.side_data)
+    demuxed_from = file if scan.hides_side_data else None
+    return PacketIndex(
+        file, data, scan.stream, scan.picture, scan.fps, packets, frames, not proven, scan.side_data, demuxed_from
+    )
 
 
 def _save(index: PacketIndex, path: Path) -> None:
@@ -180,6 +192,7 @@ def _save(index: PacketIndex, path: Path) -> None:
         "picture": index.picture,
         "fps": index.fps,
         "checksummed": index.checksummed,
+        "demuxed": index.demuxed_from is not None,
         "copied": index.data != index.file,
         "side_data": [(at, kind, data.hex()) for at, side in index.side_data.items() for kind, data in side.items()],
     }
@@ -195,11 +208,14 @@ def _load(file: SourceFile, path: Path) -> PacketIndex:
         side_data.setdefault(at, {})[kind] = bytes.fromhex(text)
     data = _copied_packets(path.with_suffix(".bin")) if header["copied"] else file
     stream, picture = Stream.from_json(header["stream"]), Picture(*header["picture"])
-    return PacketIndex(file, data, stream, picture, header["fps"], packets, frames, header["checksummed"], side_data)
+    demuxed_from = file if header["demuxed"] else None
+    return PacketIndex(
+        file, data, stream, picture, header["fps"], packets, frames, header["checksummed"], side_data, demuxed_from
+    )
 
 
 def _load_or_build(file: SourceFile) -> PacketIndex:
-    path = cache_path("video", (_CACHE_VERSION, av.library_versions["libavcodec"], file), ".npz")
+    path = cache_path("video", (_CACHE_VERSION, _av.VERSION, file), ".npz")
     with suppress(Exception):  # Whatever is wrong with a cached index, it can be built again.
         return _load(file, path)
     index = _build(file, path)

@@ -38,10 +38,12 @@ def checksum(frame: Any) -> int:
     sample_bits = -(-layout.components[0].bits // 8) * 8 if layout.is_planar else layout.padded_bits_per_pixel
     for plane in frame.planes[: len(layout.components)]:
         value = deflate.crc32(np.ascontiguousarray(plane_rows(plane, plane.width * sample_bits // 8)), value)
+    if layout.has_palette:
+        value = deflate.crc32(bytes(frame.planes[1]), value)
     return value
 
 
-def store(frame: Any, picture: Picture, reformatter: Any, out: Host) -> None:
+def store(frame: Any, picture: Picture, converter: Any, out: Host) -> None:
     """Converts a frame to RGB by its own range and matrix, scales it to the size of `out`, and turns it upright."""
     target = out if out.ndim == 3 else out[..., None]
     target = target[:: -1 if picture.flip_rows else 1, :: -1 if picture.flip_columns else 1]
@@ -50,7 +52,7 @@ def store(frame: Any, picture: Picture, reformatter: Any, out: Host) -> None:
     if picture.visible:  # The frame is scaled whole, by as much as its visible part has to be.
         whole = -(-height * picture.height // picture.visible[0]), -(-width * picture.width // picture.visible[1])
         padded = np.empty((*whole, channels), out.dtype)
-        store(frame, Picture(picture.height, picture.width, picture.is_depth), reformatter, padded)
+        store(frame, Picture(picture.height, picture.width, picture.is_depth), converter, padded)
         target[...] = padded[:height, :width]
         return
     if picture.is_depth:
@@ -60,7 +62,10 @@ def store(frame: Any, picture: Picture, reformatter: Any, out: Host) -> None:
             values = values[_nearest(frame.height, height)][:, _nearest(frame.width, width)]
         target[..., 0] = values
         return
-    converted = reformatter.reformat(frame, width, height, "rgb24" if channels == 3 else "gray", threads=1)
+    converted = converter.to_pixels(frame, "rgb24" if channels == 3 else "gray")
+    if (height, width) != (frame.height, frame.width):
+        # Scaling within the conversion rounds in another way, which would shift the colours by a level or two.
+        converted = converter.scale(converted, width, height)
     target[...] = plane_rows(converted.planes[0], width * channels).reshape(height, width, channels)
 
 

@@ -150,4 +150,4 @@ def _store(index: PacketIndex, frame: Any, decoder: Decoder, out: Host, resize: 
     if not resize and (frame.height, frame.width) != (picture.height, picture.width):
         sizes = f"{picture.width}x{picture.height} to {frame.width}x{frame.height}"
         raise CorruptDataError(f"the frame size changes from {sizes}; ask for one size", index.file.path)
-    store(frame, picture, decoder.reformatter, out)
+    store(frame, picture, decoder.converter, out)

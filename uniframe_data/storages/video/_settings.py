@@ -15,7 +15,8 @@ _ALIASES = {"h265": "hevc", "avc": "h264"} | {encoder: codec for codec, encoder 
 _DEFAULT_CRF = {"h264": 17.5, "hevc": 18, "av1": 28, "ffv1": 0}
 _MAX_CRF = {"h264": 51, "hevc": 51, "av1": 63, "ffv1": 0}
 _DEFAULT_PRESET = {"h264": "veryfast", "hevc": "superfast", "av1": "10", "ffv1": ""}
-_SMALLEST_SIDE = {"h264": 1, "hevc": 16, "av1": 64, "ffv1": 1}
+# Height and width. x265 accepts narrower frames, but writes past its buffers if they are 48 pixels or fewer.
+_SMALLEST_SIZE = {"h264": (1, 1), "hevc": (16, 64), "av1": (64, 64), "ffv1": (1, 1)}
 _LARGEST_SIDE = 16384
 _MAX_B_FRAMES = 16
 _DEFAULT_GOP = 7  # For the same quality, real footage is smallest with about 7 frames from keyframe to keyframe.
@@ -97,7 +98,9 @@ class Settings:
         if fps is not None and not 1e-3 <= fps <= 1e4:
             raise ValueError(f"fps must be a positive rate, got {fps}")
         step = 2 if any(mark in pix_fmt for mark in ("420", "422", "nv12")) else 1
-        height, width = (max(side + -side % step, _SMALLEST_SIDE[codec]) for side in shape[:2])
+        least_height, least_width = _SMALLEST_SIZE[codec]
+        height = max(shape[0] + -shape[0] % step, least_height)
+        width = max(shape[1] + -shape[1] % step, least_width)
         rate, preset = Fraction(30 if fps is None else fps).limit_denominator(1001), preset or _DEFAULT_PRESET[codec]
         size = shape[0], shape[1]
         return Settings(codec, source, pix_fmt, size, (height, width), rate, lossless, crf, str(preset), gop, quantiser)
