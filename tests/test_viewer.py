@@ -1,10 +1,11 @@
 import http.client
 import io
+import re
 import shutil
 
 import numpy as np
 import pytest
-from helpers import decode_in_order, frame_numbers, numbered_frames, objects, run_python
+from helpers import decode_in_order, frame_numbers, numbered_frames, objects
 from PIL import Image
 
 import uniframe_data as ud
@@ -36,9 +37,8 @@ def record_spoilt(path):
 
 @pytest.fixture(scope="module")
 def spoilt(tmp_path_factory):
-    # In a long-lived process x264 now and then quantises the same frames differently, which can hide the frozen ones.
     path = tmp_path_factory.mktemp("spoilt")
-    run_python("import sys, test_viewer; test_viewer.record_spoilt(sys.argv[1])", path)
+    record_spoilt(path)
     return path
 
 
@@ -52,6 +52,38 @@ def test_what_spoils_training_is_found(spoilt):
         (HTML, f"constant in this episode: {HTML}"),
         ("timestamp", "a gap of up to 4.0 periods before step 20"),
     }
+
+
+def frozen_steps(frames):
+    return [text for _, text, _ in check_episode(ud.from_arrays({"camera": frames}))]
+
+
+def test_a_freeze_is_found_through_the_flicker_of_keyframes():
+    frames = numbered_frames(40) // 2
+    frames[10:30] = frames[10]
+    frames[14:21] += 3
+    frames[21:28] += 1
+    assert frozen_steps(frames) == ["frozen at steps 10 to 29"]
+
+
+def test_a_live_camera_on_a_still_scene_is_not_frozen():
+    noise = np.random.default_rng(0).integers(0, 6, (40, 48, 96, 3), np.uint8)
+    frames = numbered_frames(1) // 2 + 20 + noise
+    assert frozen_steps(frames) == []
+    assert frozen_steps(frames.repeat(2, axis=0)) == []
+
+
+@pytest.mark.parametrize("options", [{}, {"crf": 28}, {"codec": "av1"}], ids=str)
+def test_a_freeze_in_real_footage_is_found_after_lossy_coding(real_data, options):
+    frames = ud.open_dataset(real_data / "video/decord/flipping_a_pancake.mkv")[:70]["video"]
+    frames[40:60] = frames[40]
+    video = ud.VideoStorage.create(ui.infer_space(frames, batched=True), fps=30, **options)
+    video.append(frames)
+    decoded = ud.StorageBatch(video)[:]
+    assert (decoded[40:60] != decoded[40]).any(), "the coding must not repeat the frame exactly"
+    (finding,) = frozen_steps(decoded)
+    first, last = map(int, re.fullmatch(r"frozen at steps (\d+) to (\d+)", finding).groups())
+    assert 40 <= first <= 43 and 56 <= last <= 59  # The frames next to the motion are still settling.
 
 
 def test_nothing_else_is_served(spoilt):

@@ -12,10 +12,9 @@ from .._errors import some_of
 from .._rows import run_starts, spans
 from ..batches import Batch
 from ._frames import as_rgb, cameras, read_key
+from ._frozen import frozen_frames, patch_means
 
 _BLACK_LEVEL = 8
-# Lossy video never repeats a frame exactly, so a frame is compared by the means of 8 x 8 patches.
-_PATCHES, _STILL_LEVELS, _FROZEN_FRAMES = 8, 0.5, 10
 _GAP_PERIODS = 1.5
 TIME_KEYS = ("timestamp", "timestamps", "time")
 COUNTERS = ("index", "frame_index", "episode_index", "task_index", "step_index", *TIME_KEYS)
@@ -39,17 +38,12 @@ def _of_camera(episode: Batch, path: KeyPath) -> Iterator[Finding]:
     patches, brightest = [], []
     for rows in spans(0, len(episode), episode.space._leaves[path]):
         for frame in map(as_rgb, read_key(episode, path, rows)):
-            starts = [np.unique(np.arange(_PATCHES) * side // _PATCHES) for side in frame.shape[:2]]
-            sums = np.add.reduceat(np.add.reduceat(frame, starts[0], 0, np.int32), starts[1], 1)
-            patches.append(sums * (len(starts[0]) * len(starts[1]) / frame[..., 0].size))
+            patches.append(patch_means(frame))
             brightest.append(frame[::2, ::2].max())
     if (is_black := np.array(brightest) < _BLACK_LEVEL).any():
         yield Finding(path_text(path), f"black at {_steps(is_black)}", int(is_black.argmax()))
-    is_frozen, first = np.zeros(len(episode), bool), 0
-    for step in range(1, len(episode) + 1):
-        if step == len(episode) or np.abs(patches[step] - patches[first]).max() >= _STILL_LEVELS:
-            is_frozen[first:step], first = step - first >= max(2, min(_FROZEN_FRAMES, len(episode))), step
-    if (is_frozen := is_frozen & ~is_black).any():
+    is_frozen = frozen_frames(np.array(patches)) & ~is_black
+    if is_frozen.any():
         yield Finding(path_text(path), f"frozen at {_steps(is_frozen)}", int(is_frozen.argmax()))
 
 
