@@ -10,6 +10,7 @@ from uniframe_interface import Space
 from uniframe_interface._dtypes import Host
 from uniframe_interface._trees import Array, KeyPath, Leaves
 from uniframe_interface.backends._lookup import backend_of
+from uniframe_interface.transforms._chance import Stream
 
 from .._rows import Request, Rows
 from ._base import Batch
@@ -30,6 +31,8 @@ class Source(NamedTuple):
 class AssembledBatch(ComputedView):
     _noise: Callable[[Request, ReadPlan], dict[KeyPath, Host]] | None = None
     """Gives `compute` random numbers in place of the rows."""
+    _stream: Stream | None = None
+    """Which random numbers those are."""
 
     def __init__(self, parent: Batch, space: Space, sources: Mapping[KeyPath, Source]) -> None:
         super().__init__(parent, space)

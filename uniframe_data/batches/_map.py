@@ -11,6 +11,7 @@ from uniframe_interface._trees import KeyPath, Leaves, Pattern, Tree, describe_k
 from uniframe_interface.backends._lookup import backend_of, framework_of
 from uniframe_interface.spaces._composite import beside
 from uniframe_interface.spaces._infer import as_array
+from uniframe_interface.transforms._layout import is_picture, still_a_picture
 
 from .._rows import Request, Rows, map_shared
 from ._base import Batch
@@ -78,7 +79,12 @@ class MapBatch(ComputedView):
                 example = self._parent._plan(dict.fromkeys(self._input._leaves, np.zeros(1, np.int64)), ReadPlan())()
         else:
             example = {path: leaf._blank(1) for path, leaf in self._input._leaves.items()}
-        return infer_space(self._call(example), batched=True)
+        made = infer_space(self._call(example), batched=True)
+        # A picture is taken to stay one if it keeps its name and its shape.
+        given = self._input._leaves
+        same = [path for path, leaf in made._leaves.items() if path in given and given[path].shape == leaf.shape]
+        pictures = {path: still_a_picture(given[path], made._leaves[path]) for path in same if is_picture(given[path])}
+        return made._replace(made._leaves | pictures) if pictures else made
 
     def _call(self, leaves: Leaves) -> Tree:
         rows = self._input._assemble(self.backend._hand_over(leaves))

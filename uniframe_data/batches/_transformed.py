@@ -9,7 +9,9 @@ import numpy as np
 from uniframe_interface import Chain, ComputeBackend, Resize, Transform
 from uniframe_interface._dtypes import Host
 from uniframe_interface._trees import Array, KeyPath, Pattern, Tree, match_leaves
+from uniframe_interface.transforms._chance import Stream
 from uniframe_interface.transforms._compose import On
+from uniframe_interface.transforms._layout import is_channels_first
 from uniframe_interface.transforms._random import RandomTransform
 from uniframe_interface.transforms._routed import Route, RoutedTransform, space_of
 
@@ -25,14 +27,24 @@ def _on_device(backend: ComputeBackend, compute: Any, draws: Host, values: Array
     return compute(draws, backend._adopt(values))
 
 
-def _noise(transform: RandomTransform, request: Request, plan: ReadPlan) -> dict[KeyPath, Host]:
+def _noise(transform: RandomTransform, turn: int, request: Request, plan: ReadPlan) -> dict[KeyPath, Host]:
     owners = {path: plan.owners(rows) for path, rows in request.items()}
-    draws = transform._draws(max((int(each.max(initial=0)) for each in owners.values()), default=0) + 1, READ_KEY.get())
+    count = max((int(each.max(initial=0)) for each in owners.values()), default=0) + 1
+    draws = transform._numbers(count, turn, READ_KEY.get())
     return {path: draws[each] for path, each in owners.items()}
 
 
+def _streams_below(batch: Batch) -> set[Stream]:
+    """The random numbers that the transforms in `batch` draw."""
+    if not batch._is_random:
+        return set()
+    own = {batch._stream} if isinstance(batch, AssembledBatch) and batch._stream else set()
+    return own.union(*(_streams_below(source.batch) for source in batch._rows_below(np.zeros(0, np.int64))))
+
+
 def _source(batch: Batch, transform: RoutedTransform, route: Route, is_on_host: bool) -> Source:
-    if isinstance(transform, Resize) and route.compute and not transform.nearest and route.space.dtype == np.uint8:
+    is_as_decoded = route.space.dtype == np.uint8 and not is_channels_first(route.space)
+    if isinstance(transform, Resize) and route.compute and not transform.nearest and is_as_decoded:
         scaled = batch._scaled(route.source or (), transform.size)
         if scaled is not None:
             return Source(scaled, route.source)
@@ -46,12 +58,17 @@ def _routed(batch: Batch, transform: RoutedTransform, keys: Pattern | Iterable[P
     sources = {path: _source(batch, transform, route, is_on_host) for path, route in routes.items()}
     view = AssembledBatch(batch, space_of(routes, batch.space), sources)
     if isinstance(transform, RandomTransform):
-        view._noise, view._reads_in_bulk, view._is_random = partial(_noise, transform), False, True
+        view._stream = transform._stream_after(_streams_below(batch))
+        view._noise = partial(_noise, transform, view._stream.turn)
+        view._reads_in_bulk = False
+        view._is_random = True
     return view
 
 
 def mapped(batch: Batch, fn: Transform | Callable[[Tree], Tree], keys: Pattern | Iterable[Pattern] | None) -> Batch:
     keys = keys if keys is None or isinstance(keys, str | tuple) else list(keys)
+    if isinstance(fn, Transform) and type(fn).__module__.startswith("uniframe_interface."):
+        fn._is_in_a_view = True
     if isinstance(fn, On):
         within = match_leaves(batch.space._leaves, keys)
         return mapped(batch, fn.transform, fn.keys if keys is None else match_leaves(within, fn.keys))

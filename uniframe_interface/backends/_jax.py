@@ -30,7 +30,8 @@ _put = jax.jit(lambda array, rows, values: array.at[rows].set(values), donate_ar
 
 # jax 0.8 moved this out of `experimental`.
 enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
-# Only a shortcut, which has no public name in every version.
+# These two have no public names, so there is a fallback for a version that lacks them.
+_has_started_devices = getattr(sys.modules.get("jax._src.xla_bridge"), "backends_are_initialized", lambda: False)
 _is_outside_any_trace = getattr(sys.modules.get("jax._src.core"), "trace_state_clean", lambda: False)
 
 
@@ -40,9 +41,10 @@ def is_staging() -> bool:
 
 
 def process_rank() -> tuple[int, int] | None:
-    """This process's number and the count of processes, if `jax.distributed.initialize` has run."""
-    # Asking for the count any earlier would start jax's devices, after which it cannot be initialized.
-    return (jax.process_index(), jax.process_count()) if jax.distributed.is_initialized() else None
+    """This process's number and the count of processes, if jax has started its devices or joined a cluster."""
+    # Asking any earlier would start the devices, after which `jax.distributed.initialize` fails.
+    has_started = _has_started_devices() or jax.distributed.is_initialized()
+    return (jax.process_index(), jax.process_count()) if has_started else None
 
 
 def _find_device(name: str) -> Any:

@@ -1,6 +1,7 @@
 """Finds the backend for a name or for an array. A framework is imported only when it is named."""
 
 import functools
+import importlib
 import sys
 import warnings
 from collections.abc import Callable
@@ -61,7 +62,7 @@ def framework_of(value: Any) -> ComputeBackend | None:
 
 def warn_if_traced(what: str, stacklevel: int = 2) -> None:
     """Warns if jax is compiling the caller, since `what` then happens once, and its rows become constants."""
-    if "jax" in sys.modules and _jax_staging_check()():
+    if sys.modules.get("jax") and _jax_staging_check()():
         warnings.warn(
             f"{what} inside a function that jax traces (jit, scan and the like) happens only once, so every call of "
             "the function gets the same rows; read the rows outside it, and pass them as an argument",
@@ -74,6 +75,15 @@ def _jax_staging_check() -> Callable[[], bool]:
     from ._jax import is_staging
 
     return is_staging
+
+
+def framework_rank() -> tuple[int, int] | None:
+    """This process's rank and the world size, if a framework that is already imported runs on several processes."""
+    for name in ("torch", "jax"):
+        found = importlib.import_module(f"._{name}", __package__).process_rank() if sys.modules.get(name) else None
+        if found is not None and found[1] > 1:
+            return found
+    return None
 
 
 def backend_of(value: Any) -> ComputeBackend:

@@ -1,18 +1,37 @@
 """The interface that every transform implements."""
 
+import functools
 import inspect
 import math
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from .._trees import Pattern, Tree
+from .._trees import KeyPath, Pattern, Tree
 from ..backends._lookup import framework_of, to_host
 from ..spaces import Space, infer_space
+from ._axes import as_batch_of_one, only_row, share_a_first_axis
+from ._layout import looks_like_pictures
 
 _BY_NAME: dict[str, type["Transform"]] = {}
+# The arguments that decide a transform's output space, which a view works out once.
+_STRUCTURAL = {
+    "dimensions",
+    "dtype",
+    "key",
+    "keys",
+    "mask_key",
+    "names",
+    "nearest",
+    "shape",
+    "size",
+    "space",
+    "transform",
+    "transforms",
+}
 
 
 def _to_plain(value: Any) -> Any:
@@ -52,14 +71,41 @@ def _from_plain(value: Any) -> Any:
     return readers[kind](content)
 
 
+@functools.cache
+def _parameters(kind: type) -> tuple[str, ...]:
+    return tuple(inspect.signature(kind).parameters) if kind.__init__ is not object.__init__ else ()  # type: ignore[misc]
+
+
+def _shapes(space: Space) -> dict[KeyPath, tuple[int, ...]]:
+    return {path: leaf.shape for path, leaf in space._leaves.items()}
+
+
+def needs_original_space(transform: "Transform", what: str) -> ValueError:
+    return ValueError(
+        f"the inverse of {type(transform).__name__} cannot know {what}; pass inverse() the original space"
+    )
+
+
 class Transform(ABC):
     """A function of rows stacked on one leading axis, for `Batch.map`. `space` is always that of one input row.
 
     A subclass saves as JSON if it keeps each argument of its constructor as an attribute of the same name.
     """
 
+    _is_in_a_view = False
+
     def __init_subclass__(cls) -> None:
         _BY_NAME[cls._json_name()] = cls
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        kind = type(self)
+        if not name.startswith("_") and kind.__module__.startswith("uniframe_interface."):
+            if name not in _parameters(kind):
+                warnings.warn(f"{kind.__name__} has no setting `{name}`, so setting it has no effect", stacklevel=2)
+            elif name in _STRUCTURAL and self._is_in_a_view:
+                advice = f"views that map() made cannot follow a new `{name}`; map a new {kind.__name__}"
+                warnings.warn(advice, stacklevel=2)
+        object.__setattr__(self, name, value)
 
     @classmethod
     def _json_name(cls) -> str:
@@ -78,8 +124,42 @@ class Transform(ABC):
         raise TypeError(f"{type(self).__name__} has no inverse")
 
     def __call__(self, rows: Tree) -> Tree:
-        """`apply`, for rows whose space is what they show: without bounds, names or a declared kind."""
-        return self.apply(rows, infer_space(rows, batched=True))
+        """`apply`, for rows whose space is what they show: without bounds, names or a declared kind.
+
+        Rows that make sense only as one observation, with no batch axis, are transformed as that.
+        """
+        if share_a_first_axis(rows):
+            space = infer_space(rows, batched=True)
+            if self._takes_as_batch(rows, space):
+                return self.apply(rows, space)
+        batch = as_batch_of_one(rows)
+        return only_row(self.apply(batch, infer_space(batch, batched=True)))
+
+    def _takes_as_batch(self, rows: Tree, space: Space) -> bool:
+        """Whether the first axis, which all the leaves share, is a batch axis. `space` is that of a row if so."""
+        try:
+            made = self.output_space(space)
+        except ValueError:
+            return self._output_of_one(rows) is None
+        whole = infer_space(rows)._leaves.values()
+        has_one_picture = any(len(leaf.shape) == 3 and looks_like_pictures(leaf) for leaf in whole)
+        if has_one_picture or all(len(leaf.shape) == 1 for leaf in whole):
+            count = next((leaf.shape[0] for leaf in whole), 0)
+            other = self._output_of_one(rows)
+            if other is not None and _shapes(other) != _shapes(made.batched(count)):
+                warnings.warn(
+                    f"{type(self).__name__} takes the leading axis for a batch of {count}, though this could be one "
+                    "observation; to say which, call apply(rows, space) with the space of one row",
+                    stacklevel=3,
+                )
+        return True
+
+    def _output_of_one(self, row: Tree) -> Space | None:
+        """The output space if `row` is one observation, or None if the transform cannot take it as one."""
+        try:
+            return self.output_space(infer_space(row))
+        except (ValueError, TypeError, IndexError):
+            return None
 
     def on(self, *keys: Pattern) -> "Transform":
         """This transform for only these leaves or subtrees, as a step of a Chain."""
@@ -88,7 +168,10 @@ class Transform(ABC):
         return On(self, list(keys))
 
     def inverse(self, space: Space | None = None) -> "Transform":
-        """The transform that turns output rows into rows of `space`. It is not needed if the shapes are the same."""
+        """The transform that turns output rows into rows of `space`, over any leading axes.
+
+        `space` is needed unless the output shows all that is to be undone, as that of `Normalize` does.
+        """
         from ._compose import Inverse
 
         return Inverse(self, space)
@@ -97,8 +180,11 @@ class Transform(ABC):
     def _can_invert(self) -> bool:
         return type(self).invert is not Transform.invert
 
+    def _check_inverse_without_space(self) -> None:  # noqa: B027
+        """Raises a ValueError if the output does not show what the rows were."""
+
     def _arguments(self) -> dict[str, Any]:
-        names = inspect.signature(type(self)).parameters if type(self).__init__ is not object.__init__ else ()
+        names = _parameters(type(self))
         if lacking := [name for name in names if not hasattr(self, name)]:
             raise TypeError(f"{type(self).__name__} cannot be saved: it does not keep {lacking} as attributes")
         return {name: getattr(self, name) for name in names}
@@ -118,5 +204,5 @@ class Transform(ABC):
             raise ValueError(f"not a description of a transform: {type(error).__name__}: {error}") from None
 
     def __repr__(self) -> str:
-        shown = ", ".join(f"{name}={value!r:.40}" for name, value in vars(self).items() if not name.startswith("_"))
+        shown = ", ".join(f"{name}={value!r}" for name, value in vars(self).items() if not name.startswith("_"))
         return f"{type(self).__name__}({shown})"

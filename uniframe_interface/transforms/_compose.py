@@ -1,11 +1,14 @@
 """Transforms made of other transforms."""
 
 from collections.abc import Iterable
+from functools import partial
 
-from .._trees import Pattern, Tree, match_leaves, pattern_list
+from .._trees import KeyPath, Pattern, Tree, describe_key, match_leaves, path_text, pattern_list
 from ..spaces import Space
 from ..spaces._composite import beside
+from ._axes import as_batch_of_one, leading_shape, on_one_axis, only_row
 from ._base import Transform
+from ._chance import as_one_chain
 from ._routed import LeafTransform, RoutedTransform, space_of
 
 
@@ -27,6 +30,9 @@ class Chain(Transform):
         return self._spaces(space)[-1]
 
     def apply(self, rows: Tree, space: Space) -> Tree:
+        return as_one_chain(partial(self._apply_steps, rows, space))
+
+    def _apply_steps(self, rows: Tree, space: Space) -> Tree:
         for step, before in zip(self.transforms, self._spaces(space), strict=False):
             rows = step.apply(rows, before)
         return rows
@@ -39,6 +45,10 @@ class Chain(Transform):
     @property
     def _can_invert(self) -> bool:
         return all(step._can_invert for step in self.transforms)
+
+    def _check_inverse_without_space(self) -> None:
+        for step in self.transforms:
+            step._check_inverse_without_space()
 
 
 class On(Transform):
@@ -75,6 +85,9 @@ class On(Transform):
     def _can_invert(self) -> bool:
         return self.transform._can_invert
 
+    def _check_inverse_without_space(self) -> None:
+        self.transform._check_inverse_without_space()
+
 
 class Inverse(Transform):
     """What `Transform.inverse` gives."""
@@ -84,15 +97,50 @@ class Inverse(Transform):
             raise TypeError(f"{type(transform).__name__} has no inverse")
         self.transform, self.space = transform, space
 
+    def _original(self, space: Space) -> Space:
+        if self.space is not None:
+            return self.space
+        self.transform._check_inverse_without_space()
+        return space
+
+    def _window_axes(self, original: Space, space: Space) -> dict[KeyPath, tuple[int, ...]]:
+        """The axes that each leaf of `space` has before those of the transform's output, as a chunk of actions does."""
+        made = self.transform.output_space(original)._leaves
+        advice = "; pass inverse() the original space" if self.space is None else ""
+        if made.keys() != space._leaves.keys():
+            wanted, given = ([path_text(path) for path in leaves] for leaves in (made, space._leaves))
+            raise ValueError(f"the inverse takes rows with the keys {wanted}, not {given}{advice}")
+        axes = {}
+        for path, leaf in space._leaves.items():
+            extra = len(leaf.shape) - len(made[path].shape)
+            if extra < 0 or leaf.shape[extra:] != made[path].shape:
+                raise ValueError(
+                    f"the inverse takes {describe_key(path)} with the shape {made[path].shape} after any leading axes, "
+                    f"not {leaf.shape}{advice}"
+                )
+            axes[path] = leaf.shape[:extra]
+        return axes
+
     def output_space(self, space: Space) -> Space:
-        original = space if self.space is None else self.space
-        made = self.transform.output_space(original)
-        if {p: leaf.shape for p, leaf in made._leaves.items()} != {p: leaf.shape for p, leaf in space._leaves.items()}:
-            raise ValueError(f"the inverse takes rows of {made}, not {space}; pass inverse() the original space")
-        return original
+        original = self._original(space)
+        axes = self._window_axes(original, space)
+        distinct = set(axes.values())
+        if len(distinct) <= 1:
+            return original.batched(*distinct.pop()) if any(distinct) else original
+        if axes.keys() != original._leaves.keys():
+            raise ValueError("the keys have different leading axes, which the inverse cannot follow to other keys")
+        return original._replace({path: leaf._stacked(axes[path]) for path, leaf in original._leaves.items()})
 
     def apply(self, rows: Tree, space: Space) -> Tree:
-        return self.transform.invert(rows, self.output_space(space))
+        self.output_space(space)
+        original = self._original(space)
+        made = self.transform.output_space(original)._leaves
+        leading = {leading_shape(values, made[path]) for path, values in space._split(rows).items()}
+        if leading == {()}:
+            return only_row(self.transform.invert(as_batch_of_one(rows, space), original))
+        if len(leading) != 1:
+            return self.transform.invert(rows, original)
+        return on_one_axis(lambda batch: self.transform.invert(batch, original), rows, leading.pop())
 
     def invert(self, rows: Tree, space: Space) -> Tree:
-        return self.transform.apply(rows, self.output_space(space))
+        return self.transform.apply(rows, self._original(space))

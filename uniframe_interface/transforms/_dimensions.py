@@ -10,7 +10,10 @@ from .._trees import Array, KeyPath, Tree, describe_key
 from ..backends._lookup import backend_of
 from ..spaces import BoxSpace, DictSpace, Space
 from ..spaces._base import LeafSpace
-from ._base import Transform
+from ..spaces._infer import as_array
+from ._axes import leading_shape
+from ._base import Transform, needs_original_space
+from ._layout import is_channels_first, is_picture, still_a_picture
 from ._routed import LeafTransform, box_like, numeric
 from ._values import checked_cast
 
@@ -78,6 +81,9 @@ class Pad(_OfVectors):
     def _backward(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
         return values[..., : space.shape[-1]]
 
+    def _check_inverse_without_space(self) -> None:
+        raise needs_original_space(self, "how many dimensions there were")
+
 
 class Concatenate(Transform):
     """Joins the leaves along their last axis, in the order of the space, as `key`. Window axes stay as they are.
@@ -102,16 +108,33 @@ class Concatenate(Transform):
         declared = [getattr(leaf, "names", None) or () for leaf in space._leaves.values()]
         names = [name for each in declared for name in each] if all(declared) else None
         dtype = self.dtype or space._flat_dtype
-        return DictSpace({self.key: BoxSpace(None, None, (*leading, sum(widths.values())), dtype, names=names)})
+        joined: LeafSpace = BoxSpace(None, None, (*leading, sum(widths.values())), dtype, names=names)
+        leaves = list(space._leaves.values())
+        if all(map(is_picture, leaves)) and (joined.shape[-1] <= 4 or is_channels_first(leaves[0])):
+            joined = still_a_picture(leaves[0], joined)
+        return DictSpace({self.key: joined})
 
     def apply(self, rows: Tree, space: Space) -> Tree:
-        (leading, widths), dtype = self._widths(space), as_dtype(self.dtype or space._flat_dtype)
-        parts = [checked_cast(v, dtype).reshape((len(v), *leading, widths[p])) for p, v in space._split(rows).items()]
+        window, widths = self._widths(space)
+        dtype = as_dtype(self.dtype or space._flat_dtype)
+        parts = []
+        for path, values in space._split(rows).items():
+            values = as_array(values)
+            shape = (*leading_shape(values, space._leaves[path]), *window, widths[path])
+            parts.append(checked_cast(values, dtype).reshape(shape))
         return {self.key: backend_of(parts[0]).concatenate(parts, -1)}
 
     def invert(self, rows: Tree, space: Space) -> Tree:
-        joined, leaves, start = rows[self.key], {}, 0
-        for path, width in self._widths(space)[1].items():
-            leaf, span = space._leaves[path], slice(start, start := start + width)
-            leaves[path] = checked_cast(joined[..., span].reshape((len(joined), *leaf.shape)), leaf.dtype)
+        window, widths = self._widths(space)
+        joined = rows[self.key]
+        leading = joined.shape[: joined.ndim - len(window) - 1]
+        leaves = {}
+        start = 0
+        for path, width in widths.items():
+            leaf = space._leaves[path]
+            leaves[path] = checked_cast(joined[..., start : start + width].reshape((*leading, *leaf.shape)), leaf.dtype)
+            start += width
         return space._assemble(leaves)
+
+    def _check_inverse_without_space(self) -> None:
+        raise needs_original_space(self, "the keys that were joined")

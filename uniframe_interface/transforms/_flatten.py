@@ -5,7 +5,7 @@ from typing import Any
 from .._dtypes import as_dtype
 from .._trees import Tree
 from ..spaces import DictSpace, Space
-from ._base import Transform
+from ._base import Transform, needs_original_space
 
 
 class Flatten(Transform):
@@ -27,3 +27,6 @@ class Flatten(Transform):
 
     def invert(self, rows: Tree, space: Space) -> Tree:
         return space.unflatten(rows if self.key is None else rows[self.key])
+
+    def _check_inverse_without_space(self) -> None:
+        raise needs_original_space(self, "the keys that were joined")

@@ -1,23 +1,40 @@
-"""Transforms of pictures: height x width x channel on the last three axes, or a bare height x width."""
+"""Transforms of pictures: height, width and channel on the last three axes, or a bare height x width."""
 
 import operator
+import warnings
+from typing import Any
 
 import numpy as np
 
 from .._dtypes import Host, object_array
-from .._trees import Array, KeyPath
+from .._trees import Array, KeyPath, describe_key
 from ..backends._lookup import backend_of, to_host
 from ..spaces import BoxSpace, RaggedSpace
 from ..spaces._base import LeafSpace, as_shape
+from ..spaces._numeric import NumericSpace
+from ._base import needs_original_space
 from ._dimensions import take_dimensions
+from ._layout import (
+    CHANNELS_FIRST,
+    SMALLEST_SIDE,
+    channels_first,
+    channels_last,
+    is_channels_first,
+    is_picture,
+    space_channels_first,
+    space_channels_last,
+)
+from ._layout import looks_like_pictures as looks_like_pictures
 from ._routed import LeafTransform, numeric, reshaped_box
 
-_SMALLEST_SIDE = 8
+
+def _has_picture_axes(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 2 or (len(shape) > 2 and shape[-1] <= 4)
 
 
 def picture_size(space: LeafSpace) -> tuple[int, int]:
-    shape, kind = numeric(space).shape, str(getattr(space, "kind", ""))
-    if len(shape) < 2 or (len(shape) > 2 and shape[-1] > 4) or kind.endswith("-chw"):
+    shape = numeric(space).shape
+    if not _has_picture_axes(shape) or is_channels_first(space):
         raise ValueError(f"has the shape {shape}, not height x width x channel; choose the keys with map(..., keys=)")
     return (shape[0], shape[1]) if len(shape) == 2 else (shape[-3], shape[-2])
 
@@ -34,15 +51,64 @@ def check_size(size: int | tuple[int, int]) -> tuple[int, int]:
     return sides[0], sides[1]
 
 
-def looks_like_pictures(leaf: LeafSpace) -> bool:
-    """Declared as such, or uint8 height x width x 3, as raw cameras are stored without a word. Perhaps stacked."""
-    is_raw = leaf.dtype == np.uint8 and leaf.shape[-1:] == (3,) and min(leaf.shape[-3:-1], default=0) >= _SMALLEST_SIDE
-    return len(leaf.shape) >= 3 and (getattr(leaf, "kind", None) in ("rgb", "depth") or is_raw)
+def _is_one_line(leaf: LeafSpace) -> bool:
+    """Whether a leaf is width x channel, as when the lines of one picture were taken for a batch."""
+    if len(leaf.shape) != 2:
+        return False
+    width, channels = leaf.shape
+    return (channels in (1, 3) and width > 4) or (channels == 4 and width > SMALLEST_SIDE)
+
+
+def _could_be_a_picture(leaf: LeafSpace) -> bool:
+    is_grey = len(leaf.shape) == 2 and leaf.dtype.kind == "u" and min(leaf.shape) >= SMALLEST_SIDE
+    return is_grey or (len(leaf.shape) > 2 and leaf.shape[-1] in (1, 3, 4)) or getattr(leaf, "kind", None) == "depth"
 
 
 class PictureTransform(LeafTransform):
+    """A transform of pictures. Its subclasses see the channels last, wherever the leaf has them."""
+
     def _takes(self, space: LeafSpace, path: KeyPath) -> bool:
-        return looks_like_pictures(space)
+        return is_picture(space)
+
+    def _check_unsuitable(self, leaves: dict[KeyPath, LeafSpace], is_named: bool) -> None:
+        subject = f"{type(self).__name__} finds no picture that it can take"
+        for path, leaf in leaves.items():
+            if is_picture(leaf):
+                continue
+            fault = f"{subject}: {describe_key(path)} has the shape {leaf.shape}, not height x width x channel"
+            if _is_one_line(leaf):
+                raise ValueError(f"{fault}; if it is one line of a picture, the rows lack their leading axis")
+            if not isinstance(leaf, NumericSpace) or not _has_picture_axes(leaf.shape):
+                raise ValueError(f"{fault}; choose the keys with map(..., keys=) or on()")
+        for path, leaf in leaves.items():
+            if not (is_named or is_picture(leaf) or _could_be_a_picture(leaf)):
+                warnings.warn(
+                    f"{subject}, and so treats {describe_key(path)}, of shape {leaf.shape} after the leading axis, as "
+                    "one; if it is one, name it with map(..., keys=) or on()",
+                    stacklevel=2,
+                )
+
+    def _output_leaf(self, space: Any, path: KeyPath) -> LeafSpace:
+        if not is_channels_first(space):
+            return self._leaf_space(space, path)
+        made = self._leaf_space(space_channels_last(space), path)
+        return space_channels_first(made) if isinstance(made, BoxSpace) else made
+
+    def _transformed(self, values: Array, space: Any, path: KeyPath, draws: Host) -> Array:
+        if not is_channels_first(space):
+            return self._forward(values, space, path, draws)
+        result = self._forward(channels_last(values), space_channels_last(space), path, draws)
+        return result if _is_encoded(result) else channels_first(result)
+
+    def _restored(self, values: Array, space: Any, path: KeyPath) -> Array:
+        if not is_channels_first(space):
+            return self._backward(values, space, path)
+        values = values if _is_encoded(values) else channels_last(values)
+        return channels_first(self._backward(values, space_channels_last(space), path))
+
+
+def _is_encoded(values: Array) -> bool:
+    return isinstance(values, np.ndarray) and values.dtype.hasobject
 
 
 def _check_colour(space: LeafSpace) -> LeafSpace:
@@ -51,9 +117,11 @@ def _check_colour(space: LeafSpace) -> LeafSpace:
     return space
 
 
-class ColourTransform(LeafTransform):
+class ColourTransform(PictureTransform):
+    """A transform of pictures that have three channels."""
+
     def _takes(self, space: LeafSpace, path: KeyPath) -> bool:
-        return looks_like_pictures(space) and space.shape[-1] == 3
+        return is_picture(space) and space.shape[-3 if is_channels_first(space) else -1] == 3
 
     def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
         return _check_colour(space)
@@ -81,19 +149,30 @@ class Crop(PictureTransform):
 
 
 class ChannelsFirst(PictureTransform):
-    """Channel x height x width, as torch's convolutions take it. Other transforms of pictures go before it."""
+    """Channel x height x width, as torch's convolutions take it. Other transforms of pictures keep that order."""
+
+    def _takes(self, space: LeafSpace, path: KeyPath) -> bool:
+        return looks_like_pictures(space)
 
     def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
         if picture_size(space) and len(space.shape) < 3:
             raise ValueError("has no axis of channels")
-        kind = f"{getattr(space, 'kind', None) or 'rgb'}-chw"
+        kind = (getattr(space, "kind", None) or "rgb") + CHANNELS_FIRST
         return reshaped_box(space, (*space.shape[:-3], space.shape[-1], *picture_size(space)), kind=kind, names=None)
 
+    def _output_leaf(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
+        if is_channels_first(space):
+            raise ValueError("has its channels first already")
+        return self._leaf_space(space, path)
+
     def _forward(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
-        return values.swapaxes(-1, -2).swapaxes(-2, -3)
+        return channels_first(values)
 
     def _backward(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
-        return values.swapaxes(-3, -2).swapaxes(-2, -1)
+        return channels_last(values)
+
+    def _check_inverse_without_space(self) -> None:
+        raise needs_original_space(self, "which keys are pictures")
 
 
 class ReverseChannels(ColourTransform):
@@ -139,6 +218,9 @@ class EncodeImage(PictureTransform):
 
     def _backward(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
         return _decoded(values, space.shape[-3:], space.dtype)
+
+    def _check_inverse_without_space(self) -> None:
+        raise needs_original_space(self, "the shape of the pictures")
 
 
 class DecodeImage(LeafTransform):

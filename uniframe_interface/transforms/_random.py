@@ -2,16 +2,18 @@
 
 import operator
 import sys
+import warnings
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from .._buffers import empty
 from .._dtypes import Host, is_float
 from .._trees import Array, KeyPath
-from ..backends._lookup import backend_of
+from ..backends._lookup import backend_of, warn_if_traced
 from ..spaces._base import LeafSpace
+from ._chance import Stream, streams_of_chain
 from ._pictures import ColourTransform, PictureTransform, check_size, picture_size, with_size
 from ._routed import LeafTransform, numeric
 
@@ -21,16 +23,40 @@ _TO_YIQ = np.array([_LUMA, [0.5959, -0.2746, -0.3213], [0.2115, -0.5227, 0.3112]
 
 
 class RandomTransform(LeafTransform):
-    def __init__(self, seed: int) -> None:
-        self.seed, self._calls = operator.index(seed), 0
+    """A transform that draws numbers for each row. With no `seed`, each step of a chain draws its own."""
 
-    def _draws(self, count: int, key: Sequence[int] | None = None) -> Host:
+    def __init__(self, seed: int | None) -> None:
+        self.seed = None if seed is None else operator.index(seed)
+        self._calls = 0
+
+    def _stream_after(self, earlier: Collection[Stream]) -> Stream:
+        """The stream of this step, given those of the steps before it."""
+        stream = Stream(type(self).__name__, self.seed or 0, 0)
+        while self.seed is None and stream in earlier:
+            stream = stream._replace(turn=stream.turn + 1)
+        if stream in earlier:
+            warnings.warn(
+                f"two {stream.kind} steps have the seed {stream.seed}, so they draw the same numbers; give them other "
+                "seeds or none, or to treat keys alike, name them all in one step with on()",
+                stacklevel=2,
+            )
+        return stream
+
+    def _draws(self, count: int) -> Host:
+        earlier = streams_of_chain()
+        stream = self._stream_after(earlier)
+        earlier.add(stream)
+        warn_if_traced(f"the draw of {stream.kind}")
+        return self._numbers(count, stream.turn, None)
+
+    def _numbers(self, count: int, turn: int, key: Sequence[int] | None) -> Host:
         """A Loader gives each batch a `key`. Otherwise it is the number of the call, in this DataLoader worker."""
         if key is None:
             worker = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", lambda: None)()
-            key, self._calls = (self._calls, worker.seed if worker else 0), self._calls + 1
-        kind = zlib.crc32(type(self).__name__.encode())
-        return np.random.default_rng([kind, self.seed, *key]).random((count, _DRAWS_PER_ROW))
+            key = self._calls, worker.seed if worker else 0
+            self._calls += 1
+        kind = zlib.crc32(type(self).__name__.encode(), turn)
+        return np.random.default_rng([kind, self.seed or 0, *key]).random((count, _DRAWS_PER_ROW))
 
 
 def _cut(values: Array, space: LeafSpace, corners: Host, size: tuple[int, int]) -> Array:
@@ -57,7 +83,7 @@ def _cut(values: Array, space: LeafSpace, corners: Host, size: tuple[int, int]) 
 class RandomShift(RandomTransform, PictureTransform):
     """Shifts pictures by up to `pixels` along each axis, and repeats the edge, as DrQ does."""
 
-    def __init__(self, pixels: int = 4, seed: int = 0) -> None:
+    def __init__(self, pixels: int = 4, seed: int | None = None) -> None:
         super().__init__(seed)
         if (pixels := operator.index(pixels)) < 0:
             raise ValueError(f"pixels cannot be negative, got {pixels}")
@@ -75,7 +101,7 @@ class RandomShift(RandomTransform, PictureTransform):
 class RandomCrop(RandomTransform, PictureTransform):
     """Cuts out `size` (height, width) at a random place."""
 
-    def __init__(self, size: int | tuple[int, int], seed: int = 0) -> None:
+    def __init__(self, size: int | tuple[int, int], seed: int | None = None) -> None:
         super().__init__(seed)
         self.size = check_size(size)
 
@@ -97,7 +123,12 @@ class ColorJitter(RandomTransform, ColourTransform):
     """
 
     def __init__(
-        self, brightness: float = 0.2, contrast: float = 0.2, saturation: float = 0.2, hue: float = 0.0, seed: int = 0
+        self,
+        brightness: float = 0.2,
+        contrast: float = 0.2,
+        saturation: float = 0.2,
+        hue: float = 0.0,
+        seed: int | None = None,
     ) -> None:
         super().__init__(seed)
         if not all(0 <= amount <= 1 for amount in (brightness, contrast, saturation, 2 * hue)):

@@ -9,6 +9,7 @@ from .._dtypes import Host, as_dtype, is_float
 from .._trees import Array, KeyPath
 from ..backends._lookup import backend_of
 from ..spaces._base import LeafSpace
+from ._base import needs_original_space
 from ._pictures import PictureTransform, check_size, picture_size, with_size
 
 
@@ -79,3 +80,6 @@ class Resize(PictureTransform):
 
     def _backward(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
         return self._scale(values, space, picture_size(space))
+
+    def _check_inverse_without_space(self) -> None:
+        raise needs_original_space(self, "the size that the pictures had")

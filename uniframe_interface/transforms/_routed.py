@@ -1,5 +1,7 @@
 """Transforms whose every output leaf comes from at most one input leaf, so that a read needs no others."""
 
+import math
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -8,13 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._dtypes import Host
-from .._trees import Array, KeyPath, Pattern, Tree, describe_key, is_under, match_leaves, pattern_list
+from .._trees import Array, KeyPath, Pattern, Tree, describe_key, find_nodes, is_under, match_leaves, pattern_list
 from ..backends._lookup import backend_of
 from ..spaces import BoxSpace, Space
 from ..spaces._base import LeafSpace
 from ..spaces._composite import nest
 from ..spaces._numeric import NumericSpace
+from ._axes import as_batch_of_one, leading_shape, on_one_axis, only_row
 from ._base import Transform
+from ._layout import still_a_picture
 
 
 class Route(NamedTuple):
@@ -63,13 +67,26 @@ class RoutedTransform(Transform):
         return self._follow(self._routes(space), rows, space)
 
     def _follow(self, routes: Routes, rows: Tree, space: Space) -> Tree:
-        values, results = space._split(rows), {}
+        values = space._split(rows)
+        leading = {path: leading_shape(values[path], leaf) for path, leaf in space._leaves.items()}
+        if not all(leading.values()):  # One observation, which has no batch axis.
+            batch = as_batch_of_one(rows, space)
+            for path, leaf in space._leaves.items():
+                if np.ndim(values[path]) < len(leaf.shape):
+                    shape = tuple(np.shape(values[path]))
+                    raise ValueError(f"{describe_key(path)} has the shape {shape}, with fewer axes than {leaf.shape}")
+            return only_row(self._follow(routes, batch, space))
         first = next(iter(values.values()))
         draws = self._draws(len(first))
+        results = {}
         for path, (_, source, compute, _) in routes.items():
-            result = None if source is None else values[source]
-            result = result if compute is None else compute(draws, result)
-            results[path] = backend_of(first).convert(result) if source is None else result
+            if source is None:
+                results[path] = backend_of(first).convert(compute and compute(draws, None))
+            elif compute is None:
+                results[path] = values[source]
+            else:  # One draw serves all the entries of a row's window.
+                repeated = draws.repeat(math.prod(leading[source][1:]), 0)
+                results[path] = on_one_axis(partial(compute, repeated), values[source], leading[source])
         return space_of(routes, space)._assemble(results)
 
 
@@ -93,8 +110,27 @@ class LeafTransform(RoutedTransform):
         chosen: list[KeyPath] = []
         for pattern in [()] if keys is None else pattern_list(space._leaves, keys):
             paths = match_leaves(space._leaves, [pattern])
-            chosen += [path for path in paths if self._takes(space._leaves[path], path)] or paths
+            suitable = [path for path in paths if self._takes(space._leaves[path], path)]
+            if not suitable:
+                is_named = keys is not None and find_nodes(space._leaves, pattern) == paths
+                self._check_unsuitable({path: space._leaves[path] for path in paths}, is_named)
+            chosen += suitable or paths
+        if not chosen:
+            warnings.warn(f"{type(self).__name__} is given no keys, so it has no effect", stacklevel=2)
         return chosen
+
+    def _check_unsuitable(self, leaves: dict[KeyPath, LeafSpace], is_named: bool) -> None:
+        """Warns or raises before the transform is tried on leaves that it would not take by itself."""
+
+    def _output_leaf(self, space: Any, path: KeyPath) -> LeafSpace:
+        """`_leaf_space`. It and the next two are where a subclass adapts a leaf to the three methods above."""
+        return self._leaf_space(space, path)
+
+    def _transformed(self, values: Array, space: Any, path: KeyPath, draws: Host) -> Array:
+        return self._forward(values, space, path, draws)
+
+    def _restored(self, values: Array, space: Any, path: KeyPath) -> Array:
+        return self._backward(values, space, path)
 
     def _named(self, method: Callable[..., Any], path: KeyPath, *arguments: Any) -> Any:
         try:
@@ -102,10 +138,12 @@ class LeafTransform(RoutedTransform):
         except ValueError as error:
             raise ValueError(f"{type(self).__name__}: {describe_key(path)} {error}") from None
 
-    def _compute(self, leaf: LeafSpace, path: KeyPath, draws: Host, values: Array) -> Array:
+    def _compute(self, leaf: LeafSpace, made: LeafSpace, path: KeyPath, draws: Host, values: Array) -> Array:
         if not len(draws):
-            return backend_of(values).convert(self._leaf_space(leaf, path)._blank(0))
-        result = self._named(self._forward, path, values, leaf, path, draws)
+            return backend_of(values).convert(made._blank(0))
+        result = self._named(self._transformed, path, values, leaf, path, draws)
+        if result.shape[1:] != made.shape and values.shape[1:] == leaf.shape:
+            raise ValueError(f"{self!r} was changed after map() made a view of it; map a new one")
         return np.require(result, requirements="C") if isinstance(result, np.ndarray) else result
 
     def _change(self, space: Space) -> tuple[list[KeyPath], Routes]:
@@ -113,8 +151,9 @@ class LeafTransform(RoutedTransform):
 
     def _change_of(self, space: Space, keys: Pattern | Iterable[Pattern] | None) -> tuple[list[KeyPath], Routes]:
         leaves = {path: space._leaves[path] for path in self._chosen(space, keys)}
-        spaces = {path: self._named(self._leaf_space, path, leaf, path) for path, leaf in leaves.items()}
-        return list(leaves), {p: Route(spaces[p], p, partial(self._compute, leaf, p)) for p, leaf in leaves.items()}
+        spaces = {path: self._named(self._output_leaf, path, leaf, path) for path, leaf in leaves.items()}
+        computes = {path: partial(self._compute, leaf, spaces[path], path) for path, leaf in leaves.items()}
+        return list(leaves), {path: Route(spaces[path], path, computes[path]) for path in leaves}
 
     def invert(self, rows: Tree, space: Space) -> Tree:
         return self._invert_of(rows, space, None)
@@ -122,7 +161,7 @@ class LeafTransform(RoutedTransform):
     def _invert_of(self, rows: Tree, space: Space, keys: Pattern | Iterable[Pattern] | None) -> Tree:
         values = space._split(rows)
         for path in dict.fromkeys(self._chosen(space, keys)):
-            values[path] = self._named(self._backward, path, values[path], space._leaves[path], path)
+            values[path] = self._named(self._restored, path, values[path], space._leaves[path], path)
         return space._assemble(values)
 
     @property
@@ -136,14 +175,15 @@ def numeric(space: LeafSpace) -> NumericSpace:
     return space
 
 
-def box_like(space: LeafSpace, low: Any, high: Any, shape: Any = None, dtype: Any = None, **declared: Any) -> BoxSpace:
-    """A box that keeps what `space` declares, but for what is given here."""
+def box_like(space: LeafSpace, low: Any, high: Any, shape: Any = None, dtype: Any = None, **declared: Any) -> LeafSpace:
+    """A box that keeps what `space` declares, and is a picture if that is one, but for what is given here."""
     kept = space._declared() if isinstance(space, BoxSpace) else {}
     shape = space.shape if shape is None else tuple(shape)
     if shape[-1:] != space.shape[-1:]:
         kept.pop("names", None)
-    return BoxSpace(low, high, shape, space.dtype if dtype is None else dtype, **(kept | declared))
+    box = BoxSpace(low, high, shape, space.dtype if dtype is None else dtype, **(kept | declared))
+    return still_a_picture(space, box)
 
 
-def reshaped_box(space: LeafSpace, shape: Any, **declared: Any) -> BoxSpace:
+def reshaped_box(space: LeafSpace, shape: Any, **declared: Any) -> LeafSpace:
     return box_like(space, numeric(space)._low.min(), numeric(space)._high.max(), shape, **declared)

@@ -1,15 +1,18 @@
 """Transforms of the values of each leaf."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from .._dtypes import DType, Host, as_dtype, cast_exactly, is_float, value_range
-from .._trees import Array, KeyPath, path_text
+from .._trees import Array, KeyPath, describe_key, path_text
 from ..backends._lookup import backend_of, to_host
 from ..spaces._base import LeafSpace
 from ..spaces._numeric import NumericSpace, _always_fits
+from ._base import needs_original_space
+from ._layout import along_channels
 from ._routed import LeafTransform, box_like, numeric
 
 
@@ -51,6 +54,9 @@ class Cast(LeafTransform):
     def _backward(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
         return checked_cast(values, space.dtype)
 
+    def _check_inverse_without_space(self) -> None:
+        warnings.warn("the inverse of Cast keeps the dtype, unless inverse() is given the original space", stacklevel=2)
+
 
 class Rescale(LeafTransform):
     """Maps the range `source`, by default the bounds of the space, onto `low` to `high`, rounding to `dtype`.
@@ -74,8 +80,23 @@ class Rescale(LeafTransform):
         is_open = space.dtype != np.uint8 and (space._high == value_range(space.dtype)[1]).any()
         return not is_open and bool(np.isfinite(space._low).all())
 
+    def _check_unsuitable(self, leaves: dict[KeyPath, LeafSpace], is_named: bool) -> None:
+        for path, leaf in leaves.items():
+            if leaf.dtype.kind in "iu" and leaf.dtype.itemsize > 2:
+                warnings.warn(
+                    f"Rescale finds nothing with bounds, and so takes those of {leaf.dtype} for {describe_key(path)}; "
+                    "pass source=(low, high)",
+                    stacklevel=2,
+                )
+
+    def _check_inverse_without_space(self) -> None:
+        if not self.source or not is_float(as_dtype(self.dtype)):
+            raise needs_original_space(self, "the range and type that the values had")
+
     def _line(self, space: NumericSpace) -> tuple[Host, Host]:
         low, high = (np.asarray(bound, np.float64) for bound in self.source or (space._low, space._high))
+        if self.source:
+            low, high = along_channels(low, space), along_channels(high, space)
         if not (np.isfinite(low).all() and np.isfinite(high).all()):
             raise ValueError("has no finite bounds; pass source=(low, high)")
         scale = (self.high - self.low) / np.where(high > low, high - low, 1)
@@ -117,28 +138,35 @@ class Normalize(LeafTransform):
             key: {name: to_host(entry[name]).astype(float) for name in fields} for key, entry in stats.items()
         }
         self.mode, self.dtype, self.epsilon = mode, as_dtype(dtype).name, epsilon
-        self._lines: dict[KeyPath, tuple[Host, Host]] = {}
+        self._lines: dict[KeyPath, tuple[object, tuple[Host, Host]]] = {}
 
-    def _centre_and_spread(self, path: KeyPath) -> tuple[Host, Host]:
-        if path not in self._lines:
-            self._lines[path] = self._work_out(path)
-        return self._lines[path]
-
-    def _work_out(self, path: KeyPath) -> tuple[Host, Host]:
+    def _centre_and_spread(self, space: LeafSpace, path: KeyPath) -> tuple[Host, Host]:
         entry = self.stats.get(path_text(path))
         if entry is None:
             raise ValueError(f"has no statistics; there are some for {list(self.stats)}")
-        first, second = entry.values()
+        fields = self._FIELDS.get(self.mode, ())
+        if not fields or any(name not in entry for name in fields):
+            raise ValueError(f"has no statistics for the mode {self.mode!r}; make a new Normalize for it")
+        first, second = (np.asarray(to_host(entry[name]), float) for name in fields)
+        # The settings are attributes, which may have been changed since the last call.
+        settings = self.mode, self.epsilon, first.shape, first.tobytes(), second.tobytes()
+        known = self._lines.get(path)
+        if known is None or known[0] != settings:
+            known = self._lines[path] = settings, self._work_out(first.copy(), second)
+        centre, spread = known[1]
+        return along_channels(centre, space), along_channels(spread, space)
+
+    def _work_out(self, first: Host, second: Host) -> tuple[Host, Host]:
         centre, spread = (first, second) if self.mode == "mean_std" else ((first + second) / 2, (second - first) / 2)
         if not (np.isfinite(centre).all() and np.isfinite(spread).all()):
             raise ValueError("has statistics that are not finite")
-        return centre, np.where(spread < self.epsilon, 1, spread)
+        return np.asarray(centre), np.where(spread < self.epsilon, 1, spread)
 
     def _takes(self, space: LeafSpace, path: KeyPath) -> bool:
         return path_text(path) in self.stats
 
     def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
-        shape = self._centre_and_spread(path)[0].shape
+        shape = self._centre_and_spread(space, path)[0].shape
         if len(shape) > len(space.shape) or any(
             a not in (1, b) for a, b in zip(shape[::-1], space.shape[::-1], strict=False)
         ):
@@ -146,12 +174,12 @@ class Normalize(LeafTransform):
         return box_like(numeric(space), None, None, dtype=self.dtype, units=None)
 
     def _forward(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
-        (centre, spread), backend = self._centre_and_spread(path), backend_of(values)
+        (centre, spread), backend = self._centre_and_spread(space, path), backend_of(values)
         # The centre comes off first, and in the source's own precision, which keeps a small spread on a large mean.
         work = np.dtype(np.float64 if as_dtype(values.dtype).itemsize > 4 or self.dtype == "float64" else np.float32)
         centred = backend.astype(values, work) - backend.from_numpy(np.array(centre, work))
         return backend.astype(centred / backend.from_numpy(np.array(spread, work)), self.dtype)
 
     def _backward(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
-        centre, spread = self._centre_and_spread(path)
+        centre, spread = self._centre_and_spread(space, path)
         return affine(values, spread, centre, space.dtype)
