@@ -1,5 +1,6 @@
 """The batches of one epoch, each a function of its number alone, so that any thread or process can read any."""
 
+import contextvars
 import functools
 from collections.abc import Iterable
 from contextlib import suppress
@@ -59,18 +60,18 @@ class Epoch:
         return Epoch, self._arguments
 
     def _read_one(self, number: int) -> Leaves:
-        token = READ_KEY.set((*self._key, number))
-        try:
-            if self._sampling is not None:
-                leaves, ids = self._sampling._read_held(
-                    self._settings.batch_size, np.random.default_rng([*self._key, number])
-                )
-                return leaves | {IDS: ids}
-            if self._pool is not None:
-                return self._pool.read(self._order.rows(number), self._order.rows(number + BATCHES_AHEAD))
-            return self._batch._read_leaves(self._order.rows(number))
-        finally:
-            READ_KEY.reset(token)
+        # In a context of its own, the key cannot outlast the read, however that ends.
+        return contextvars.copy_context().run(self._read_with_key, number)
+
+    def _read_with_key(self, number: int) -> Leaves:
+        READ_KEY.set((*self._key, number))
+        if self._sampling is not None:
+            rng = np.random.default_rng([*self._key, number])
+            leaves, ids = self._sampling._read_held(self._settings.batch_size, rng)
+            return leaves | {IDS: ids}
+        if self._pool is not None:
+            return self._pool.read(self._order.rows(number), self._order.rows(number + BATCHES_AHEAD))
+        return self._batch._read_leaves(self._order.rows(number))
 
     def _read_together(self, numbers: range) -> list[Leaves]:
         batches = list(map(self._order.rows, numbers))

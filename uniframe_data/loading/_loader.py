@@ -2,27 +2,33 @@
 
 import atexit
 import copy
-import itertools
 import operator
 import os
+import sys
+import warnings
 import weakref
-from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal
 
-from uniframe_interface._trees import Leaves, Tree
+from uniframe_interface._trees import Tree
+from uniframe_interface.backends._lookup import warn_if_traced
 
-from .._threads import retire_helpers
+from .._interrupts import completely
 from ..batches import Batch
 from ..batches._view import check_batch
 from ..samplers import Sampler, Sampling, WithoutReplacementSampler
 from ..samplers._sampling import sampling_of
 from ._block_pool import BATCHES_UNDER_WAY
-from ._epoch import IDS, Epoch, Settings
-from ._prefetch import Pace, prefetch
+from ._epoch import Epoch, Settings
+from ._job import detected_share, is_restored_by_lightning, place_among_ranks, place_among_workers
+from ._prefetch import Pace
+from ._reading import Reading, Workers
 
 _MOST_PER_TURN, _TURN_BYTES = 64, 2 << 20  # A batch keeps alive those that were read with it.
+# What other loaders call their settings.
+_MISTAKEN_SETTINGS = ("dataset", "epoch", "num_workers", "prefetch_factor")
 _unfinished: "weakref.WeakSet[Generator[Tree, None, None]]" = weakref.WeakSet()
 
 
@@ -50,7 +56,9 @@ class Loader:
     A batch is a function of `seed`, the epoch and its position alone, whatever reads it. `shuffle="blocks"` reads runs
     of neighbouring rows, and mixes them in a pool of `pool_bytes`. With a `sampler`, an epoch has as many batches as
     without. A replay buffer is sampled without end, by default with its own sampler. Each of `world_size` ranks gets
-    equally many rows, which leaves out `len(batch) % world_size` of them in each epoch.
+    equally many rows, which leaves out `len(batch) % world_size` of them in each epoch. `rank="auto"`
+    takes both from torch.distributed, jax or RANK and WORLD_SIZE. With no `rank`, a Loader warns if it is one of
+    several ranks.
 
     `workers` threads, or with `processes` that many processes, read at most `prefetch` batches ahead (more, if a batch
     takes under a few milliseconds), and move them to the Batch's device. `pin_memory` pins torch's host tensors.
@@ -64,7 +72,7 @@ class Loader:
         seed: int = 0,
         sampler: Sampler | None = None,
         drop_last: bool = False,
-        rank: int = 0,
+        rank: int | Literal["auto"] | None = None,
         world_size: int = 1,
         *,
         workers: int = 2,
@@ -75,6 +83,26 @@ class Loader:
     ) -> None:
         if not isinstance(shuffle, bool) and shuffle != "blocks":
             raise ValueError(f"shuffle is True, False or 'blocks', got {shuffle!r}")
+        self._arguments = {
+            "batch": batch,
+            "batch_size": batch_size,
+            "shuffle": shuffle,
+            "seed": seed,
+            "sampler": sampler,
+            "drop_last": drop_last,
+            "rank": rank or 0,
+            "world_size": world_size,
+            "workers": workers,
+            "processes": processes,
+            "prefetch": prefetch,
+            "pin_memory": pin_memory,
+            "pool_bytes": pool_bytes,
+        }
+        self._is_rank_detected = isinstance(rank, str)
+        self._is_rank_given = rank is not None
+        if isinstance(rank, str) and (rank != "auto" or world_size != 1):
+            raise ValueError(f"rank is a number, or 'auto' with no world_size; got {rank!r} and {world_size}")
+        rank = 0 if rank is None or isinstance(rank, str) else rank
         if not _at_least(0, "rank", rank) < _at_least(1, "world_size", world_size):
             raise ValueError(f"rank {rank} is not one of {world_size}")
         if shuffle == "blocks" and (sampler is not None or processes or batch._live):
@@ -91,25 +119,71 @@ class Loader:
         self._settings = Settings(sizes[0], shuffle, sizes[1], int(rank), int(world_size), sizes[2])
         self._batch = batch if isinstance(batch, Batch) else check_batch(batch)
         self._sampling: Sampling | None = None if sampler is None and not batch._live else sampling_of(batch, sampler)
-        self._drop_last, self._processes, self._pin_memory = drop_last, processes, pin_memory
-        self._workers, self._prefetch = _at_least(0, "workers", workers), _at_least(1, "prefetch", prefetch)
+        self._drop_last = drop_last
+        workers = _at_least(0, "workers", workers)
         if self._sampling is not None and not self._sampling._is_stateless:
-            self._workers = 0  # A batch that was drawn ahead would miss the newest rows and priorities.
+            workers = 0  # A batch that was drawn ahead would miss the newest rows and priorities.
+        depth = max(_at_least(1, "prefetch", prefetch), workers, BATCHES_UNDER_WAY * (shuffle == "blocks"))
         batch_bytes = batch_size * sum(leaf._row_bytes for leaf in batch.space._leaves.values())
         most_per_turn = max(1, min(_MOST_PER_TURN, _TURN_BYTES // max(1, batch_bytes)))
         is_on_host = not pin_memory and batch.backend._is_on_host(batch.backend.zeros((0,), "uint8"))
-        self._pace = Pace(1 if processes else most_per_turn, may_inline=is_on_host and not processes)
+        pace = Pace(1 if processes else most_per_turn, may_inline=is_on_host and not processes)
+        self._workers = Workers(workers, processes, depth, pin_memory, pace)
+        if pin_memory and batch.backend.name != "torch":
+            warnings.warn(
+                f"pin_memory has no effect on {batch.backend.name} arrays; use batch.to('torch')", stacklevel=2
+            )
         self._next = self._reached = 0, 0  # Each is an epoch and a position in it.
+        self._made_in_process = os.getpid()
+        self._warned_in_process: int | None = None
+        self._check_share()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name[0] != "_":
+            arguments = vars(self).get("_arguments", {})
+            if name in _MISTAKEN_SETTINGS or (name in arguments and arguments[name] != value):
+                warnings.warn(f"setting `{name}` has no effect on a Loader; make a new Loader", stacklevel=2)
+        object.__setattr__(self, name, value)
+
+    def _current_settings(self) -> Settings:
+        """A trainer may start its processes after the Loader was made, so a rank is detected when it is needed."""
+        if not self._is_rank_detected:
+            return self._settings
+        rank, world_size = detected_share()
+        return replace(self._settings, rank=rank, world_size=world_size)
+
+    def _check_share(self) -> None:
+        """Warns, once in each process, if other processes would read the same rows as this one."""
+        if self._is_rank_detected or self._warned_in_process == os.getpid():
+            return
+        _, workers = place_among_workers()
+        ranks = 1 if self._is_rank_given else place_among_ranks().count
+        if workers > 1 and (not self._is_rank_given or self._made_in_process != os.getpid()):
+            others = f"{workers} DataLoader workers"
+        elif ranks > 1:
+            others = f"{ranks} ranks"
+        else:
+            return
+        warnings.warn(
+            f"this Loader runs in one of {others}, which would all read the same rows; pass rank='auto' to share the "
+            "rows out, or make it there with rank=0 and world_size=1 if each is meant to read them all",
+            stacklevel=3,
+        )
+        self._warned_in_process = os.getpid()
 
     def __len__(self) -> int:
         if self._batch._live:
             raise TypeError("a Loader samples a replay buffer without end, so it has no length")
-        whole, rest = divmod(len(self._batch) // self._settings.world_size, self._settings.batch_size)
+        return self._batch_count(self._current_settings())
+
+    def _batch_count(self, settings: Settings) -> int:
+        whole, rest = divmod(len(self._batch) // settings.world_size, settings.batch_size)
         return whole + (rest > 0 and not self._drop_last)
 
     def _fixed(self) -> dict[str, Any]:
         """What a position only has meaning with."""
-        settings, sampling = self._settings, self._sampling
+        settings = self._current_settings()
+        sampling = self._sampling
         fixed = {name: getattr(settings, name) for name in ("batch_size", "shuffle", "world_size")}
         fixed |= {
             "rows": None if self._batch._live else len(self._batch),
@@ -125,15 +199,26 @@ class Loader:
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next iteration go on from there."""
-        if odd := [
-            f"{name} {state.get(name)!r}, not {v!r}" for name, v in self._fixed().items() if state.get(name) != v
-        ]:
+        """Makes the next iteration give the rest of that epoch: nothing, if the state is from its last batch.
+
+        Lightning counts such an epoch as over, so under its Trainer the next iteration is the epoch after.
+        """
+        odd = [f"{name} {state.get(name)!r}, not {v!r}" for name, v in self._fixed().items() if state.get(name) != v]
+        if odd:
             raise ValueError(f"the state is that of a Loader with {'; '.join(odd)}")
-        place = _at_least(0, "the epoch", state["epoch"]), _at_least(0, "the position", state["position"])
-        if self._sampling is not None and "sampling" in state:
-            self._sampling._restore(copy.deepcopy(state["sampling"]))
-        self._settings, self._next, self._reached = replace(self._settings, seed=state["seed"]), place, place
+        epoch = _at_least(0, "the epoch", state["epoch"])
+        position = _at_least(0, "the position", state["position"])
+        settings = replace(self._settings, seed=_at_least(0, "the seed", state["seed"]))
+        is_at_end = not self._batch._live and position >= len(self) > 0
+        place = (epoch + 1, 0) if is_at_end and is_restored_by_lightning() else (epoch, position)
+
+        def restore() -> None:
+            if self._sampling is not None and "sampling" in state:
+                self._sampling._restore(copy.deepcopy(state["sampling"]))
+            self._settings = settings
+            self._next = self._reached = place
+
+        completely(restore)
 
     def update_priorities(self, index: Any, errors: Any) -> None:
         """As `ReplayBuffer.update_priorities`, for a prioritized sampler."""
@@ -142,44 +227,42 @@ class Loader:
         self._sampling.update_priorities(index, errors)
 
     def __iter__(self) -> Iterator[Tree]:
-        (epoch, first), self._reached = self._next, self._next
-        self._next = epoch + 1, 0
-        _unfinished.add(batches := self._batches(epoch, first))
-        return batches
+        self._check_share()
+        before = self._next, self._reached
+        epoch, first = self._next
+        batches = self._batches(self._current_settings(), epoch, first)
+        _unfinished.add(batches)
+        try:
+            self._reached = epoch, first
+            self._next = epoch + 1, 0
+            return batches
+        except KeyboardInterrupt:
+            self._next, self._reached = before
+            raise
 
-    def _batches(self, number: int, first: int) -> Generator[Tree, None, None]:
-        backend, space = self._batch.backend, self._batch.space
-        with closing(self._leaves(Epoch(self._batch, self._settings, number, self._sampling), first)) as batches:
-            for position, (leaves, ids) in enumerate(batches, first + 1):
-                self._reached = number, position
-                backend._receive(leaves)
-                yield space._assemble(leaves) if self._sampling is None else self._sampling._rows(leaves, ids)
-        self._reached = number + 1, 0
+    def _batches(self, settings: Settings, epoch: int, first: int) -> Generator[Tree, None, None]:
+        positions = range(first, sys.maxsize if self._batch._live else self._batch_count(settings))
+        order = Epoch(self._batch, settings, epoch, self._sampling)
+        reading = Reading(order, positions, self._batch.backend, self._workers)
+        try:
+            yield from self._given_out(reading, epoch, positions)
+            reading.close()
+        except BaseException:
+            completely(reading.close)
+            raise
+        self._reached = epoch + 1, 0
 
-    def _sent(self, leaves: Leaves) -> tuple[Leaves, Any]:
-        ids = leaves.pop(IDS, None)
-        return self._batch.backend._send_ahead(leaves, self._pin_memory), ids
-
-    def _leaves(self, epoch: Epoch, first: int) -> Any:
+    def _given_out(self, reading: Reading, epoch: int, positions: range) -> Generator[Tree, None, None]:
         backend = self._batch.backend
-        with ExitStack() as stack:
-            stack.callback(retire_helpers)
-            if not self._workers:
-                for number in itertools.count(first) if self._batch._live else range(first, len(self)):
-                    yield from map(self._sent, epoch.read(range(number, number + 1)))
-                return
-            reader: Any = epoch
-            if self._processes:
-                from ._processes import Processes
-
-                reader = Processes(epoch, self._workers, backend._environment())
-                stack.callback(reader.close)
-
-            def read(numbers: range) -> Iterable[Any]:
-                return map(self._sent, reader.read(numbers))
-
-            depth = max(self._prefetch, self._workers, BATCHES_UNDER_WAY * (self._settings.shuffle == "blocks"))
-            stop = reader.stop if self._processes else None
-            yield from prefetch(
-                read, range(first, len(self)), self._workers, depth, self._pace, backend._capture_settings(), stop
-            )
+        space = self._batch.space
+        for position in positions:
+            warn_if_traced("taking a batch from a Loader", stacklevel=3)
+            leaves, ids = reading.take()
+            backend._receive(leaves)
+            rows = space._assemble(leaves) if self._sampling is None else self._sampling._rows(leaves, ids)
+            try:
+                self._reached = epoch, position + 1
+                yield rows
+            except KeyboardInterrupt:  # It came before the caller had the batch.
+                self._reached = epoch, position
+                raise

@@ -1,11 +1,15 @@
 """Works through numbered tasks in background threads, and gives the results in order."""
 
+import queue
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
+
+from .._interrupts import Latch, uninterrupted
 
 # Passing a result between threads costs more than reading a small batch, so quick tasks are done several at a time.
 _TURN_SECONDS = 0.004
@@ -15,11 +19,7 @@ _INLINE_SECONDS = 0.002
 
 
 Work = Callable[[range], Iterable[Any]]  # Gives the result of each task of a turn.
-
-
-class _Failure:
-    def __init__(self, error: BaseException) -> None:
-        self.error = error
+Settings = Callable[[], AbstractContextManager[Any]]  # Gives a thread the consumer's framework settings.
 
 
 @dataclass
@@ -37,102 +37,113 @@ class Pace:
         self.is_inline = self.may_inline and busy_seconds / tasks < _INLINE_SECONDS and each < 2 * _INLINE_SECONDS
 
 
-class _Prefetcher:
-    def __init__(self, work: Work, start: int, stop: int, depth: int, pace: Pace) -> None:
-        self._work, self._next, self._stop, self._depth, self._pace = work, start, stop, depth, pace
-        self._changed = threading.Condition()
-        self._done: dict[int, list[Any]] = {}
-        self._turns = 0  # Begun, and not yet taken by the consumer.
-        self._running = 0
-        self._closed = False
+class _Turn:
+    """Consecutive tasks that one thread does together. Their results end early if there is an error."""
 
-    def _may_begin(self) -> bool:
-        # Quick tasks are mostly Python, so a second thread would only compete for the interpreter.
-        has_work = not self._pace.is_inline and (self._pace.tasks_per_turn == 1 or not self._running)
-        return has_work and self._turns < self._depth
+    def __init__(self, tasks: range) -> None:
+        self.tasks = tasks
+        self.results: deque[Any] = deque()
+        self.error: BaseException | None = None
+        self.done = Latch()
 
-    def _begin(self) -> range:
-        tasks = range(self._next, min(self._next + self._pace.tasks_per_turn, self._stop))
-        self._next, self._turns, self._running = tasks.stop, self._turns + 1, self._running + 1
-        return tasks
 
-    def serve(self, settings: Callable[[], AbstractContextManager[Any]]) -> None:
-        with settings():
-            while True:
-                with self._changed:
-                    self._changed.wait_for(lambda: self._closed or self._next >= self._stop or self._may_begin())
-                    if self._closed or self._next >= self._stop:
-                        return
-                    tasks = self._begin()
-                self._take_turn(tasks)
-                with self._changed:
-                    self._changed.notify_all()
+class Prefetcher:
+    """The result of each task in order, from threads that work up to `depth` turns ahead.
 
-    def _take_turn(self, tasks: range) -> None:
-        results: list[Any] = []
-        began, busy = time.perf_counter(), time.thread_time()
+    The consumer hands out the turns through a queue. It shares no lock with the threads, so Ctrl-C cannot jam them.
+    """
+
+    def __init__(self, work: Work, tasks: range, workers: int, depth: int, pace: Pace, settings: Settings) -> None:
+        self._work = work
+        self._unassigned = tasks
+        self._workers = workers
+        self._depth = depth
+        self._pace = pace
+        self._settings = settings
+        self._current = _Turn(range(0))
+        self._ahead: deque[_Turn] = deque()
+        self._queue: queue.SimpleQueue[_Turn | None] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._quick_turn = threading.Lock()
+        self._is_closed = False
+
+    def take(self) -> Any:
+        """The result of the next task, or its error."""
+        while not self._current.results:
+            if self._current.error is not None:
+                raise self._current.error
+            self._current = self._next_finished_turn()
+        return self._current.results.popleft()
+
+    def _next_finished_turn(self) -> _Turn:
+        self._hand_out()
+        if self._ahead:
+            turn = self._ahead.popleft()
+            turn.done.wait()
+        else:
+            turn = self._new_turn()
+            self._do(turn)
+        self._hand_out()
+        return turn
+
+    def _new_turn(self) -> _Turn:
+        tasks = self._unassigned[: self._pace.tasks_per_turn]
+        self._unassigned = self._unassigned[len(tasks) :]
+        return _Turn(tasks)
+
+    def _hand_out(self) -> None:
+        while self._unassigned and len(self._ahead) < self._depth and not self._pace.is_inline:
+            if not self._threads:
+                uninterrupted(self._start_threads)
+            turn = self._new_turn()
+            self._ahead.append(turn)
+            self._queue.put(turn)
+
+    def _start_threads(self) -> None:
+        for _ in range(self._workers):
+            thread = threading.Thread(target=self._serve, name="uniframe-loader", daemon=True)
+            thread.start()
+            self._threads.append(thread)
+
+    def _serve(self) -> None:
+        with self._settings():
+            while self._serve_one():
+                pass
+
+    def _serve_one(self) -> bool:
+        turn = self._queue.get()
+        if turn is None or self._is_closed:
+            return False
         try:
-            for result in self._work(tasks):
-                results.append(result)
-                if self._closed:
-                    break
+            # Quick tasks are mostly Python, so a second thread would only compete for the interpreter.
+            with self._quick_turn if len(turn.tasks) > 1 else nullcontext():
+                self._do(turn)
         except BaseException as error:
-            results.append(_Failure(error))
-        with self._changed:
-            self._done[tasks.start] = results
-            self._running -= 1
-            self._pace.update(len(tasks), time.perf_counter() - began, time.thread_time() - busy)
+            turn.error = error
+        turn.done.set()
+        return True
 
-    def take(self, task: int, has_threads: bool) -> list[Any]:
-        with self._changed:
-            self._changed.wait_for(
-                lambda: task in self._done or (task == self._next and (self._pace.is_inline or not has_threads))
-            )
-            tasks = None if task in self._done else self._begin()
-        if tasks is not None:
-            self._take_turn(tasks)
-        with self._changed:
-            self._turns -= 1
-            if not self._pace.is_inline:
-                self._changed.notify_all()
-            return self._done.pop(task)
+    def _do(self, turn: _Turn) -> None:
+        """An error waits for its place among the results; an interrupt does not."""
+        began = time.perf_counter()
+        began_busy = time.thread_time()
+        try:
+            for result in self._work(turn.tasks):
+                turn.results.append(result)
+                if self._is_closed:
+                    break
+        except Exception as error:
+            turn.error = error
+        self._pace.update(len(turn.tasks), time.perf_counter() - began, time.thread_time() - began_busy)
 
-    def close(self) -> None:
-        with self._changed:
-            self._closed = True
-            self._changed.notify_all()
+    def stop(self) -> None:
+        """Tells the threads to end after the tasks that they are at."""
+        self._is_closed = True
+        for _ in self._threads:
+            self._queue.put(None)
 
-
-def prefetch(
-    work: Work,
-    tasks: range,
-    workers: int,
-    depth: int,
-    pace: Pace,
-    settings: Callable[[], AbstractContextManager[Any]],
-    interrupt: Callable[[], None] | None = None,
-) -> Iterator[Any]:
-    """The result of each task, up to `depth` turns ahead. Closing the iterator ends the threads, with `interrupt`."""
-    prefetcher, task = _Prefetcher(work, tasks.start, tasks.stop, depth, pace), tasks.start
-    threads: list[threading.Thread] = []
-    try:
-        while task < tasks.stop:
-            while len(threads) < workers and not pace.is_inline:
-                thread = threading.Thread(
-                    target=prefetcher.serve, args=(settings,), name="uniframe-loader", daemon=True
-                )
-                thread.start()
-                threads.append(thread)
-            results = prefetcher.take(task, bool(threads))[::-1]
-            task += len(results)
-            while results:
-                if isinstance(results[-1], _Failure):
-                    raise results.pop().error
-                yield results.pop()
-    finally:
-        prefetcher.close()
-        if interrupt is not None:
-            interrupt()
-        for thread in threads:
-            if thread is not threading.current_thread():
+    def join(self) -> None:
+        # The garbage collector may close an epoch from one of its own threads, which the others may be waiting for.
+        if threading.current_thread() not in self._threads:
+            for thread in self._threads:
                 thread.join()

@@ -15,6 +15,7 @@ from typing import Any
 from uniframe_interface._trees import Leaves
 from uniframe_interface.backends._lookup import NUMPY
 
+from .._interrupts import Lock, locked
 from .._threads import thread_count
 from ._epoch import Epoch
 
@@ -62,7 +63,8 @@ class Processes:
         threads = dict.fromkeys(("UNIFRAME_THREADS", "OMP_NUM_THREADS"), str(max(1, thread_count() // count)))
         self._environment = {**os.environ, **threads, **environment}
         self._by_thread: dict[int, Any] = {}
-        self._lock, self._is_closed = threading.Lock(), False
+        self._lock = Lock()
+        self._is_closed = False
 
     def _mine(self) -> Any:
         with self._lock:
@@ -74,7 +76,10 @@ class Processes:
             pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
             # In a session of its own it does not get Ctrl-C; it is stopped from here, or ends when this process does.
             command = [sys.executable, "-c", _START.format(__name__)]
-            process = subprocess.Popen(command, env=self._environment, start_new_session=True, **pipes)
+            flags = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)  # The same on Windows.
+            process = subprocess.Popen(
+                command, env=self._environment, start_new_session=True, creationflags=flags, **pipes
+            )
             self._by_thread[threading.get_ident()] = process
         for message in (sys.path, self._described):
             pickle.dump(message, process.stdin)
@@ -92,9 +97,9 @@ class Processes:
             raise answer[0] from WorkerTraceback(f"\n{answer[1]}")
         return iter(answer)
 
+    @locked
     def stop(self) -> None:
-        with self._lock:
-            self._is_closed = True
+        self._is_closed = True
         for process in self._by_thread.values():
             process.kill()
             process.wait()

@@ -1,0 +1,58 @@
+"""What a Loader can find out about the training job that it is part of."""
+
+import inspect
+import os
+import sys
+from typing import NamedTuple
+
+from uniframe_interface.backends._lookup import framework_rank
+
+
+class Place(NamedTuple):
+    """One of `count` processes that run the same code. `number` is None while only the count is known."""
+
+    number: int | None
+    count: int
+
+
+def _integer_variable(name: str) -> int | None:
+    value = os.environ.get(name, "").strip()
+    return int(value) if value.isdecimal() else None
+
+
+def place_among_ranks() -> Place:
+    """By torch.distributed, by jax, or by the variables that launchers set."""
+    found = framework_rank()
+    if found is not None:
+        return Place(*found)
+    count = _integer_variable("WORLD_SIZE") or 1
+    return Place(_integer_variable("RANK") if count > 1 else 0, count)
+
+
+def place_among_workers() -> tuple[int, int]:
+    """This process's number among the workers of a torch DataLoader, and their count."""
+    worker = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", lambda: None)()
+    return (0, 1) if worker is None else (worker.id, worker.num_workers)
+
+
+def detected_share() -> tuple[int, int]:
+    """The rank and world size that give each rank, and each DataLoader worker in it, rows of its own."""
+    rank, world_size = place_among_ranks()
+    if rank is None or rank >= world_size:
+        raise ValueError(
+            f"rank='auto' finds WORLD_SIZE={world_size}, but RANK is {os.environ.get('RANK', 'not set')}; "
+            "start the process group first, or pass rank= and world_size="
+        )
+    worker, workers = place_among_workers()
+    return rank * workers + worker, world_size * workers
+
+
+def is_restored_by_lightning() -> bool:
+    """Whether Lightning's Trainer is among the callers. It offers a loader no other way to tell."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        module = frame.f_globals.get("__name__")
+        if module in ("lightning.pytorch.utilities.combined_loader", "pytorch_lightning.utilities.combined_loader"):
+            return True
+        frame = frame.f_back
+    return False
