@@ -5,6 +5,9 @@ from pathlib import Path
 from ...files._source import is_there
 from .._base import Contents, Format, OpenRequest
 
+MODALITY = "meta/modality.json"  # GR00T's, which says which parts of the state and the action are which joints.
+EXTRAS = "meta/uniframe_metadata.json"  # What an export keeps that LeRobot has no place for.
+
 
 def _detect(path: Path) -> bool:
     return is_there(path / "meta" / "info.json")

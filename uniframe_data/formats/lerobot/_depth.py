@@ -10,7 +10,8 @@ from ..._rows import Rows
 from ...storages import Storage, VideoStorage
 from ...storages._image import picture_space
 from ...storages.video._memory import MemoryVideo
-from ._meta import Meta, is_number
+from ._meta import Meta
+from ._values import as_number
 
 _HIGHEST_CODE = 4095
 _DEFAULTS = {"video.depth_min": 0.01, "video.depth_max": 10.0, "video.shift": 3.5}
@@ -22,12 +23,15 @@ class DepthVideo(Storage):
     def __init__(self, codes: VideoStorage, meta: Meta, key: str) -> None:
         settings = meta.settings(key)
         near, far, shift = (
-            default if settings.get(name) is None else settings[name] for name, default in _DEFAULTS.items()
+            default if settings.get(name) is None else as_number(settings[name]) for name, default in _DEFAULTS.items()
         )
-        logarithmic, unit = settings.get("video.use_log", True), settings.get("depth_unit") or "mm"
-        valid = all(map(is_number, (near, far, shift))) and near < far and (near + shift > 0 or not logarithmic)
-        if not valid or unit not in ("m", "mm"):
-            raise CorruptDataError(f"cannot make depth of the codes with {settings}", meta.info_path, key)
+        logarithmic = settings.get("video.use_log", True)
+        unit = settings.get("depth_unit") or "mm"
+        unusable = CorruptDataError(f"cannot make depth of the codes with {settings}", meta.info_path, key)
+        if near is None or far is None or shift is None or unit not in ("m", "mm"):
+            raise unusable
+        if near >= far or (logarithmic and near + shift <= 0):
+            raise unusable
         fraction = np.arange(_HIGHEST_CODE + 1) / _HIGHEST_CODE
         if logarithmic:
             metres = (near + shift) * ((far + shift) / (near + shift)) ** fraction - shift

@@ -12,12 +12,14 @@ from ...storages import DictStorage, ImageStorage, Storage, VideoStorage
 from ...storages._image import picture_space
 from ...storages._lookup import CodedText, EpisodeText
 from ...storages.arrow._columns import open_column
+from ...storages.arrow._convert import is_encoded
 from ...storages.arrow._table import Table
 from ...storages.video._storage import Clip
 from .._base import Contents, OpenRequest
 from ._depth import DepthVideo
-from ._meta import Meta
+from ._meta import DATA_FAULTS, Meta, only_text
 from ._rows import EpisodeRows, RowFinder
+from ._values import as_whole
 from ._videos import VideoFinder
 
 _BOOKKEEPING = ("data/", "videos/", "meta/", "stats", "dataset_from_index", "dataset_to_index")
@@ -31,22 +33,23 @@ def _splits(request: OpenRequest, meta: Meta, numbers: list[int]) -> dict[str, l
         if span.stop > numbers[-1] + 1 or not members:
             outcome = f"has only {len(members)} of them" if members else "has none of them and is left out"
             request.note(f"the split {name!r} declares episodes {span.start}:{span.stop}, but {outcome}")
+    for name, listed in meta.extras["splits"].items():
+        if members := [position for position, number in enumerate(numbers) if number in listed]:
+            splits.setdefault(name, members)
     return splits
 
 
 def _note_counts(request: OpenRequest, meta: Meta, rows: dict[int, EpisodeRows], total_episodes: int) -> None:
     lengths = {number: found.range.length for number, found in rows.items()}
-    wrong = [
-        number for number, length in lengths.items() if meta.episodes.get(number, {}).get("length", length) != length
-    ]
+    wrong = [number for number, length in lengths.items() if meta.length(number) not in (None, length)]
     if wrong:
         request.note(f"the declared length of episodes {some_of(wrong)} is not their number of rows, which is used")
     totals = {"total_episodes": total_episodes}
     if len(rows) == total_episodes:
         totals["total_frames"] = sum(lengths.values())
     for name, count in totals.items():
-        if meta.info.get(name, count) != count:
-            request.note(f"{name} is {meta.info[name]}, but there are {count}")
+        if as_whole(meta.info.get(name, count)) != count:
+            request.note(f"{name} is {meta.info[name]!s:.40}, but there are {count}")
 
 
 def _declare(request: OpenRequest, meta: Meta, key: str, storage: Storage) -> Storage:
@@ -61,7 +64,7 @@ def _declare(request: OpenRequest, meta: Meta, key: str, storage: Storage) -> St
         resized = request.video_size is not None and not isinstance(storage, ImageStorage)
         fits = resized or declared in (space.shape, (channels, height, width), (height, width))
         if isinstance(storage, ImageStorage):
-            storage.space = picture_space(space.shape, space.dtype, meta.settings(key).get("depth_unit"))
+            storage.space = picture_space(space.shape, space.dtype, only_text(meta.settings(key).get("depth_unit")))
     else:
         fits = declared == space.shape or (declared == (1,) and math.prod(space.shape) == 1)
         storage.space = BoxSpace(None, None, space.shape, space.dtype, names=meta.names(key, space.shape))
@@ -82,16 +85,22 @@ def _open_video(request: OpenRequest, meta: Meta, key: str, clips: list[Clip]) -
 
 def _episode_task(meta: Meta, number: int) -> str | None:
     """An episode's task, if it lists only one."""
-    tasks = meta.episodes.get(number, {}).get("tasks")
-    tasks = [tasks] if isinstance(tasks, str) else tasks
-    return tasks[0] if isinstance(tasks, list) and len(tasks) == 1 and isinstance(tasks[0], str) else None
+    entry = meta.episodes.get(number, {})
+    return only_text(entry.get("tasks", entry.get("task")))
 
 
 class _Describe:
+    """Gives the metadata of an episode by its position."""
+
     def __init__(self, meta: Meta, numbers: list[int], tasks: Storage | None, lengths: list[int]) -> None:
-        entries = (meta.episodes.get(number, {}) | {"episode_index": number} for number in numbers)
-        self._entries = [{k: v for k, v in entry.items() if not k.startswith(_BOOKKEEPING)} for entry in entries]
-        self._tasks, self._lengths, self._starts = tasks, lengths, np.cumsum(lengths) - lengths
+        self._entries = []
+        for number in numbers:
+            entry = meta.episodes.get(number, {})
+            shown = {name: value for name, value in entry.items() if not name.startswith(_BOOKKEEPING)}
+            self._entries.append(shown | meta.extras["episodes"].get(number, {}) | {"episode_index": number})
+        self._tasks = tasks
+        self._lengths = lengths
+        self._starts = np.cumsum(lengths) - lengths
 
     def __call__(self, number: int) -> dict[str, Any]:
         task = {} if self._tasks is None else {"task": self._tasks.read(self._starts[number : number + 1])[0]}
@@ -116,7 +125,8 @@ class _Opening:
     """The steps of opening, which share what was found so far."""
 
     def __init__(self, request: OpenRequest) -> None:
-        self.request, self.meta = request, Meta(request.path)
+        self.request = request
+        self.meta = Meta(request)
         finder = RowFinder(request, self.meta)
         self.splits = _splits(request, self.meta, finder.numbers)
         self.chosen = [finder.numbers[at] for at in request.choose_episodes(len(finder.numbers), self.splits)]
@@ -126,21 +136,46 @@ class _Opening:
         if not self.rows:
             request.drop_incomplete(self.chosen, self.faults)
         _note_counts(request, self.meta, self.rows, len(finder.numbers))
-        self.videos = VideoFinder(request, self.meta)
+        self.videos = VideoFinder(request, self.meta, finder)
         self.clips: dict[str, dict[int, list[Clip]]] = {}
+
+    def _declared_cameras(self) -> list[str]:
+        """The keys that are read from videos. The files overrule "image" and "video" where only one kind is there."""
+        meta = self.meta
+        if not meta.features:
+            return self.videos.cameras_on_disk()
+        types = next(iter(self.rows.values())).range.footer.types
+        cameras = []
+        for key in meta.features:
+            has_pictures = key in types and is_encoded(types[key])
+            if meta.kind(key) == "video" and (not has_pictures or self.videos.has_files(key, self.chosen)):
+                cameras.append(key)
+            elif meta.kind(key) == "image" and key not in types and self.videos.has_files(key, self.chosen):
+                self.request.note(f"{key!r} is declared as images, but is in videos")
+                cameras.append(key)
+        return cameras
+
+    def _has_coded_tasks(self) -> bool:
+        """Whether the list of tasks has a text for the task_index of every row."""
+        texts, path = self.meta.tasks
+        if not texts or any(rows.task_numbers is None for rows in self.rows.values()):
+            return False
+        used = {number for rows in self.rows.values() for number in rows.task_numbers or ()}
+        if unknown := sorted(used - texts.keys()):
+            self.meta.pass_over(CorruptDataError(f"has no text for task_index {some_of(unknown)}", path), path.name)
+        return not unknown
 
     def choose_keys(self) -> list[str]:
         request, meta = self.request, self.meta
-        declared = [key for key, feature in meta.features.items() if feature.get("dtype") == "video"]
+        declared = self._declared_cameras()
         self.columns = _columns(request, meta, self.rows, declared)
         self.cameras = [key for key in declared if self.videos.has_files(key, self.chosen)]
         for key in declared:
             if key not in self.cameras:
                 request.note(f"the declared video {key!r} has no files, and is left out")
-        available = [key for key in meta.features if key in self.columns or key in self.cameras] + self.columns
-        self.has_coded_tasks = bool(meta.tasks[0]) and all(
-            "task_index" in rows.range.footer.types for rows in self.rows.values()
-        )
+        stored = self.columns + self.cameras
+        available = [key for key in meta.features if key in stored] + stored
+        self.has_coded_tasks = self._has_coded_tasks()
         self.has_listed_tasks = all(_episode_task(meta, number) is not None for number in self.rows)
         if self.has_coded_tasks or self.has_listed_tasks:
             available.append("task")
@@ -164,10 +199,9 @@ class _Opening:
         request, meta = self.request, self.meta
         pieces = [self.rows[number].range for number in numbers]
         table, lengths = Table(pieces), [piece.length for piece in pieces]
-        footers = list({piece.footer.file: piece.footer for piece in pieces}.values())
         tasks: Storage | None = None
         if self.has_coded_tasks:
-            tasks = CodedText(open_column(table, footers, "task_index", meta.root), *meta.tasks)
+            tasks = CodedText(open_column(table, "task_index", meta.root, request.note), *meta.tasks)
         elif self.has_listed_tasks:
             tasks = EpisodeText([_episode_task(meta, number) or "" for number in numbers], lengths)
 
@@ -175,7 +209,7 @@ class _Opening:
             if key in self.clips:
                 return _open_video(request, meta, key, [clip for number in numbers for clip in self.clips[key][number]])
             if key in self.columns or tasks is None:
-                return open_column(table, footers, key, meta.root)
+                return open_column(table, key, meta.root, request.note, meta.kind(key) in ("image", "video"))
             return tasks
 
         parts: dict[str, Storage] = {}
@@ -183,13 +217,15 @@ class _Opening:
             try:
                 with naming_key(key):
                     parts[key] = _declare(request, meta, key, open_key(key))
-            except UnknownFormatError as error:
+            except DATA_FAULTS as error:
                 if request.keys is not None:
                     raise
-                request.note(f"{key!r} is left out, because it {error.cause}")
-        metadata = {"version": meta.version, "fps": meta.fps, "robot_type": meta.info.get("robot_type")}
+                if isinstance(error, UnknownFormatError):
+                    request.note(f"{key!r} is left out, because it {error.cause}")
+                else:
+                    meta.pass_over(error, repr(key))
         describe = _Describe(meta, numbers, tasks, lengths)
-        return Contents(DictStorage(parts), lengths, describe, metadata | {"splits": list(self.splits)})
+        return Contents(DictStorage(parts), lengths, describe, meta.of_dataset() | {"splits": list(self.splits)})
 
 
 def open_lerobot(request: OpenRequest) -> Contents:

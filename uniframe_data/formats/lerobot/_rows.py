@@ -1,8 +1,8 @@
 """Finds each episode's rows in the parquet files."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,86 +12,81 @@ from uniframe_interface._dtypes import Host
 from ..._errors import CorruptDataError, MissingFileError, UniframeError, some_of
 from ..._rows import run_starts
 from ..._threads import run_parallel
-from ...files._source import SourceFile, walk
-from ...storages.arrow._convert import to_numpy
+from ...files._source import SourceFile
+from ...storages.arrow._convert import element_type, to_numpy
 from ...storages.arrow._file import opened
 from ...storages.arrow._table import Footer, Range
 from .._base import OpenRequest
-from ._meta import Meta
+from ._meta import DATA_FAULTS, Meta
+from ._pairing import rounding_of
+from ._paths import PathTemplate, files_by_episode, pick_file
 
-_EPISODE_FILE = re.compile(r"episode_(\d+)\.\w+")
+_SCANNED = {"episode_index": np.int64, "frame_index": np.int64, "task_index": np.int64, "timestamp": np.float64}
 
 
 @dataclass
 class EpisodeRows:
+    """Where an episode's rows are, and what ties them to frames and to tasks."""
+
     range: Range
+    times: Host | None  # The timestamps, unless they simply count from 0 at the declared rate.
     frame_numbers: Host | None  # The frame_index column, unless it simply counts from 0.
+    task_numbers: list[int] | None  # The distinct values of task_index, if it has only whole numbers.
+    has_timestamps: bool
 
 
-def files_by_episode(paths: list[Path]) -> dict[int, list[Path]]:
-    """v2 files by the number in their names, for datasets whose path templates are wrong."""
-    found: dict[int, list[Path]] = {}
-    for path in paths:
-        if match := _EPISODE_FILE.fullmatch(path.name):
-            found.setdefault(int(match[1]), []).append(path)
-    return found
+def _numbers(table: Any, name: str) -> Host | None:
+    """A column of single numbers; None if it is absent or holds anything else."""
+    if name not in table.column_names:
+        return None
+    dtype = element_type(table[name].type)[1]
+    if dtype is None or dtype.hasobject:
+        return None
+    try:
+        values = to_numpy(table[name], BoxSpace(None, None, (), dtype))
+    except ValueError:
+        return None
+    with np.errstate(invalid="ignore"):
+        numbers = values.astype(_SCANNED[name])
+    return numbers if name == "timestamp" or dtype == numbers.dtype or np.array_equal(numbers, values) else None
 
 
-def pick_file(request: OpenRequest, declared: Path, found: list[Path], template: str) -> Path:
-    if not found or declared in found or declared.exists():
-        return declared
-    if len(found) > 1:
-        raise CorruptDataError(f"is missing, and any of {some_of(found)} could be meant", declared)
-    request.note(f"{template} does not fit the files, which were found by their names")
-    return found[0]
-
-
-def _scan(path: Path, only: int | None) -> dict[int, EpisodeRows]:
-    """The episodes in one file. In v2 a file is `only` one episode, whatever its column says."""
-    file = SourceFile.at(path)
-    with opened(file) as handle:
-        footer = Footer.of(file, handle)
-        table = handle.read([name for name in ("episode_index", "frame_index") if name in footer.types])
-        try:
-            columns = {name: to_numpy(table[name], BoxSpace(None, None, (), "int64")) for name in table.column_names}
-        except ValueError as error:
-            raise CorruptDataError(f"episode_index or frame_index {error}", path) from None
-    count = sum(footer.group_lengths)
-    if only is None and "episode_index" not in columns:
-        raise CorruptDataError("has no episode_index column to tell its episodes apart", path)
-    starts = run_starts(columns["episode_index"], 0).tolist() if "episode_index" in columns else [0]
-    if only is not None and len(starts) > 1:
-        raise CorruptDataError(f"should be one episode, but its episode_index changes at row {starts[1]}", path)
-    found = {}
-    for start, stop in zip(starts, [*starts[1:], count], strict=False):
-        number = int(columns["episode_index"][start]) if only is None else only
-        if number in found:
-            raise CorruptDataError(f"the rows of episode {number} are not together", path)
-        frames = columns["frame_index"][start:stop].copy() if "frame_index" in columns else None
-        plain = frames is None or np.array_equal(frames, np.arange(stop - start))
-        found[number] = EpisodeRows(Range(footer, start, stop - start), None if plain else frames)
-    return found
+def _episode_rows(rows: Range, columns: dict[str, Host], fps: float | None) -> EpisodeRows:
+    part = {name: values[rows.start : rows.start + rows.length] for name, values in columns.items()}
+    steps = np.arange(rows.length)
+    times = part.get("timestamp")
+    if times is not None:
+        is_on_the_clock = fps is not None and np.abs(times - steps / fps).max() <= rounding_of(rows.length / fps)
+        times = None if is_on_the_clock else times.copy()
+    frames = part.get("frame_index")
+    if frames is not None:
+        frames = None if (frames == steps).all() else frames.copy()
+    tasks = part.get("task_index")
+    if tasks is not None:
+        tasks = tasks[:1] if (tasks == tasks[0]).all() else np.unique(tasks)
+    return EpisodeRows(rows, times, frames, None if tasks is None else tasks.tolist(), "timestamp" in part)
 
 
 class RowFinder:
     """Knows which episodes there are, from the metadata and the files together, and reads only the files needed."""
 
     def __init__(self, request: OpenRequest, meta: Meta) -> None:
-        self._request, self._meta = request, meta
+        self._request = request
+        self._meta = meta
+        self._template = PathTemplate(request, meta, "data_path")
         self._scans: dict[Path, dict[int, EpisodeRows] | UniframeError] = {}
-        self._on_disk = walk(meta.root / "data", ".parquet")
-        self._declared = {number: meta.path("data_path", number) for number in meta.episodes}
+        self._declared = {number: self._template.path(number) for number in meta.episodes}
         if meta.is_v3:
             # The metadata may lag behind the rows; without a choice of episodes every file is needed anyway.
             declared = set(self._declared.values())
             whole = request.episodes is None
-            self._scan_all({path: None for path in self._on_disk if whole or path not in declared})
+            self._scan_all({path: None for path in meta.tables if whole or path not in declared})
             present = {number for scan in self._scans.values() if isinstance(scan, dict) for number in scan}
             for path, scan in self._scans.items():
                 if isinstance(scan, UniframeError) and path not in declared:
                     request.note(f"a file that the metadata does not list is left out ({scan})")
         else:
-            self._by_name = files_by_episode(self._on_disk)
+            self._by_name = files_by_episode(meta.tables)
             present = set(self._by_name)
         self.numbers = sorted(present | set(meta.episodes))
         if unlisted := sorted(present - set(meta.episodes)):
@@ -99,17 +94,51 @@ class RowFinder:
         if not self.numbers:
             raise MissingFileError("has no parquet files with episodes", meta.root / "data")
 
+    def _scan(self, path: Path, only: int | None) -> dict[int, EpisodeRows]:
+        """The episodes in one file. In v2 a file is `only` one episode, whatever its column says."""
+        file = SourceFile.at(path)
+        with opened(file) as handle:
+            footer = Footer.of(file, handle)
+            table = handle.read([name for name in _SCANNED if name in footer.types])
+            columns = {name: values for name in _SCANNED if (values := _numbers(table, name)) is not None}
+        count = sum(footer.group_lengths)
+        if not count:
+            return {}
+        episodes = columns.pop("episode_index", None)
+        if episodes is None:
+            episodes = self._declared_episodes(path, count) if only is None else np.zeros(1, np.int64)
+        starts = run_starts(episodes, 0).tolist()
+        if only is not None and len(starts) > 1:
+            raise CorruptDataError(f"should be one episode, but its episode_index changes at row {starts[1]}", path)
+        found = {}
+        for start, stop in zip(starts, [*starts[1:], count], strict=True):
+            number = int(episodes[start]) if only is None else only
+            if number in found:
+                raise CorruptDataError(f"the rows of episode {number} are not together", path)
+            found[number] = _episode_rows(Range(footer, start, stop - start), columns, self._meta.fps)
+        return found
+
+    def _declared_episodes(self, path: Path, count: int) -> Host:
+        """The episode of each row of a file that does not say so itself, if the declared lengths fill it exactly."""
+        is_only_file = self._meta.tables == [path]
+        numbers = sorted(number for number, declared in self._declared.items() if declared == path or is_only_file)
+        lengths = [max(self._meta.length(number) or 0, 0) for number in numbers]
+        if sum(lengths) != count:
+            raise CorruptDataError("has no episode_index column of whole numbers to tell its episodes apart", path)
+        self._request.note("the tables have no usable episode_index, so the declared lengths part the episodes")
+        return np.repeat(numbers, lengths)
+
     def _scan_all(self, files: dict[Path, int | None]) -> None:
         def scan(path: Path) -> None:
             try:
-                self._scans[path] = _scan(path, files[path])
-            except UniframeError as error:
+                self._scans[path] = self._scan(path, files[path])
+            except DATA_FAULTS as error:
                 self._scans[path] = error
 
         run_parallel(scan, [path for path in files if path not in self._scans])
 
     def _path(self, number: int) -> Path | None:
-        declared = self._declared.get(number) or self._meta.path("data_path", number)
+        declared = self._declared.get(number) or self._template.path(number)
         if declared is None or self._meta.is_v3:
             return declared
         return pick_file(self._request, declared, self._by_name.get(number, []), "data_path")
@@ -119,16 +148,14 @@ class RowFinder:
         self._scan_all({path: None if self._meta.is_v3 else number for number, path in paths.items() if path})
         holders = self._holders()
         if self._meta.is_v3 and any(number not in holders for number in numbers):
-            self._scan_all(dict.fromkeys(self._on_disk))
+            self._scan_all(dict.fromkeys(self._meta.tables))
             holders = self._holders()
         found: dict[int, EpisodeRows | UniframeError] = {}
         for number, path in paths.items():
             candidates = holders.get(number, {})
             if len(candidates) > 1:
-                files = some_of(sorted(candidates))
-                found[number] = CorruptDataError(
-                    f"episode {number} has rows in several files: {files}", self._meta.root
-                )
+                cause = f"episode {number} has rows in several files: {some_of(sorted(candidates))}"
+                found[number] = CorruptDataError(cause, self._meta.root)
             elif candidates:
                 found[number] = next(iter(candidates.values()))
                 if path and path not in candidates:
@@ -138,6 +165,14 @@ class RowFinder:
                 absent = MissingFileError(f"has no rows of episode {number}", path or self._meta.root / "data")
                 found[number] = scan if isinstance(scan, UniframeError) else absent
         return found
+
+    def lengths(self, numbers: list[int]) -> list[int | None]:
+        """The rows of each episode, or its declared length where they are missing."""
+        found = self.find(numbers)
+        return [
+            rows.range.length if isinstance(rows, EpisodeRows) else self._meta.length(number)
+            for number, rows in found.items()
+        ]
 
     def _holders(self) -> dict[int, dict[Path, EpisodeRows]]:
         holders: dict[int, dict[Path, EpisodeRows]] = {}

@@ -3,24 +3,32 @@
 import functools
 from pathlib import Path
 
-import numpy as np
-
-from ..._errors import CorruptDataError, MissingFileError, UniframeError, some_of
-from ..._rows import run_starts
+from ..._errors import MissingFileError, UniframeError, some_of
 from ...files._source import SourceFile, walk
-from ...storages.video._frames import index_of, too_short
-from ...storages.video._headers import VIDEO_SUFFIXES, declared_frames
+from ...storages.video._headers import VIDEO_SUFFIXES
 from ...storages.video._storage import Clip
 from .._base import OpenRequest
-from ._meta import Meta, is_number
-from ._rows import EpisodeRows, files_by_episode, pick_file
+from ._clips import Remarks, VideoFile, timing_of
+from ._meta import DATA_FAULTS, Meta
+from ._paths import PathTemplate, files_by_episode, pick_file
+from ._rows import EpisodeRows, RowFinder
+from ._spans import Claim
+from ._values import as_number
 
-_TOLERANCE_FRAMES = 0.25
+Found = dict[int, list[Clip] | UniframeError]
 
 
 class VideoFinder:
-    def __init__(self, request: OpenRequest, meta: Meta) -> None:
-        self._request, self._meta = request, meta
+    """Knows which files hold each camera."""
+
+    def __init__(self, request: OpenRequest, meta: Meta, rows: RowFinder) -> None:
+        self._request = request
+        self._meta = meta
+        self._rows = rows
+
+    @functools.cached_property
+    def _template(self) -> PathTemplate:
+        return PathTemplate(self._request, self._meta, "video_path")
 
     @functools.cached_property
     def _on_disk(self) -> list[Path]:
@@ -30,109 +38,98 @@ class VideoFinder:
         depth = len(self._meta.root.parts)
         return [path for path in self._on_disk if key in path.parts[depth:-1]]
 
+    def cameras_on_disk(self) -> list[str]:
+        """The names of the folders of videos, other than those of chunks."""
+        depth = len(self._meta.root.parts) + 1
+        folders = (name for path in self._on_disk for name in path.parts[depth:-1])
+        return [name for name in dict.fromkeys(folders) if not name.startswith("chunk")]
+
     def has_files(self, key: str, numbers: list[int]) -> bool:
-        declared = (self._meta.path("video_path", number, key) for number in numbers)
+        declared = (self._template.path(number, key) for number in numbers)
         return bool(self._files_of(key)) or any(path and path.exists() for path in declared)
 
-    def find(self, key: str, episodes: dict[int, EpisodeRows]) -> dict[int, list[Clip] | UniframeError]:
+    def find(self, key: str, episodes: dict[int, EpisodeRows]) -> Found:
         """The clips that hold a frame for each row of each episode."""
-        meta = self._meta
-        by_name = {} if meta.is_v3 else files_by_episode(self._files_of(key))
-        found: dict[int, list[Clip] | UniframeError] = {}
-        sharing: dict[Path, list[int]] = {}
-        for number in sorted({*episodes, *meta.episodes} if meta.is_v3 else episodes):
-            if path := meta.path("video_path", number, key):
-                path = pick_file(self._request, path, by_name.get(number, []), "video_path")
-                sharing.setdefault(path, []).append(number)
-            elif number in episodes:
-                cause = f"does not say which video holds episode {number}"
-                found[number] = MissingFileError(cause, meta.root / "meta" / "episodes", key)
-        longer: list[str] = []
-        for path, numbers in sharing.items():
-            if wanted := {number: episodes[number] for number in numbers if number in episodes}:
+        unplaced = MissingFileError("does not say which video holds them", self._meta.root / "meta" / "episodes")
+        found: Found = dict.fromkeys(episodes, unplaced)
+        remarks: Remarks = {}
+        for path, numbers in self._sharing(key, episodes).items():
+            wanted = [number for number in numbers if number in episodes]
+            if not wanted:
+                continue
+            try:
+                claims = self._claims(key, path, numbers, episodes)
+                video = VideoFile(SourceFile.at(path), claims, self._meta.fps, remarks)
+            except DATA_FAULTS as error:
+                found |= dict.fromkeys(wanted, error)
+                continue
+            for number in wanted:
                 try:
-                    found |= self._cut(SourceFile.at(path), key, numbers, wanted, longer)
-                except UniframeError as error:
-                    found |= dict.fromkeys(wanted, error)
+                    found[number] = video.clips(number, episodes[number])
+                except DATA_FAULTS as error:
+                    found[number] = error
         for fault in found.values():
             if isinstance(fault, UniframeError):
                 fault.key = key
-        if longer:
-            self._request.note(f"videos of {key!r} are longer than their tables: {some_of(longer, 3)}")
+        for remark, places in remarks.items():
+            self._request.note(f"videos of {key!r} {remark}: {some_of(places, 3)}")
         return found
 
-    def _cut(
-        self, file: SourceFile, key: str, numbers: list[int], wanted: dict[int, EpisodeRows], longer: list[str]
-    ) -> dict[int, list[Clip] | UniframeError]:
-        """Shares one file out among the episodes in it."""
-        spans = self._trusted_spans(file, key, numbers, wanted) or self._measured_spans(file, key, numbers)
-        found: dict[int, list[Clip] | UniframeError] = {}
-        for number, rows in wanted.items():
-            (start, available), length, frames = spans[number], rows.range.length, rows.frame_numbers
-            if frames is None or (available == length and bool((np.diff(frames) >= 0).all())):
-                frames = np.arange(length)  # One frame for each row, however the rows are numbered.
-            needed = int(frames.max()) + 1
-            if frames.min() < 0:
-                found[number] = CorruptDataError("frame_index is negative", rows.range.footer.file.path)
-            elif needed <= available:
-                firsts = run_starts(frames).tolist()
-                bounds = zip(firsts, [*firsts[1:], length], strict=True)
-                found[number] = [Clip(file, start + int(frames[first]), end - first) for first, end in bounds]
-                if available > length:
-                    longer.append(f"{file.path} has {available} frames for the {length} rows of episode {number}")
-            elif start + available >= len(index_of(file)):
-                found[number] = too_short(file, len(index_of(file)), start + needed)
-            else:
-                cause = f"the video has {available} frames for episode {number}, but its table needs {needed}"
-                found[number] = CorruptDataError(cause, file.path)
-        return found
+    def _sharing(self, key: str, episodes: dict[int, EpisodeRows]) -> dict[Path, list[int]]:
+        """The episodes in each file."""
+        files = self._files_of(key)
+        by_name = files_by_episode(files)
+        by_ending: dict[tuple[str, str], list[Path]] = {}
+        for file in files if self._meta.is_v3 else ():
+            by_ending.setdefault(_numbers_in(file), []).append(file)
+        sharing: dict[Path, list[int]] = {}
+        for number in self._rows.numbers if self._meta.is_v3 else sorted(episodes):
+            path = self._template.path(number, key)
+            named = by_name.get(number, [])
+            if path is not None:
+                others = named or (by_ending.get(_numbers_in(path), []) if self._meta.is_v3 else [])
+                sharing.setdefault(pick_file(self._request, path, others, "video_path"), []).append(number)
+            elif len(named) == 1:
+                sharing[named[0]] = [number]
+        return sharing or self._sharing_by_count(files)
+
+    def _sharing_by_count(self, files: list[Path]) -> dict[Path, list[int]]:
+        """For metadata that names no file: there is only one, or the episodes fill them exactly, one after another."""
+        numbers = self._rows.numbers
+        if len(files) == 1:
+            return {files[0]: numbers}
+        waiting = list(zip(numbers, self._rows.lengths(numbers), strict=True))[::-1]
+        sharing: dict[Path, list[int]] = {}
+        for path in files:
+            room = timing_of(SourceFile.at(path)).length
+            while waiting and room > 0:
+                number, length = waiting.pop()
+                sharing.setdefault(path, []).append(number)
+                room -= room + 1 if length is None else length
+            if room:
+                return {}
+        return {} if waiting else sharing
+
+    def _claims(self, key: str, path: Path, numbers: list[int], episodes: dict[int, EpisodeRows]) -> dict[int, Claim]:
+        if not self._meta.is_v3:
+            return {number: Claim(0.0, None, episodes[number].range.length) for number in numbers}
+        begins = [self._time(number, key, "from") for number in numbers]
+        if len(numbers) == 1 and begins[0] is None and numbers[0] in files_by_episode([path]):
+            begins = [0.0]  # The file is named for this episode.
+        if None in begins or len(set(begins)) < len(begins):
+            lengths = self._rows.lengths(numbers)  # All depends on them, so the declared ones will not do.
+        else:
+            lengths = [episodes[n].range.length if n in episodes else self._meta.length(n) for n in numbers]
+        ends = [self._time(number, key, "to") for number in numbers]
+        return dict(zip(numbers, map(Claim, begins, ends, lengths), strict=True))
 
     def _time(self, number: int, key: str, end: str) -> float | None:
-        if not self._meta.is_v3:
-            return 0.0 if end == "from" else None
-        value = self._meta.episodes[number].get(f"videos/{key}/{end}_timestamp")
-        return value if is_number(value) and 0 <= value < 1e9 else None
+        value = as_number(self._meta.episodes.get(number, {}).get(f"videos/{key}/{end}_timestamp"))
+        return value if value is not None and 0 <= value < 1e9 else None
 
-    def _trusted_spans(
-        self, file: SourceFile, key: str, numbers: list[int], wanted: dict[int, EpisodeRows]
-    ) -> dict[int, tuple[int, int]] | None:
-        """The first frame and the frame count of each episode, if timestamps, lengths and the header all agree."""
-        spans, total = {}, 0
-        for number in numbers:
-            length = wanted[number].range.length if number in wanted else self._meta.episodes[number].get("length")
-            time = self._time(number, key, "from")
-            if time is None or not is_number(length) or abs(time * (self._meta.fps or 0) - total) > _TOLERANCE_FRAMES:
-                return None
-            spans[number], total = (total, int(length)), total + int(length)
-        return spans if declared_frames(file) == total else None
 
-    def _measured_spans(self, file: SourceFile, key: str, numbers: list[int]) -> dict[int, tuple[int, int]]:
-        """The same from the frames' own times, which takes an index of the file."""
-        times = index_of(file).frames["time"]
-        period = float(np.median(np.diff(times))) if len(times) > 1 else 1 / (self._meta.fps or 1)
-        # The time at which each frame starts, and at which the last one ends.
-        edges = np.append(times, times[-1] + period) - times[0]
-        begins = {number: self._time(number, key, "from") for number in numbers}
-        if unknown := [number for number, time in begins.items() if time is None]:
-            raise CorruptDataError(
-                f"the metadata does not say where episodes {some_of(unknown)} begin in it", file.path
-            )
-        stated = np.array(list(begins.values()))
-        beyond = np.maximum(stated - edges[-1], 0) / period
-        positions = np.interp(stated, edges, np.arange(len(edges))) + beyond
-        rate = 1 / period
-        if np.abs(positions - positions.round()).max() > _TOLERANCE_FRAMES:
-            rate = self._meta.fps or rate  # The timestamps were counted at the declared rate, not the video's own.
-            positions = stated * rate
-        if np.abs(positions - positions.round()).max() > _TOLERANCE_FRAMES:
-            raise CorruptDataError("the from_timestamp of its episodes falls between frames", file.path)
-        starts = positions.round().astype(np.int64)
-        limits = np.append(np.unique(starts[starts < len(times)]), len(times))
-        spans = {}
-        for number, start, time in zip(numbers, starts.tolist(), stated.tolist(), strict=True):
-            available = int(limits[min(limits.searchsorted(start, "right"), len(limits) - 1)]) - start
-            # Frames after to_timestamp belong to an episode that the metadata no longer lists.
-            if (end := self._time(number, key, "to")) is not None and end > time:
-                available = min(available, round((end - time) * (self._meta.fps or rate) + _TOLERANCE_FRAMES))
-            spans[number] = start, max(available, 0)
-        return spans
+def _numbers_in(path: Path) -> tuple[str, str]:
+    """The chunk and the file number of a v3 path, however they are padded."""
+    folder = next((name for name in reversed(path.parts[:-1]) if name.startswith("chunk")), "")
+    chunk, file = ("".join(filter(str.isdecimal, name)).lstrip("0") for name in (folder, path.stem))
+    return chunk, file

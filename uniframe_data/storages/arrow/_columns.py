@@ -1,15 +1,17 @@
 """Each column of a table as a storage."""
 
+import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from uniframe_interface import BoxSpace, RaggedSpace, TextSpace
 from uniframe_interface._buffers import empty
-from uniframe_interface._dtypes import Host, object_array
+from uniframe_interface._dtypes import DType, Host, object_array
 from uniframe_interface.backends._lookup import NUMPY
 from uniframe_interface.spaces._base import LeafSpace
 
@@ -22,15 +24,20 @@ from . import _convert as convert
 from ._file import opened
 from ._table import Footer, Table
 
+_SAMPLE_ROWS = 256
+_SAMPLE_VALUES = 1 << 16
+
 
 class ArrowColumn(Storage):
-    """Numbers, lists of numbers, or text."""
+    """Numbers, lists of numbers, or text. In a column of floats, a null reads as NaN."""
 
     space: LeafSpace
 
     def __init__(self, table: Table, name: str, space: LeafSpace) -> None:
-        self.space, self._table, self._name = space, table, name
-        self._is_resident = not hasattr(space, "element") and table.keep_resident(name, space)
+        self.space = space
+        self._table = table
+        self._name = name
+        self._is_resident = not isinstance(space, RaggedSpace) and table.keep_resident(name, space)
 
     def __len__(self) -> int:
         return len(self._table)
@@ -41,18 +48,47 @@ class ArrowColumn(Storage):
         out = empty((len(rows), *self.space.shape), self.space.dtype)
         for file, positions, array in self._table.take(self._name, rows):
             try:
-                values = convert.to_numpy(array, self.space)
+                values = convert.to_numpy_with_nan(array, self.space)
             except ValueError as error:
                 raise CorruptDataError(str(error), file.path, self._name) from None
-            out[positions] = object_array(map(np.array, values)) if hasattr(self.space, "element") else values
+            out[positions] = object_array(map(np.array, values)) if isinstance(self.space, RaggedSpace) else values
         return out
+
+
+class _ItemColumn(Storage):
+    """A column whose rows are converted one by one."""
+
+    def __init__(self, table: Table, name: str, space: LeafSpace, convert_item: Callable[[Any], Any]) -> None:
+        self.space = space
+        self._table = table
+        self._name = name
+        self._convert_item = convert_item
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def read(self, rows: Rows) -> Host:
+        out = np.empty(len(rows), object)
+        for _, positions, array in self._table.take(self._name, rows):
+            out[positions] = object_array(map(self._convert_item, array.to_pylist()))
+        return out
+
+
+def _as_json(item: Any) -> str:
+    return json.dumps(item, ensure_ascii=False)
+
+
+def _as_byte_array(item: bytes) -> Host:
+    return np.frombuffer(item, np.uint8).copy()
 
 
 class ArrowBlobs:
     """Encoded files: their bytes, or failing that their paths below `root`."""
 
     def __init__(self, table: Table, name: str, root: Path) -> None:
-        self._table, self._name, self._root = table, name, root
+        self._table = table
+        self._name = name
+        self._root = root
 
     def __len__(self) -> int:
         return len(self._table)
@@ -73,31 +109,102 @@ class ArrowBlobs:
         return found
 
 
-def column_space(footers: Sequence[Footer], name: str) -> LeafSpace:
-    """The space of a column that all these files have. Lists of unequal length give a ragged one."""
-    first = next((footer for footer in footers if sum(footer.group_lengths)), footers[0])
+def _common_type(footers: Sequence[Footer], name: str) -> tuple[int, DType | None]:
+    """The levels of lists and the dtype that hold the column of every file."""
+    first = footers[0]
     depth, dtype = convert.element_type(first.types[name])
-    if dtype is None:
-        raise UnknownFormatError(f"has the type {first.types[name]}, which is not an array", first.file.path, name)
     for footer in footers:
-        if footer.types[name] != first.types[name]:
-            other_depth, other = convert.element_type(footer.types[name])
-            if other is None or other_depth != depth or other.kind != dtype.kind:
-                cause = f"has the type {footer.types[name]}, but {first.types[name]} in {first.file.path}"
-                raise CorruptDataError(cause, footer.file.path, name)
-            dtype = np.promote_types(dtype, other)
-    shape = (0,) * depth
-    if depth and sum(first.group_lengths):
-        with opened(first.file) as handle:
-            shape = convert.first_shape(handle.first_row(name))
-    # A footer counts an empty or null list as one value.
+        if footer.types[name] == first.types[name]:
+            continue
+        other_depth, other = convert.element_type(footer.types[name])
+        if dtype is None and other is None:
+            continue
+        if dtype is None or other is None or other_depth != depth or other.hasobject != dtype.hasobject:
+            cause = f"has the type {footer.types[name]}, but {first.types[name]} in {first.file.path}"
+            raise UnknownFormatError(cause, footer.file.path, name)
+        dtype = np.promote_types(dtype, other)
+    return depth, dtype
+
+
+def _sample(footer: Footer, name: str) -> Any:
+    """The first rows of a column of lists."""
+    rows = sum(footer.group_lengths)
+    values_per_row = footer.value_counts.get(name, rows) // rows + 1
+    with opened(footer.file) as handle:
+        return handle.first_rows(name, min(_SAMPLE_ROWS, _SAMPLE_VALUES // values_per_row + 1))
+
+
+def _fits(arrays: Sequence[Any], space: LeafSpace) -> bool:
+    try:
+        for array in arrays:
+            convert.to_numpy_with_nan(array, space)
+    except ValueError:
+        return False
+    return True
+
+
+def _array_space(table: Table, name: str, depth: int, dtype: DType, note: Callable[[str], None]) -> LeafSpace | None:
+    """The space of a column of numbers or text, ragged if its lists differ in length. None if no array holds it."""
+    footers = [footer for footer in table.footers if sum(footer.group_lengths)]
+    if not footers or not (depth or table.may_have_nulls(name)):
+        return convert.column_space((0,) * depth, dtype, True)
+    # The footers and a sample tell the shape, unless they count nulls, which may also be empty lists.
+    is_sampled = not table.may_have_nulls(name)
+    arrays = [_sample(footers[0], name)] if is_sampled else [array for _, array in table.whole(name)]
+    shapes = (convert.longest_shape(array) for array in arrays)
+    shape = max(shapes, key=math.prod)
     size = max(1, math.prod(shape))
-    uniform = all(footer.value_counts.get(name) in (None, sum(footer.group_lengths) * size) for footer in footers)
-    fixed = pa.types.is_fixed_size_list(convert.bare_type(first.types[name]))
-    return convert.column_space(shape, dtype, not depth or uniform or fixed)
+    is_fixed = pa.types.is_fixed_size_list(convert.bare_type(footers[0].types[name])) and depth == 1
+    is_fixed = is_fixed and all(footer.types[name] == footers[0].types[name] for footer in footers)
+    counts_agree = all(footer.value_counts.get(name) in (None, sum(footer.group_lengths) * size) for footer in footers)
+    uniform = convert.column_space(shape, dtype, True)
+    if (is_fixed or counts_agree or not is_sampled) and _fits(arrays, uniform):
+        if nulls := sum(map(convert.null_count, arrays)):
+            note(f"{name!r} has {nulls} missing (null) values, which read as NaN")
+        return uniform
+    if depth and not dtype.hasobject:
+        ragged = convert.column_space(shape, dtype, False)
+        return ragged if _fits(arrays, ragged) else None
+    return None
 
 
-def open_column(table: Table, footers: Sequence[Footer], name: str, root: Path) -> Storage:
-    if convert.is_encoded(footers[0].types[name]):
+def _encoded_column(table: Table, name: str, root: Path, holds_pictures: bool) -> Storage:
+    for file, array in table.whole(name) if table.may_have_nulls(name) else ():
+        array = convert.bare(array)
+        is_absent = array.is_null().to_numpy(zero_copy_only=False)
+        if pa.types.is_struct(array.type):
+            lacks = [field.is_null().to_numpy(zero_copy_only=False) for field in array.flatten()]
+            is_absent = np.all(lacks, 0)
+        if is_absent.any():
+            raise UnknownFormatError(f"has {is_absent.sum()} missing (null) values", file.path, name)
+    try:
         return ImageStorage(ArrowBlobs(table, name, root))
-    return ArrowColumn(table, name, column_space(footers, name))
+    except CorruptDataError as error:
+        if holds_pictures:
+            raise
+        if any(pa.types.is_struct(footer.types[name]) for footer in table.footers):
+            raise UnknownFormatError("holds files that are no pictures", error.path, name) from None
+    return _ItemColumn(table, name, RaggedSpace(BoxSpace(None, None, (), np.uint8)), _as_byte_array)
+
+
+def open_column(table: Table, name: str, root: Path, note: Callable[[str], None], is_picture: bool = False) -> Storage:
+    """A column as arrays, pictures, bytes, or else JSON text. One that is none of them is an UnknownFormatError.
+
+    `is_picture` says that it is declared to hold pictures. `note` is told what the user should know.
+    """
+    first = table.footers[0]
+    kind = first.types[name]
+    if all(convert.is_encoded(footer.types[name]) for footer in table.footers):
+        return _encoded_column(table, name, root, is_picture)
+    depth, dtype = _common_type(table.footers, name)
+    if dtype is not None:
+        space = _array_space(table, name, depth, dtype, note)
+        if space is not None:
+            return ArrowColumn(table, name, space)
+        if not depth:
+            raise UnknownFormatError("has missing (null) values, which its type cannot hold", first.file.path, name)
+        if not dtype.hasobject:
+            raise UnknownFormatError("has nulls or uneven lists, which no array can hold", first.file.path, name)
+    if pa.types.is_null(kind) or not all(convert.fits_json(footer.types[name]) for footer in table.footers):
+        raise UnknownFormatError(f"has the type {kind}, which is not an array", first.file.path, name)
+    return _ItemColumn(table, name, TextSpace(), _as_json)

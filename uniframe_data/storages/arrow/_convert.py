@@ -68,6 +68,30 @@ def first_shape(array: Any) -> tuple[int, ...]:
     return tuple(shape)
 
 
+def longest_shape(array: Any) -> tuple[int, ...]:
+    """The length of the longest list at each level."""
+    shape = []
+    array = bare(array)
+    while isinstance(array.type, _LIST_TYPES):
+        shape.append(pc.max(pc.list_value_length(array)).as_py() or 0)
+        array = bare(array.flatten())
+    return tuple(shape)
+
+
+def null_count(array: Any) -> int:
+    """The nulls at all levels of lists."""
+    array = bare(array)
+    return array.null_count + (null_count(array.flatten()) if isinstance(array.type, _LIST_TYPES) else 0)
+
+
+def fits_json(kind: Any) -> bool:
+    """Whether a type is made only of numbers, text, lists, structs and maps."""
+    kind = bare_type(kind)
+    if pa.types.is_nested(kind):
+        return all(fits_json(kind.field(position).type) for position in range(kind.num_fields))
+    return pa.types.is_null(kind) or element_type(kind)[1] is not None
+
+
 def column_space(shape: tuple[int, ...], dtype: DType, uniform: bool) -> LeafSpace:
     if dtype.hasobject:
         return TextSpace(shape)
@@ -88,3 +112,19 @@ def to_numpy(array: Any, space: LeafSpace) -> Host:
         raise ValueError(f"has {len(array)} values in {count} rows, expected shape {space.shape}")
     values = _complete(array).to_numpy(zero_copy_only=False)
     return (values if space.dtype.hasobject else cast_exactly(values, space.dtype)).reshape(count, *space.shape)
+
+
+def to_numpy_with_nan(array: Any, space: LeafSpace) -> Host:
+    """As `to_numpy`, but in a space of floats a null, or a whole row that is null, is NaN."""
+    if space.dtype.kind != "f" or not null_count(array):
+        return to_numpy(array, space)
+    array = bare(array)
+    is_there = array.is_valid().to_numpy(zero_copy_only=False)
+    entries = array.drop_null()
+    while isinstance(bare_type(entries.type), _LIST_TYPES):
+        lengths, entries = _unnest(entries)
+        if (lengths != lengths[:1]).any():
+            raise ValueError(f"has lists of {lengths.min()} to {lengths.max()} values, expected shape {space.shape}")
+    values = np.full((len(array), *space.shape), np.nan, space.dtype)
+    values[is_there] = bare(entries).to_numpy(zero_copy_only=False).reshape(is_there.sum(), *space.shape)
+    return values

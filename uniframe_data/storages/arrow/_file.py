@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from ..._errors import CorruptDataError, UniframeError
 from ...files._source import SourceFile
+from ._convert import null_count
 
 
 class TableFile:
@@ -26,6 +27,7 @@ class TableFile:
             metadata = self._parquet.metadata
             self._groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
             self.schema, self.group_lengths = self._parquet.schema_arrow, [group.num_rows for group in self._groups]
+        self._names = set(self.schema.names)
 
     @property
     def is_mapped(self) -> bool:
@@ -39,10 +41,34 @@ class TableFile:
         # Arrow's own threads would not survive a fork.
         return self._parquet.read_row_groups(groups, names, use_threads=False)
 
-    def first_row(self, name: str) -> Any:
+    def first_rows(self, name: str, count: int) -> Any:
         if self._table is not None:
-            return self._table.column(name).slice(0, 1)
-        return next(self._parquet.iter_batches(1, columns=[name], use_threads=False)).column(name)
+            return self._table.column(name).slice(0, count)
+        return next(self._parquet.iter_batches(count, columns=[name], use_threads=False)).column(name)
+
+    def with_nulls(self) -> frozenset[str]:
+        """The columns that may hold nulls. A parquet footer counts an empty list as one too."""
+        if self._table is not None:
+            return frozenset(name for name in self.schema.names if null_count(self._table.column(name)))
+        found = set()
+        for number in range(self._parquet.metadata.num_columns):
+            column = self._parquet.schema.column(number)
+            name = column.path.partition(".list.")[0]
+            if name not in self._names:
+                name = name.removesuffix(".bytes")  # Of an encoded file, whose path is often null.
+            if name in self._names and column.max_definition_level and self._counts_nulls(number, column.physical_type):
+                found.add(name)
+        return frozenset(found)
+
+    def _counts_nulls(self, column: int, physical_type: str) -> bool:
+        for group in self._groups:
+            statistics = group.column(column).statistics
+            if statistics is None or not statistics.has_null_count:
+                if physical_type != "BYTE_ARRAY":  # Pictures are too large to be read on a mere doubt.
+                    return True
+            elif statistics.null_count:
+                return True
+        return False
 
     def value_counts(self) -> dict[str, int]:
         """How many numbers each column of lists holds, from the footer where there is one."""
@@ -67,10 +93,17 @@ def opened(file: SourceFile) -> Iterator[TableFile]:
     """The open file, with Arrow's errors turned into ours."""
     path = file.on_disk()
     try:
-        with pa.PythonFile(file.open(), "r") if path is None else pa.memory_map(path) as handle:
+        with file.unchanged(), _handle(file, path) as handle:
             yield TableFile(handle)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         if isinstance(error, UniframeError):
             raise
         cause = f"is no whole parquet or Arrow file; was its writing or download cut short? ({error})"
         raise CorruptDataError(cause, file.path) from None
+
+
+def _handle(file: SourceFile, path: str | None) -> Any:
+    """Only Arrow files are mapped. Parquet gains nothing by it, and a mapped file that shrinks kills the process."""
+    if path is None:
+        return pa.PythonFile(file.open(), "r")
+    return pa.OSFile(path) if file.path.endswith(".parquet") else pa.memory_map(path)

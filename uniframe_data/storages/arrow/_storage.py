@@ -1,10 +1,11 @@
 """The storage over whole parquet or Arrow files."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..._errors import CorruptDataError, naming_key
+from ..._errors import CorruptDataError, DataWarning, UnknownFormatError, naming_key
 from ...files._source import PathLike, SourceFile
 from .._dict import DictStorage
 
@@ -27,9 +28,17 @@ class ArrowStorage(DictStorage):
             raise ValueError("name at least one file")
         table = Table([Range(footer, 0, sum(footer.group_lengths)) for footer in footers])
         storages = {}
+        notes: list[str] = []
         for name in footers[0].types if columns is None else columns:
             if lacking := [footer for footer in footers if name not in footer.types]:
                 raise CorruptDataError(f"is none of the columns {list(lacking[0].types)}", lacking[0].file.path, name)
-            with naming_key(name):
-                storages[name] = open_column(table, footers, name, Path(footers[0].file.path).parent)
+            try:
+                with naming_key(name):
+                    storages[name] = open_column(table, name, Path(footers[0].file.path).parent, notes.append)
+            except UnknownFormatError as error:
+                if columns is not None:
+                    raise
+                notes.append(f"{name!r} is left out, because it {error.cause}")
+        if notes:
+            warnings.warn(f"{footers[0].file.path}: {'; '.join(notes)}", DataWarning, stacklevel=2)
         return cls(storages)
