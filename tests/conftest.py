@@ -40,9 +40,11 @@ def real_data():
 @pytest.fixture(params=["numpy", "torch", "jax"])
 def backend(request):
     """Each backend's name, with jax keeping 64-bit values."""
-    framework = pytest.importorskip(request.param)
+    pytest.importorskip(request.param)
     if request.param == "jax":
-        with framework.enable_x64(True):
+        from uniframe_interface.backends._jax import enable_x64
+
+        with enable_x64(True):
             yield request.param
     else:
         yield request.param

@@ -56,7 +56,7 @@ def test_every_code_block_runs(page, demo_dataset, tmp_path):
         (tmp_path / "demo").symlink_to(demo_dataset)
     assert {language for language, _ in blocks} <= {"sh", "python"}
     for line in (line for language, code in blocks if language == "sh" for line in code.splitlines()):
-        if match := re.search(r"(?:^|/)uniframe ([^#&]*)", line):  # Installing is checked by scripts/check_install.
+        if match := re.search(r"(?:^|/)uniframe ([^#&]*)", line):  # CI checks the install commands.
             subprocess.run([sys.executable, "-m", "uniframe_data", *shlex.split(match[1])], cwd=tmp_path, check=True)
     run_python(
         "\n".join(["import os, sys", "os.chdir(sys.argv[1])", *(code for kind, code in blocks if kind == "python")]),

@@ -32,7 +32,9 @@ def write_film(batch: Batch, episode: int, path: PathLike) -> None:
     with writing(target), replacing(target) as file, av.open(file, "w", "mp4") as container:
         rate = Fraction(batch.metadata.get("fps") or _DEFAULT_FPS).limit_denominator(1001)
         stream = container.add_stream("libx264", rate, options={"crf": "18", "preset": "veryfast"})
-        stream.height, stream.width, stream.pix_fmt = height, sum(width for _, width in sizes), "yuv420p"
+        stream.codec_context.height = height
+        stream.codec_context.width = sum(width for _, width in sizes)
+        stream.codec_context.pix_fmt = "yuv420p"
         stream.codec_context.colorspace = _BT709
         for rows in spans(0, len(chosen), chosen.select(*keys).space):
             shown = (np.stack(list(map(as_rgb, read_key(chosen, key, rows)))) for key in keys)
