@@ -69,6 +69,10 @@ class DataWarning(UserWarning):
     """Something in a dataset is off, but its meaning is plain."""
 
 
+def changed(path: object) -> CorruptDataError:
+    return CorruptDataError("has changed since it was opened; open the dataset again", path)
+
+
 @contextmanager
 def naming_key(key: str) -> Iterator[None]:
     """Adds `key` to the faults raised inside, which come from code that knows only files."""

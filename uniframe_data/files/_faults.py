@@ -1,10 +1,12 @@
 """Tells a fault of a disk or a server from a fact about the data, and keeps it from being taken for one."""
 
 import errno
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from types import FrameType
 
 from .._errors import ReadError, UniframeError
 
@@ -18,18 +20,42 @@ class _Watch:
 
     root: str
     thread: int
-    fault: ReadError | None = None
+    caller: FrameType  # The frame that holds the block.
+    fault: UniframeError | None = None
+
+    def is_running(self) -> bool:
+        """An interrupt at the very end of a block can leave its watch behind, which must then have no effect."""
+        frame = sys._current_frames().get(self.thread)
+        while frame is not None and frame is not self.caller:
+            frame = frame.f_back
+        return frame is not None
+
+    def covers(self, path: object) -> bool:
+        text = str(path).replace("\\", "/")
+        return self.thread == threading.get_ident() or f"{text}/".startswith(self.root)
 
 
 _watches: set[_Watch] = set()
 
 
-def read_error(reason: str, path: object) -> ReadError:
-    """The error to raise for a fault. Each `hiding_no_fault` block that it concerns learns of it."""
-    error = ReadError(f"cannot be read: {reason}", path)
+def note_fault(error: UniframeError, path: object) -> None:
+    """Tells each `hiding_no_fault` block that the path concerns."""
     for watch in _watches.copy():
-        if watch.fault is None and (watch.thread == threading.get_ident() or str(path).startswith(watch.root)):
+        if watch.fault is None and watch.covers(path):
             watch.fault = error
+
+
+def raise_earlier_fault(path: object) -> None:
+    """Spares a block that is bound to fail from waiting for each of its other files too."""
+    for watch in _watches.copy():
+        if watch.fault is not None and watch.covers(path) and watch.is_running():
+            raise watch.fault
+
+
+def read_error(reason: str, path: object) -> ReadError:
+    """The error to raise for a fault."""
+    error = ReadError(f"cannot be read: {reason}", path)
+    note_fault(error, path)
     return error
 
 
@@ -59,7 +85,7 @@ def hiding_no_fault(root: object) -> Iterator[None]:
 
     Opening a dataset tolerates missing and damaged files in many places, and so do the libraries that it calls.
     """
-    watch = _Watch(str(root), threading.get_ident())
+    watch = _Watch(str(root).replace("\\", "/").rstrip("/") + "/", threading.get_ident(), sys._getframe(2))
     try:
         _watches.add(watch)
         yield

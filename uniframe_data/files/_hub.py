@@ -2,27 +2,46 @@
 
 import io
 import json
+import logging
 import mmap
 import posixpath
 import re
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
-from .._errors import CorruptDataError, MissingFileError, UniframeError
+from .._errors import CorruptDataError, MissingFileError, ReadError
 from .._extras import need
 from ._atomic import replacing
 from ._cache import cache_path
+from ._faults import read_error
 from ._remote import Entry, RemotePath, Store
+from ._retry import is_named, reason, retrying
 from ._source import Needed, SourceFile
+
+T = TypeVar("T")
 
 _URL = re.compile(r"hf://datasets/([^/@]+/[^/@]+)(?:@(refs/convert/\w+|refs/pr/\d+|[^/]+))?(?:/(.*))?")
 _OPTIONS = ("endpoint", "token", "cache_dir")
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+_ANSWER_SECONDS = 20
+# How httpx and requests say that there is no way to the server, as opposed to a server that fails.
+_OFFLINE = {"OfflineModeIsEnabled", "ConnectError", "ConnectTimeout", "NewConnectionError", "ProxyError"}
+_log = logging.getLogger("uniframe")
 
 
-def _reason(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())}"
+class _Offline(ReadError, MissingFileError):
+    """There is no connection to the Hub, and the cache lacks what is wanted."""
+
+
+def _is_offline(error: BaseException) -> bool:
+    if is_named(error, {"ConnectionResetError", "SSLError"}):
+        return False
+    # requests keeps the cause among an error's arguments.
+    wrapped = [getattr(argument, "reason", None) for argument in error.args]
+    return any(is_named(link, _OFFLINE) for link in [error, *wrapped] if isinstance(link, BaseException))
 
 
 class HubStore(Store):
@@ -49,35 +68,51 @@ class HubStore(Store):
         with suppress(OSError, ValueError):
             return json.loads(self._note_path(what, revision).read_bytes())
 
+    def _ask(self, question: Callable[[Any], T], revision: str) -> T:
+        """The Hub's answer to `question(api)`, asked again after a fault."""
+        api = self._api()
+        errors = need("huggingface_hub.errors", "hub")
+
+        def attempt() -> T:
+            try:
+                return question(api)
+            except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError) as error:
+                cause = f"has no revision {revision!r} that you may read ({reason(error)})"
+                raise MissingFileError(cause, self.prefix) from None
+            except Exception as error:
+                if not _is_offline(error):
+                    raise
+                cause = f"the Hub cannot be reached, and it has not been opened here before ({reason(error)})"
+                raise _Offline(cause, self.prefix) from None
+
+        return retrying(attempt, self.prefix)
+
     def _resolve(self, revision: str) -> str:
         """The commit that a branch or tag names now; without a connection, the one that it named last time."""
-        api, errors = self._api(), need("huggingface_hub.errors", "hub")
-        if re.fullmatch(r"[0-9a-f]{40}", revision):
+        if _COMMIT.fullmatch(revision):
             return revision
+        where = {"revision": revision, "repo_type": "dataset", "timeout": _ANSWER_SECONDS}
         try:
-            commit = api.repo_info(self._repository, revision=revision, repo_type="dataset", timeout=20).sha
-        except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError) as error:
-            raise MissingFileError(
-                f"has no revision {revision!r} that you may read ({_reason(error)})", self.prefix
-            ) from None
-        except Exception as error:
-            if (commit := self._recall("commit", revision)) is None:
-                cause = f"the Hub cannot be reached, and it has not been opened here before ({_reason(error)})"
-                raise MissingFileError(cause, self.prefix) from None
+            commit = self._ask(lambda api: api.repo_info(self._repository, **where).sha, revision)
+        except _Offline:
+            commit = self._recall("commit", revision)
+            if commit is None:
+                raise
+            _log.warning(
+                "%s: the Hub cannot be reached, so %r is taken as the commit %s", self.prefix, revision, commit
+            )
             return commit
         return self._remember("commit", revision, commit)
 
     def _sizes(self) -> dict[str, int]:
-        if (sizes := self._recall("files", self._commit)) is not None:
-            return sizes
-        try:
-            tree = self._api().list_repo_tree(
-                self._repository, recursive=True, revision=self._commit, repo_type="dataset"
-            )
-            sizes = {entry.path: entry.size for entry in tree if hasattr(entry, "size")}
-        except Exception as error:
-            raise MissingFileError(f"its files cannot be listed ({_reason(error)})", self.prefix) from None
-        return self._remember("files", self._commit, sizes)
+        def list_files(api: Any) -> dict[str, int]:
+            tree = api.list_repo_tree(self._repository, recursive=True, revision=self._commit, repo_type="dataset")
+            return {entry.path: entry.size for entry in tree if hasattr(entry, "size")}
+
+        sizes = self._recall("files", self._commit)
+        if sizes is None:
+            sizes = self._remember("files", self._commit, self._ask(list_files, self._commit))
+        return sizes
 
     def _list(self, directory: str) -> dict[str, Entry]:
         if not self._listings:
@@ -95,17 +130,31 @@ class HubStore(Store):
 
     def download(self, name: str, size: int) -> SourceFile:
         if name not in self._downloaded:
-            try:
-                where = {"repo_type": "dataset", "revision": self._commit, "cache_dir": self._options.get("cache_dir")}
-                file = SourceFile.at(self._api().hf_hub_download(self._repository, name, **where))
-            except UniframeError:
-                raise
-            except Exception as error:
-                raise MissingFileError(f"cannot be downloaded ({_reason(error)})", self.prefix + name) from None
+            file = SourceFile.at(self._fetch(name))
             if file.size != size:
                 raise CorruptDataError(f"has {file.size} bytes, but {size} on the Hub; delete it", file.path)
             self._downloaded[name] = file
         return self._downloaded[name]
+
+    def _fetch(self, name: str) -> str:
+        """The file's path in the Hub's cache. The commit has the file, so no failure means that it is missing."""
+        api = self._api()
+        where = {"repo_type": "dataset", "revision": self._commit, "cache_dir": self._options.get("cache_dir")}
+
+        def attempt() -> str:
+            try:
+                return api.hf_hub_download(self._repository, name, **where)
+            except FileNotFoundError as error:  # The client's word for any fault, if the cache lacks the file.
+                raise ConnectionError(str(error)) from error
+
+        try:
+            return retrying(attempt, self.prefix + name)
+        except MissingFileError:
+            raise read_error("the Hub lists it, but does not send it", self.prefix + name) from None
+
+    def _known(self) -> Iterator[tuple[str, Entry]]:
+        """A commit does not change, so there are no versions to hold a copy to."""
+        return iter(())
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_downloaded": {}}
@@ -113,6 +162,8 @@ class HubStore(Store):
 
 @dataclass(frozen=True, slots=True)
 class HubFile(SourceFile):
+    """A file of one commit, which is read from its download."""
+
     commit: str = ""
     name: str = ""
     whole_size: int = 0

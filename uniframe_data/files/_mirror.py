@@ -7,17 +7,20 @@ without a lock, and a crash leaves no block half there.
 import mmap
 import os
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .._rows import ranges, run_starts
-from .._threads import Lock
+from .._errors import WriteError
+from .._interrupts import Lock, locked
+from .._rows import Rows, ranges, run_starts
+from ._atomic import sync
 from ._cache import cache_path
-from ._folder import writing
+from ._faults import note_fault
+from ._source import PooledFile
 
 BLOCK_BYTES = 64 << 10
 _BLOCKS_PER_REQUEST, _REQUESTS_AT_ONCE = 256, 256  # Up to 16 MB each.
@@ -44,29 +47,49 @@ def _trim(keep: Path) -> None:
 
 
 class Mirror:
+    """The local copy of one version of a remote file. `mapped` has the right bytes only in ranges that were filled."""
+
     def __init__(self, identity: object, size: int) -> None:
-        self._path, self._size, blocks = cache_path("remote", identity, ".mirror"), size, -(-size // BLOCK_BYTES)
-        with writing(self._path):
-            self._path.touch()
-            self._file = open(self._path, "r+b", buffering=0)  # noqa: SIM115
-            self._file.truncate(size + blocks)
+        self._path = cache_path("remote", identity, ".mirror")
+        self._size = size
+        blocks = -(-size // BLOCK_BYTES)
+        with self._writing():
+            self._file = PooledFile(self._path, "r+", opener=_open_or_create)
+            if os.fstat(self._file.fileno()).st_size != size + blocks:  # Windows cannot resize a mapped file.
+                self._file.truncate(size + blocks)
             self.mapped = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
         self._is_there = np.frombuffer(self.mapped, bool, blocks, size)
         self._view: mmap.mmap | None = None
         self._lock = Lock()
 
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """A full cache says nothing about the data, so no format may take it for a damaged file."""
+        try:
+            yield
+        except OSError as error:
+            fault = WriteError.of(error, self._path)
+            note_fault(fault, self._path)
+            raise fault from error
+
     def view(self, size: int) -> mmap.mmap:
         """A map of the first `size` bytes alone."""
-        if (view := self._view) is None or len(view) != size:
+        view = self._view
+        if view is None or len(view) != size:
             view = self._view = mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ)
         return view
 
+    def _lacking(self, starts: Any, stops: Any) -> Rows:
+        starts = np.clip(starts, 0, self._size)
+        stops = np.clip(stops, 0, self._size)
+        firsts = starts[starts < stops] // BLOCK_BYTES
+        ends = -(-stops[starts < stops] // BLOCK_BYTES)
+        blocks = ranges(firsts.astype(np.int64), (ends - firsts).astype(np.int64))
+        return np.unique(blocks[~self._is_there[blocks]])
+
     def fill(self, starts: Any, stops: Any, fetch: Callable[[list[int], list[int]], list[bytes]]) -> None:
         """Fetches what is lacking of these ranges. Neighbouring blocks come in one request."""
-        starts, stops = np.clip(starts, 0, self._size), np.clip(stops, 0, self._size)
-        firsts, ends = starts[starts < stops] // BLOCK_BYTES, -(-stops[starts < stops] // BLOCK_BYTES)
-        blocks = ranges(firsts.astype(np.int64), (ends - firsts).astype(np.int64))
-        blocks = np.unique(blocks[~self._is_there[blocks]])
+        blocks = self._lacking(starts, stops)
         while len(blocks):
             now = blocks[: _BYTES_AT_ONCE // BLOCK_BYTES]
             runs = np.split(now, run_starts(now)[1:])
@@ -77,20 +100,38 @@ class Mirror:
             starts = [int(run[0]) * BLOCK_BYTES for run in runs]
             pieces = fetch(starts, [min(int(run[-1] + 1) * BLOCK_BYTES, self._size) for run in runs])
             self._write(list(zip(starts, pieces, strict=True)))
-            with writing(self._path):
-                os.fsync(self._file.fileno())
-            self._write([(self._size + int(run[0]), b"\1" * len(run)) for run in runs])
+            self._mark([(int(run[0]), len(run)) for run in runs])
             blocks = blocks[sum(map(len, runs)) :]
-            _trim(self._path)
 
-    def _write(self, pieces: list[tuple[int, bytes]]) -> None:
-        with self._lock, writing(self._path):
+    @locked
+    def fill_whole(self, chunks: Iterable[bytes]) -> None:
+        """Takes the whole file, in chunks of whole blocks. None of it counts unless they end without an error."""
+        if self._is_there.all():
+            return
+        start = 0
+        for chunk in chunks:
+            data = memoryview(chunk)
+            offsets = self._lacking([start], [start + len(data)]) * BLOCK_BYTES
+            self._write([(offset, data[offset - start :][:BLOCK_BYTES]) for offset in offsets.tolist()])
+            start += len(data)
+        self._mark([(0, len(self._is_there))])
+
+    def _mark(self, runs: list[tuple[int, int]]) -> None:
+        """Records runs of blocks, each a first block and a count, once they are on disk."""
+        with self._writing():
+            sync(self._file.fileno())
+        self._write([(self._size + first, b"\1" * count) for first, count in runs])
+        _trim(self._path)
+
+    @locked
+    def _write(self, pieces: Sequence[tuple[int, Any]]) -> None:
+        with self._writing():
             for offset, data in pieces:
                 self._file.seek(offset)
                 left = memoryview(data)
                 while left:
                     left = left[self._file.write(left) :]
 
-    def __del__(self) -> None:
-        if hasattr(self, "_file"):
-            self._file.close()
+
+def _open_or_create(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_CREAT, 0o666)

@@ -1,12 +1,13 @@
 """Paths in a remote store, which behave enough like local ones for a format not to tell them apart."""
 
 import functools
+import hashlib
 import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._errors import MissingFileError
+from .._errors import MissingFileError, changed
 
 if TYPE_CHECKING:
     from ._source import SourceFile
@@ -19,12 +20,21 @@ class Entry(NamedTuple):
     version: str = ""
 
 
+UNASKED = Entry(-1)  # A file in a listing that gives neither sizes nor versions.
+
+
+def _digest(value: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(value).encode(), digest_size=6).digest())
+
+
 class Store(ABC):
     """Names are joined by "/". Each directory is listed once."""
 
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
         self._listings: dict[str, dict[str, Entry]] = {}
+        # A copy in another process lists the directories again. It gets a digest of each file's name and version.
+        self._pinned: dict[int, int] = {}
 
     @abstractmethod
     def _list(self, directory: str) -> dict[str, Entry]: ...
@@ -43,12 +53,28 @@ class Store(ABC):
             return Entry()
         return self.listing(parent).get(base) if self.entry(parent) == Entry() else None
 
+    def _known(self) -> Iterator[tuple[str, Entry]]:
+        """The files whose versions this process has seen."""
+        for directory, listing in list(self._listings.items()):
+            for base, entry in listing.items():
+                if entry.version:
+                    yield posixpath.join(directory, base), entry
+
+    def check_pinned(self, name: str, entry: Entry) -> None:
+        """Raises if the process that opened the dataset saw another version of this file."""
+        pinned = self._pinned.get(_digest(name)) if self._pinned and entry != UNASKED else None
+        if pinned is not None and pinned != _digest(entry):
+            raise changed(self.prefix + name)
+
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_listings": {}}
+        pinned = {_digest(name): _digest(entry) for name, entry in self._known()}
+        return {**vars(self), "_listings": {}, "_pinned": pinned | self._pinned}
 
 
 @functools.total_ordering
 class RemotePath:
+    """A name in a Store, with the part of Path's interface that formats use."""
+
     def __init__(self, store: Store, name: str) -> None:
         self._store, self._name = store, name
 
@@ -93,8 +119,10 @@ class RemotePath:
         return (self / name for name in self._store.listing(self._name))
 
     def file(self) -> "SourceFile":
-        if (entry := self._store.entry(self._name)) is None or entry.size is None:
+        entry = self._store.entry(self._name)
+        if entry is None or entry.size is None:
             raise MissingFileError("the file is missing", self)
+        self._store.check_pinned(self._name, entry)
         return self._store.file(self._name, entry.size, entry.version)
 
     def __str__(self) -> str:

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from .._errors import changed
 from ._local import status_of
 from ._remote import RemotePath
-from ._source import PathLike, SourceFile, changed
+from ._source import PathLike, SourceFile
 
 _MOST_REMEMBERED = 4096
 _MOST_PICKLED = 32

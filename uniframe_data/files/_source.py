@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from .._errors import CorruptDataError, MissingFileError, UniframeError
+from .._errors import changed as changed
 from ._faults import raise_if_fault, reading
 from ._local import LocalPath
 from ._pool import HANDLES
@@ -26,13 +27,14 @@ Needed: TypeAlias = Callable[[], tuple[Any, Any]]
 
 _POINTERS = {b"version https://git-lfs": "Git LFS", b"/annex/objects/": "git-annex"}
 _MAX_POINTER_BYTES = 1024
+_URL_START = re.compile(r"[a-zA-Z][\w+.:-]+://|(zip|tar|simplecache|filecache|blockcache)::")
 _NOT_DATA = (".", "__MACOSX", "lost+found")
 # A map keeps a descriptor of its own, unless Python is new enough to be told that it need not.
 _MAP_OPTIONS: dict[str, Any] = {"trackfd": False} if sys.version_info >= (3, 13) and os.name == "posix" else {}
 
 
 def is_url(path: object) -> bool:
-    return isinstance(path, str) and re.match(r"[a-zA-Z][\w+.:-]+://", path) is not None
+    return isinstance(path, str) and _URL_START.match(path) is not None
 
 
 def absolute(path: PathLike) -> Path:
@@ -100,16 +102,13 @@ def inside(root: Path, relative: str, named_by: Path) -> Path:
     return root.joinpath(*parts)
 
 
-def changed(path: object) -> CorruptDataError:
-    return CorruptDataError("has changed since it was opened; open the dataset again", path)
+class PooledFile(io.FileIO):
+    """A file that closes without a warning when it is collected, as a pooled handle does by design."""
+
+    __del__ = io.FileIO.close  # Not a Python function, in which a KeyboardInterrupt would be lost.
 
 
-class _File(io.FileIO):
-    def __del__(self) -> None:
-        self.close()  # A pooled handle ends this way by design, so there is nothing to warn of.
-
-
-class _CheckedFile(_File):
+class _CheckedFile(PooledFile):
     """An open file that gives no bytes once its content has changed."""
 
     source: "SourceFile"
@@ -139,7 +138,7 @@ class _Handle:
         self.mapped: mmap.mmap | None = None
 
 
-def _open(path: str, kind: type[_File] = _File) -> Any:
+def _open(path: str, kind: type[PooledFile] = PooledFile) -> Any:
     try:
         return kind(path)
     except (FileNotFoundError, NotADirectoryError):
