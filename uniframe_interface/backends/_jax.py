@@ -47,6 +47,11 @@ def process_rank() -> tuple[int, int] | None:
     return (jax.process_index(), jax.process_count()) if has_started else None
 
 
+def _single_device_sharding(device: Any) -> Any:
+    make = getattr(jax.sharding, "make_single_device_sharding", None)  # The newest jax deprecates the class.
+    return jax.sharding.SingleDeviceSharding(device) if make is None else make(device)
+
+
 def _find_device(name: str) -> Any:
     platform, _, number = name.partition(":")
     try:
@@ -82,7 +87,7 @@ class JaxBackend(ComputeBackend):
         self.device = _find_device(device) if isinstance(device, str) else device
         if device is not None and not isinstance(self.device, jax.Device):
             raise ValueError(f"{device!r} is no jax device; pass one of jax.devices(), or a name such as 'gpu:0'")
-        sharding = None if device is None else jax.sharding.SingleDeviceSharding(self.device)
+        sharding = None if device is None else _single_device_sharding(self.device)
         self._identity = jax.jit(lambda *arrays: arrays, out_shardings=sharding)
         self._shape_uses: Counter[Any] = Counter()
         self._plain_signatures: set[Any] = set()  # Of reads that need no narrowing, with x64 or without.
