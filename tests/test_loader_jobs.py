@@ -71,7 +71,7 @@ def test_a_torchrun_job(tmp_path):
     (tmp_path / "job.py").write_text(
         "import json, numpy, torch.distributed as dist, uniframe_data as ud\n"
         "dist.init_process_group('gloo')\n"
-        "loader = ud.Loader(ud.from_arrays({'n': numpy.arange(101)}), 8, rank=dist.get_rank(), world_size=2)\n"
+        "loader = ud.Loader(ud.from_arrays({'n': numpy.arange(101)}), 8, rank='auto')\n"
         "for epoch in range(2):\n"
         "    seen = []\n"
         "    for rows in loader:\n"
@@ -96,23 +96,27 @@ def test_a_torchrun_job(tmp_path):
     assert [(len(seen), len(set(seen))) for seen in epochs] == [(100, 100)] * 2 and epochs[0] != epochs[1], job.stderr
 
 
-def left_behind(children):
-    return [t for t in threading.enumerate() if t.name.startswith("uniframe-")], set(
-        psutil.Process().children()
-    ) - children
+def running():
+    """Earlier tests in this process may have left threads and processes of their own, so tests compare two of these."""
+    threads = {thread for thread in threading.enumerate() if thread.name.startswith("uniframe-")}
+    return threads | set(psutil.Process().children())
 
 
 def test_processes_give_the_same_batches_and_leave_nothing_behind(backend):
-    children, view = (
-        set(psutil.Process().children()),
-        augmented().map(lambda rows: rows | {"pid": rows["n"] * 0 + os.getpid()}),
-    )
-    expected, got = (list(ud.Loader(view.to(backend), 8, processes=processes)) for processes in (False, True))
+    before = running()
+    view = augmented().map(lambda rows: rows | {"pid": rows["n"] * 0 + os.getpid()}).to(backend)
+    workers = 2 if backend == "numpy" else 1  # Each worker imports the framework, which takes seconds.
+    expected, got = (list(ud.Loader(view, 8, workers=workers, processes=processes)) for processes in (False, True))
     assert os.getpid() not in {int(rows.pop("pid")[0]) for rows in got}
     assert_same_batches(got, ({key: host(rows[key]) for key in ("n", "cam")} for rows in expected))
-    for _ in ud.Loader(view, 8, processes=True):
+    assert running() <= before
+
+
+def test_processes_that_are_left_early_leave_nothing_behind():
+    before = running()
+    for _ in ud.Loader(augmented(), 8, processes=True):
         break
-    assert left_behind(children) == ([], set())
+    assert running() <= before
 
 
 def failing(rows):
@@ -124,13 +128,15 @@ def failing(rows):
 def test_a_workers_error_comes_with_its_cause():
     view = ud.from_arrays({"n": np.arange(40)})
     for processes in (False, True):
-        batches = iter(ud.Loader(view.map(failing), 8, False, processes=processes))
+        batches = iter(ud.Loader(view.map(failing), 8, False, workers=1, processes=processes))
         assert [next(batches)["n"][0] for _ in range(2)] == [0, 8]
         with pytest.raises(KeyError, match="no such task") as caught:
             next(batches)
         assert "the table is gone" in str(caught.value.__cause__)
     with pytest.raises(RuntimeError, match="ended with status 9"):
-        list(ud.Loader(view.map(lambda rows: os._exit(9) if len(rows["n"]) > 1 else rows), 8, processes=True))
+        list(
+            ud.Loader(view.map(lambda rows: os._exit(9) if len(rows["n"]) > 1 else rows), 8, workers=1, processes=True)
+        )
 
 
 def test_a_program_that_ends_in_the_middle_of_an_epoch_ends_quietly():

@@ -167,7 +167,7 @@ class _WindowBatch(ComputedView):
         below = below.reshape(len(rows), -1, *below.shape[1:])
         return below if own is None else below | own.reshape(own.shape + (1,) * (below.ndim - 2))
 
-    def _window(self, rows: Rows, offsets: Rows, bounds: dict[int, tuple[Rows, Rows]]) -> tuple[Rows, Host | None]:
+    def _window(self, rows: Rows, offsets: Host, bounds: dict[int, tuple[Rows, Rows]]) -> tuple[Rows, Host | None]:
         """The rows to read for these windows, and which of them are padding."""
         if self._pad == "drop" and self._timeline is None:
             return (rows[:, None] + offsets).reshape(-1), None

@@ -87,7 +87,7 @@ class Timeline:
         seen = self._seen
         if seen is None or self._batch._live:  # A buffer's rows move, so nothing is kept about them.
             seen = self._seen = _Seen(len(self._batch))
-        if seen.is_all_even:
+        if seen.is_all_even or (seen.spacing.take(rows) == _EVEN).all():
             return found, is_missing
         is_unseen = seen.spacing[rows] == _UNSEEN
         if is_unseen.any():

@@ -9,10 +9,10 @@ from uniframe_interface.backends._lookup import framework_rank
 
 
 class Place(NamedTuple):
-    """One of `count` processes that run the same code. `number` is None while only the count is known."""
+    """One of `world_size` processes that run the same code. `rank` is None while only their count is known."""
 
-    number: int | None
-    count: int
+    rank: int | None
+    world_size: int
 
 
 def _integer_variable(name: str) -> int | None:

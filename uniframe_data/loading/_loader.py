@@ -157,7 +157,7 @@ class Loader:
         if self._is_rank_detected or self._warned_in_process == os.getpid():
             return
         _, workers = place_among_workers()
-        ranks = 1 if self._is_rank_given else place_among_ranks().count
+        ranks = 1 if self._is_rank_given else place_among_ranks().world_size
         if workers > 1 and (not self._is_rank_given or self._made_in_process != os.getpid()):
             others = f"{workers} DataLoader workers"
         elif ranks > 1:

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from .._trees import KeyPath, Pattern, Tree
+from .._trees import Pattern, Tree, tree_leaves
 from ..backends._lookup import framework_of, to_host
 from ..spaces import Space, infer_space
+from ..spaces._infer import as_array
 from ._axes import as_batch_of_one, only_row, share_a_first_axis
-from ._layout import looks_like_pictures
 
 _BY_NAME: dict[str, type["Transform"]] = {}
 # The arguments that decide a transform's output space, which a view works out once.
@@ -76,8 +76,11 @@ def _parameters(kind: type) -> tuple[str, ...]:
     return tuple(inspect.signature(kind).parameters) if kind.__init__ is not object.__init__ else ()  # type: ignore[misc]
 
 
-def _shapes(space: Space) -> dict[KeyPath, tuple[int, ...]]:
-    return {path: leaf.shape for path, leaf in space._leaves.items()}
+def _could_be_one_observation(space: Space) -> bool:
+    """Whether rows of this space, stacked, look like vectors of equal length or like one picture."""
+    leaves = space._leaves.values()
+    has_picture_lines = any(len(leaf.shape) == 2 and leaf.dtype == np.uint8 and leaf.shape[1] == 3 for leaf in leaves)
+    return has_picture_lines or not any(leaf.shape for leaf in leaves)
 
 
 def needs_original_space(transform: "Transform", what: str) -> ValueError:
@@ -128,37 +131,37 @@ class Transform(ABC):
 
         Rows that make sense only as one observation, with no batch axis, are transformed as that.
         """
-        if share_a_first_axis(rows):
-            space = infer_space(rows, batched=True)
-            if self._takes_as_batch(rows, space):
-                return self.apply(rows, space)
-        batch = as_batch_of_one(rows)
+        if not share_a_first_axis(rows):
+            return self._apply_to_one(rows)
+        space = infer_space(rows, batched=True)
+        try:
+            result = self.apply(rows, space)
+        except ValueError:
+            if self._output_if_it_fits(space) is not None or self._output_if_it_fits(infer_space(rows)) is None:
+                raise
+            return self._apply_to_one(rows)
+        if _could_be_one_observation(space):
+            self._warn_if_one_would_differ(rows, result)
+        return result
+
+    def _apply_to_one(self, row: Tree) -> Tree:
+        batch = as_batch_of_one(row)
         return only_row(self.apply(batch, infer_space(batch, batched=True)))
 
-    def _takes_as_batch(self, rows: Tree, space: Space) -> bool:
-        """Whether the first axis, which all the leaves share, is a batch axis. `space` is that of a row if so."""
-        try:
-            made = self.output_space(space)
-        except ValueError:
-            return self._output_of_one(rows) is None
-        whole = infer_space(rows)._leaves.values()
-        has_one_picture = any(len(leaf.shape) == 3 and looks_like_pictures(leaf) for leaf in whole)
-        if has_one_picture or all(len(leaf.shape) == 1 for leaf in whole):
-            count = next((leaf.shape[0] for leaf in whole), 0)
-            other = self._output_of_one(rows)
-            if other is not None and _shapes(other) != _shapes(made.batched(count)):
-                warnings.warn(
-                    f"{type(self).__name__} takes the leading axis for a batch of {count}, though this could be one "
-                    "observation; to say which, call apply(rows, space) with the space of one row",
-                    stacklevel=3,
-                )
-        return True
+    def _warn_if_one_would_differ(self, rows: Tree, result: Tree) -> None:
+        other = self._output_if_it_fits(infer_space(rows))
+        shapes = [tuple(as_array(leaf).shape) for leaf in tree_leaves(result)]
+        if other is not None and sorted(shapes) != sorted(leaf.shape for leaf in other._leaves.values()):
+            warnings.warn(
+                f"{type(self).__name__} takes the leading axis for a batch axis, though this could be one observation; "
+                "to say which, call apply(rows, space) with the space of one row",
+                stacklevel=3,
+            )
 
-    def _output_of_one(self, row: Tree) -> Space | None:
-        """The output space if `row` is one observation, or None if the transform cannot take it as one."""
+    def _output_if_it_fits(self, space: Space) -> Space | None:
         try:
-            return self.output_space(infer_space(row))
-        except (ValueError, TypeError, IndexError):
+            return self.output_space(space)
+        except (ValueError, TypeError, IndexError, NotImplementedError):
             return None
 
     def on(self, *keys: Pattern) -> "Transform":
