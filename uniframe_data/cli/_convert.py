@@ -25,7 +25,9 @@ def register(commands: Any) -> None:
     )
     parser.add_argument("--drop-episodes", type=episode_list, metavar="LIST", help="all but these episodes")
     parser.add_argument("--resize", type=_size, metavar="HEIGHTxWIDTH", help="scale all pictures")
-    parser.add_argument("--fps", type=float, help="the rate of the steps, if the source does not state it")
+    parser.add_argument(
+        "--fps", type=float, help="the rate of the steps, if the source does not state it; no row is resampled"
+    )
     parser.add_argument(
         "--ray", action="store_true", help="encode episodes in parallel on Ray; RAY_ADDRESS names a cluster"
     )

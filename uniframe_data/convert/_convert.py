@@ -11,7 +11,7 @@ from ..batches import Batch
 from ..files._source import PathLike, absolute
 from ..storages._persist import plain_options
 from ..storages._spec import Choices, as_specs
-from ._report import KeyReport
+from ._report import KeyReport, Notes
 from ._sources import Source, check_apart, fingerprint, gather
 from ._to_native import to_native
 
@@ -37,6 +37,9 @@ def convert_dataset(
     are copied. `resize` (height, width) scales all pictures, and `fps` states the rate. A conversion to "uniframe" that
     was stopped goes on when it is run again; one to "lerobot" (v3.0) starts afresh. `options` are for `open_dataset`.
     With `ray` (True, or a cluster's address), episodes are encoded in parallel tasks, and committed all at once.
+
+    Splits, metadata and tasks are kept, and a DataWarning names what is not. A merge numbers tasks, episodes and rows
+    anew.
     """
     if to not in ("uniframe", "lerobot") or not (fps is None or 0 < fps < math.inf):
         raise ValueError(f"to is 'uniframe' or 'lerobot', and fps a positive rate; got {to!r}, {fps}")
@@ -47,11 +50,18 @@ def convert_dataset(
         raise ValueError("name at least one source")
     check_apart(sources, destination)
     keys = keys if keys is None or isinstance(keys, str | tuple) else list(keys)
-    specs, batch = as_specs(storage), gather(sources, keys, episodes, drop_episodes, resize, options)
+    specs = as_specs(storage)
+    notes = Notes()
+    gathered = gather(sources, keys, episodes, drop_episodes, resize, options, notes.add)
+    batch = gathered.batch
+    stated = batch.metadata.get("fps")
+    if fps and stated and fps != stated and "timestamp" in batch.keys():
+        notes.add(f"fps={fps} replaces the source's rate of {stated}, but no row is resampled")
     batch.metadata = batch.metadata | ({"fps": fps} if fps else {})
     if to == "lerobot":
         from .lerobot._export import to_lerobot
 
-        return to_lerobot(batch, absolute(destination), specs, progress)
+        return to_lerobot(gathered, absolute(destination), specs, progress, notes)
+    notes.warn(stacklevel=2)
     job = fingerprint(batch, sources, plain_options({str(pattern): spec for pattern, spec in specs.items()}))
-    return to_native(batch, absolute(destination), specs, job, progress, ray)
+    return to_native(gathered, absolute(destination), specs, job, progress, ray)

@@ -1,6 +1,7 @@
 """What a conversion did to each key."""
 
 import math
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from uniframe_interface._trees import KeyPath
 from uniframe_interface.backends._lookup import to_host
 
+from .._errors import DataWarning
 from .._rows import spans
 from ..batches import Batch
 
@@ -24,6 +26,20 @@ class KeyReport:
     bytes_after: int
     copied: bool = False
     psnr: float | None = None
+
+
+class Notes:
+    """What a conversion changes or drops, which is told in one warning before the work."""
+
+    def __init__(self) -> None:
+        self._texts: dict[str, None] = {}
+
+    def add(self, text: str) -> None:
+        self._texts[text] = None
+
+    def warn(self, stacklevel: int) -> None:
+        if self._texts:
+            warnings.warn("; ".join(self._texts), DataWarning, stacklevel + 1)
 
 
 def stored_bytes(batch: Batch, path: KeyPath) -> int:

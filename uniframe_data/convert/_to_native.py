@@ -1,5 +1,6 @@
 """Writes a Batch in the native format, an episode at a time, so that it can be resumed."""
 
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,17 +14,22 @@ from .._errors import PathTakenError
 from ..batches import Batch
 from ..batches._pictures import first_origin
 from ..datasets import DatasetWriter
-from ..datasets._manifest import MANIFEST, read_manifest
+from ..datasets._manifest import MANIFEST, read_manifest, splits_as_runs
+from ..files._folder import writing
 from ..formats._open import open_to_inspect
 from ..storages import ImageStorage, VideoStorage
 from ..storages._kept_dict import KeptDict
 from ..storages._spec import Choices, StorageSpec, as_spec, assign, chosen_nodes
 from ._episode import Episodes
+from ._numbering import annotation_keys, has_task_texts, task_list
 from ._on_ray import Encoded, encode_on_ray
 from ._progress import progress_bar
 from ._report import KeyReport, psnr_between, stored_bytes
+from ._side_files import NATIVE_FOLDER, write_side_files
+from ._sources import Gathered
 
 _OF_THE_SOURCE = ("format", "version", "fps", "splits")
+_MOST_TASKS = 1000
 
 
 def _choose(source: Batch, storage: Choices) -> tuple[dict[KeyPath, StorageSpec], set[KeyPath], set[KeyPath]]:
@@ -63,44 +69,77 @@ def _keep_exact(source: Batch, specs: dict[KeyPath, StorageSpec], copyable: set[
                 copyable.discard(path)
 
 
+def _metadata_to_keep(source: Batch) -> dict[str, Any]:
+    metadata = {name: value for name, value in source.metadata.items() if name not in _OF_THE_SOURCE}
+    # Each commit writes the manifest whole. The key `task` has the texts, so only annotations need a long list.
+    if len(task_list(source)) > _MOST_TASKS and has_task_texts(source) and not annotation_keys(source):
+        del metadata["tasks"]
+    return metadata
+
+
+def _write(writer: DatasetWriter, episodes: Episodes, progress: bool, ray: bool | str) -> set[KeyPath]:
+    """Adds the episodes that the dataset lacks. Returns the copyable keys that had to be encoded after all."""
+    source = episodes.source
+    numbers = range(len(writer._store), len(source.episodes))
+    done = int(source.episodes.lengths[: numbers.start].sum())
+    encoded: set[KeyPath] = set()
+    with progress_bar("converting", len(source), progress, done) as bar:
+
+        def from_ray() -> Iterator[tuple[Encoded, Any]]:
+            for episode in encode_on_ray(episodes, numbers, ray):
+                encoded.update(episodes.copyable - episode.copied)
+                bar.update(episode.length)
+                yield episode, episode.metadata
+
+        if ray:
+            writer._store.commit(from_ray())
+        for number in () if ray else numbers:
+            pieces = episodes.copied(number)
+            length = len(episodes.rows(number))
+            encoded |= episodes.copyable - set(pieces)
+            rows = episodes.chunks(number, pieces)
+            written = writer._write_episode(episodes.columns, rows, pieces, episodes.metadata(number), length)
+            writer._confirm(written, wait=False)
+            bar.update(length)
+    return encoded
+
+
 def to_native(
-    source: Batch, root: Path, storage: Choices, job: str, progress: bool, ray: bool | str
+    gathered: Gathered, root: Path, storage: Choices, job: str, progress: bool, ray: bool | str
 ) -> list[KeyReport]:
+    source = gathered.batch
     specs, copyable, named = _choose(source, storage)
     _keep_exact(source, specs, copyable, named)
     manifest = read_manifest(root) if (root / MANIFEST).exists() else {}
     if manifest.get("steps") and manifest.get("conversion", {}).get("job") != job:
         raise PathTakenError("holds a dataset that is not from this conversion; choose another path", root)
-    metadata = {name: value for name, value in source.metadata.items() if name not in _OF_THE_SOURCE}
     mode: Any = "append" if manifest.get("steps") else "create"
-    count, encoded = len(source.episodes), set(specs) - copyable
     longer = [path for path in source.space._leaves if source._one_step_on([path]) is not None]
-    conversion = {"job": job, "episodes": count, "last_values": longer}
-    with DatasetWriter(root, source.metadata.get("fps"), source.space, specs, mode=mode, metadata=metadata) as writer:
+    changes: dict[str, Any] = {"conversion": {"job": job, "episodes": len(source.episodes), "last_values": longer}}
+    if gathered.splits:
+        changes["splits"] = splits_as_runs(gathered.splits)
+    fps = source.metadata.get("fps")
+    metadata = _metadata_to_keep(source)
+
+    # Not a `with` block, which an interrupt can leave on its first or last line without closing the writer.
+    writers: list[DatasetWriter] = []
+    try:
+        writers.append(DatasetWriter(root, fps, source.space, specs, mode=mode, metadata=metadata))
+        writer = writers[0]
         writer._committer.allows_gaps = False
-        writer._committer.change(conversion=conversion)
-        columns, numbers = writer._columns_for(None, 0), range(len(writer._store), count)
-        episodes, done = (
-            Episodes(source, columns, copyable, longer),
-            int(source.episodes.lengths[: numbers.start].sum()),
-        )
-        with progress_bar("converting", len(source), progress, done) as bar:
-
-            def from_ray() -> Iterator[tuple[Encoded, Any]]:
-                for episode in encode_on_ray(episodes, numbers, ray):
-                    encoded.update(copyable - episode.copied)
-                    bar.update(episode.length)
-                    yield episode, episode.metadata
-
-            if ray:
-                writer._store.commit(from_ray())
-            for number in () if ray else numbers:
-                pieces, length = episodes.copied(number), len(episodes.rows(number))
-                encoded |= copyable - set(pieces)
-                rows, plain = episodes.chunks(number, pieces), episodes.metadata(number)
-                writer._confirm(writer._write_episode(columns, rows, pieces, plain, length), wait=False)
-                bar.update(length)
-    return _report(source, root, columns, specs, encoded)
+        writer._committer.change(**changes)
+        if mode == "create":
+            with writing(root):
+                shutil.rmtree(root / NATIVE_FOLDER, ignore_errors=True)
+                write_side_files(gathered.side_files, root / NATIVE_FOLDER)
+        columns = writer._columns_for(None, 0)
+        encoded = _write(writer, Episodes(source, columns, copyable, longer), progress, ray)
+        writer.close()
+    except BaseException as error:
+        for writer in writers:
+            writer.__exit__(type(error))
+        raise
+    return _report(source, root, columns, specs, encoded | (set(specs) - copyable))
 
 
 def _report(

@@ -4,7 +4,10 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .._errors import CorruptDataError, UnknownFormatError
+from .._rows import run_starts
 from ..files._atomic import replacing
 from ..files._folder import crc32, writing
 from ..files._json import read_json
@@ -37,6 +40,20 @@ def read_manifest(root: Path) -> dict[str, Any]:
 def check_whole(manifest: dict[str, Any], path: Path) -> None:
     if not encode(manifest).endswith(f":{manifest.get('checksum')!r}}}".encode()):
         raise CorruptDataError("does not have its checksum: it is damaged, or was edited", path)
+
+
+def splits_as_runs(splits: dict[str, list[int]]) -> dict[str, list[list[int]]]:
+    """The optional entry `splits`: for each name, the start and the stop of each run of its episodes."""
+    runs = {name: np.split(numbers, run_starts(np.array(numbers))[1:]) for name, numbers in splits.items()}
+    return {name: [[int(run[0]), int(run[-1]) + 1] for run in runs[name]] for name in runs}
+
+
+def splits_of(manifest: dict[str, Any], count: int) -> dict[str, list[int]]:
+    """The episodes of each split, of the `count` that are there."""
+    return {
+        name: [number for start, stop in runs for number in range(count)[start:stop]]
+        for name, runs in manifest.get("splits", {}).items()
+    }
 
 
 def publish(manifest: dict[str, Any], path: Path) -> None:

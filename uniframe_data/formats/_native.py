@@ -1,5 +1,6 @@
 """uniframe's own format."""
 
+import dataclasses
 import functools
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,10 @@ from uniframe_interface._trees import KeyPath, is_under, path_text
 
 from .._errors import CorruptDataError, MissingFileError, UniframeError, naming_key
 from .._rows import Parts, Rows
+from ..datasets._intact import snapshot_of_dataset
 from ..datasets._last_values import read_last, without_last
 from ..datasets._log import EpisodeLog
-from ..datasets._manifest import COLUMNS, MANIFEST, check_whole, read_manifest
+from ..datasets._manifest import COLUMNS, MANIFEST, check_whole, read_manifest, splits_of
 from ..datasets._metadata import from_plain
 from ..files._folder import Access, Folder
 from ..storages import Storage
@@ -65,13 +67,13 @@ def _incomplete(log: EpisodeLog, columns: KeptDict, path: KeyPath) -> dict[int, 
                 for extent in log.extents(number):
                     if extent.name.startswith(prefix):
                         whole.source(extent.name, extent.stop)
-        except UniframeError as error:
+        except (MissingFileError, CorruptDataError) as error:
             faults[number] = error
     return faults
 
 
-def _open_what_is_there(
-    request: OpenRequest, manifest: dict[str, Any], log: EpisodeLog, contents: Contents, broken: dict[KeyPath, Any]
+def _choose_what_is_there(
+    request: OpenRequest, log: EpisodeLog, contents: Contents, broken: dict[KeyPath, Any]
 ) -> None:
     columns = contents.storage
     faults: dict[int, UniframeError] = {}
@@ -86,8 +88,6 @@ def _open_what_is_there(
         else:
             faults |= lacking
     contents.chosen = request.drop_incomplete(contents.chosen or range(len(log)), faults)
-    access = Access(request.path, True, True, True, request.allow_pickle, request.hwaccel)
-    contents.storage = restore_columns(manifest, access, contents.paths or [])
 
 
 def _add_last_values(contents: Contents, log: EpisodeLog, conversion: dict[str, Any]) -> None:
@@ -104,6 +104,7 @@ def _open(request: OpenRequest) -> Contents:
     manifest = read_manifest(root)
     access = Access(root, read_only=True, in_dataset=True, allow_pickle=request.allow_pickle, hwaccel=request.hwaccel)
     with described_in(root / MANIFEST):
+        access.snapshot = snapshot_of_dataset(root, manifest["episodes"])
         leaves = [] if manifest["space"] is None else list(Space.from_json(manifest["space"])._leaves)
         log = EpisodeLog(Folder(access), manifest["episodes"])
         metadata = from_plain(manifest["metadata"]) | {"fps": manifest["fps"], "version": manifest["version"]}
@@ -113,8 +114,13 @@ def _open(request: OpenRequest) -> Contents:
     check_whole(manifest, root / MANIFEST)
     log.check_files()
     contents = Contents(columns, log.lengths(), log.metadata, metadata, paths=paths)
-    if request.episodes is not None or request.split is not None:
-        contents.chosen = request.choose_episodes(len(log))
+    with described_in(root / MANIFEST):
+        splits = splits_of(manifest, len(log))
+    if splits:
+        metadata["splits"] = list(splits)
+    if request.episodes is not None or request.split is not None or any(splits.values()):
+        chosen = request.choose_episodes(len(log), splits)
+        contents.chosen = None if chosen == list(range(len(log))) else chosen
     if isinstance(columns, KeptDict):
         if {part._count() for part in columns._kept.values()} != {int(np.sum(contents.episode_lengths))}:
             raise CorruptDataError("its keys and its episodes do not have the same number of rows", root / MANIFEST)
@@ -123,7 +129,9 @@ def _open(request: OpenRequest) -> Contents:
                 for storage in part._leaf_storages():
                     storage._check_allowed()
         if broken := _check_files(columns):
-            _open_what_is_there(request, manifest, log, contents, broken)
+            _choose_what_is_there(request, log, contents, broken)
+            partial = dataclasses.replace(access, partial=True)
+            contents.storage = restore_columns(manifest, partial, contents.paths or [])
     if (conversion := manifest.get("conversion", {})).get("last_values"):
         _add_last_values(contents, log, conversion)
     if len(log) < (planned := conversion.get("episodes", 0)):

@@ -1,10 +1,9 @@
-"""Writes the rows and the videos, in a hidden directory that takes its name only when it is whole."""
+"""Writes the rows and the videos, and then the metadata and the statistics."""
 
 import math
-import shutil
-import tempfile
 import warnings
 from collections import Counter
+from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -13,21 +12,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from uniframe_interface import TextSpace
 from uniframe_interface.backends._lookup import to_host
 
-from ..._errors import DataWarning, PathTakenError
+from ..._errors import DataWarning
 from ..._rows import Rows, spans
 from ...batches import Batch
-from ...files._folder import writing
 from ...formats import open_dataset
 from ...storages import ImageStorage, VideoStorage
 from ...storages.arrow._build import encode_pictures, encoded_files, to_arrow
+from .._numbering import TASK, TASK_INDEX, Note, TaskNumbers, has_integers, has_task_texts, task_list
 from .._progress import progress_bar
-from .._report import KeyReport, psnr_between, stored_bytes
+from .._report import KeyReport, Notes, psnr_between, stored_bytes
+from .._side_files import write_side_files
+from .._sources import Gathered
 from . import _meta as meta
 from ._keys import COUNTERS, Key, episode_rows, plan_keys
+from ._language import language_array
 from ._layout import DATA_PATH, FILE_MEGABYTES, place
+from ._publish import build_whole
+from ._statistics import statistics
 from ._video import VideoFiles, codec_of, copyable_runs
 
 _DEFAULT_FPS, _GROUP_BYTES = 30, 256 << 20
@@ -42,26 +45,35 @@ def _default_encoding(key: Key) -> dict[str, Any]:
 
 
 class _Export:
-    def __init__(self, source: Batch, root: Path, keys: list[Key], fps: float) -> None:
-        self._source, self._root, self._fps = source, root, fps
-        self._columns, self._cameras = ([key for key in keys if (key.kind == "video") == is_it] for is_it in (0, 1))
+    """The tables and the videos that are being written, an episode at a time."""
+
+    def __init__(self, source: Batch, root: Path, keys: list[Key], fps: float, tasks: TaskNumbers) -> None:
+        self.source = source
+        self.root = root
+        self.keys = keys
+        self.fps = fps
+        self.tasks = tasks
+        self._listed_tasks = task_list(source)
+        self._columns = [key for key in keys if key.kind != "video"]
+        self._cameras = [key for key in keys if key.kind == "video"]
         rate = Fraction(fps).limit_denominator(1001)
         self.videos = {key.name: VideoFiles(root, key.name, rate) for key in self._cameras}
-        self.tasks: dict[str, int] = {}
         self.episodes: list[dict[str, Any]] = []
         self.sizes = Counter[str]()
         self._writer: Any = None
         self._number, self._file_bytes = -1, 0
 
     def _values(self, key: Key, rows: Rows) -> Any:
-        return to_host(self._source.select(key.path)._read_leaves(rows)[key.path])
+        return to_host(self.source.select(key.path)._read_leaves(rows)[key.path])
 
     def _array(self, key: Key, rows: Rows) -> Any:
+        if key.is_language:
+            return language_array(key.name, self._values(key, rows).tolist())
         if key.kind == "column":
             values = self._values(key, rows)
             return to_arrow(values.reshape(-1) if key.leaf.shape == (1,) else values, key.leaf)
         options = dict(key.spec.options) if key.spec else {}
-        stored, stored_rows = self._source._origin(key.path, rows) or (None, rows)
+        stored, stored_rows = self.source._origin(key.path, rows) or (None, rows)
         key.is_copied = not options and not key.is_depth and isinstance(stored, ImageStorage) and stored._is_plain
         if key.is_copied and isinstance(stored, ImageStorage):
             return encoded_files(stored._blobs.fetch(stored_rows))
@@ -71,16 +83,27 @@ class _Export:
         return encoded_files(encode_pictures(self._values(key, rows), "tiff" if key.is_depth else "png"))
 
     def _task_texts(self, rows: Rows) -> list[str]:
-        if self._source.space._leaves.get(("task",)) == TextSpace():
-            return self._source.select("task")._read_leaves(rows)["task",].tolist()
-        task = self._source.episodes.metadata(len(self.episodes)).get("task")
+        if has_task_texts(self.source):
+            return self.source.select(TASK)._read_leaves(rows)[TASK].tolist()
+        if self._listed_tasks and has_integers(self.source, TASK_INDEX):
+            numbers = to_host(self.source.select(TASK_INDEX)._read_leaves(rows)[TASK_INDEX]).ravel().tolist()
+            if all(number in self._listed_tasks for number in numbers):
+                return [self._listed_tasks[number] for number in numbers]
+        task = self.source.episodes.metadata(len(self.episodes)).get("task")
         return [task if isinstance(task, str) else ""] * len(rows)
+
+    def _tasks_of_episode(self, used: list[str]) -> list[str]:
+        """The source's own list, which may also have the texts of annotations, unless the rows contradict it."""
+        listed = self.source.episodes.metadata(len(self.episodes)).get("tasks")
+        if not isinstance(listed, list) or not all(isinstance(text, str) for text in listed):
+            return used
+        return listed if set(used) <= set(listed) <= self.tasks.by_text.keys() else used
 
     def _write(self, table: Any, is_first: bool) -> None:
         if self._writer is None or (is_first and self._file_bytes > FILE_MEGABYTES["data"] << 20):
             self._close_table()
             self._number, self._file_bytes = self._number + 1, 0
-            path = self._root / DATA_PATH.format(**place(self._number))
+            path = self.root / DATA_PATH.format(**place(self._number))
             path.parent.mkdir(parents=True, exist_ok=True)
             self._writer = pq.ParquetWriter(path, table.schema, compression="snappy")
         self._writer.write_table(table)
@@ -88,9 +111,9 @@ class _Export:
         self.sizes.update({name: table[name].nbytes for name in table.column_names})
 
     def _add_video(self, key: Key, episode: range) -> dict[str, Any]:
-        origin = self._source._origin(key.path, np.array(episode))
+        origin = self.source._origin(key.path, np.array(episode))
         if key.spec is not None:
-            options: dict[str, Any] = {"fps": self._fps, **_default_encoding(key), **key.spec.options}
+            options: dict[str, Any] = {"fps": self.fps, **_default_encoding(key), **key.spec.options}
             encoded = VideoStorage.create(key.leaf, **options)
             for rows in spans(episode.start, len(episode), key.leaf):
                 encoded.append(self._values(key, rows))
@@ -104,17 +127,19 @@ class _Export:
     def add(self, episode: range) -> None:
         tasks: dict[str, None] = {}
         for rows in spans(
-            episode.start, len(episode), self._source.space._keep([k.path for k in self._columns]), _GROUP_BYTES
+            episode.start, len(episode), self.source.space._keep([k.path for k in self._columns]), _GROUP_BYTES
         ):
             texts, frames = self._task_texts(rows), rows - episode.start
-            codes = np.array([self.tasks.setdefault(text, len(self.tasks)) for text in texts])
+            codes = np.array([self.tasks.number(text) for text in texts])
             counters = dict(zip(COUNTERS, (frames, np.full(len(rows), len(self.episodes)), rows, codes), strict=True))
             columns = {key.name: self._array(key, rows) for key in self._columns}
-            self._write(
-                pa.table(columns | {"timestamp": (frames / self._fps).astype(np.float32)} | counters), not tasks
-            )
+            self._write(pa.table(columns | {"timestamp": (frames / self.fps).astype(np.float32)} | counters), not tasks)
             tasks |= dict.fromkeys(texts)
-        entry = {"episode_index": len(self.episodes), "tasks": list(tasks), "length": len(episode)}
+        entry = {
+            "episode_index": len(self.episodes),
+            "tasks": self._tasks_of_episode(list(tasks)),
+            "length": len(episode),
+        }
         entry |= {f"data/{name}": number for name, number in place(self._number).items()}
         entry |= {"dataset_from_index": episode.start, "dataset_to_index": episode.stop}
         for key in self._cameras:
@@ -136,7 +161,7 @@ def _features(keys: list[Key], export: _Export, fps: float) -> dict[str, Any]:
     for name, files in export.videos.items():
         if stream := files.stream:
             settings = {"height": stream.height, "width": stream.width, "codec": codec_of(stream), "channels": 3}
-            settings |= {"pix_fmt": stream.pixel_format, "fps": fps}
+            settings |= {"pix_fmt": files.pixel_format(), "fps": fps}
             features[name]["info"] |= {f"video.{name}": value for name, value in settings.items()} | {
                 "has_audio": False
             }
@@ -144,29 +169,34 @@ def _features(keys: list[Key], export: _Export, fps: float) -> dict[str, Any]:
     return features | {name: {"dtype": dtype, "shape": [1], "names": None} for name, dtype in own.items()}
 
 
-def _export(source: Batch, root: Path, keys: list[Key], fps: float, progress: bool) -> list[KeyReport]:
-    export = _Export(source, root, keys, fps)
+def _export(export: _Export, description: meta.Description, progress: bool) -> list[KeyReport]:
+    source = export.source
+    root = export.root
     try:
         with progress_bar("converting", len(source), progress) as bar:
             for episode in episode_rows(source):
                 export.add(episode)
                 bar.update(len(episode))
-    finally:
         export.close()
+    except BaseException:
+        with suppress(Exception):  # The files are thrown away, and the first error is the one that matters.
+            export.close()
+        raise
     if slow := [name for name, files in export.videos.items() if files.has_open_keyframes]:
         remedy = "the storage video:codec=av1 encodes them anew, with loss"
-        warnings.warn(f"{slow} are copied exactly, but LeRobot will seek slowly in them; {remedy}", DataWarning, 4)
+        warnings.warn(f"{slow} are copied exactly, but LeRobot will seek slowly in them; {remedy}", DataWarning, 6)
+    features = _features(export.keys, export, export.fps)
     meta.write_episodes(root, export.episodes)
-    meta.write_tasks(root, list(export.tasks))
-    meta.write_info(root, source, fps, len(export.tasks), features := _features(keys, export, fps))
+    meta.write_tasks(root, list(export.tasks.by_text))
+    description.write(root, export.fps, len(export.tasks.by_text), features)
     result = open_dataset(root)  # The statistics are those of what LeRobot will read.
-    meta.write_json(root / "meta/stats.json", meta.statistics(result, features, _FRAMES_FOR_ALL))
+    meta.write_json(root / "meta/stats.json", statistics(result, features, _FRAMES_FOR_ALL))
     for number, entry in enumerate(export.episodes):
-        found = meta.statistics(result.episode(number), features, _FRAMES_FOR_AN_EPISODE)
+        found = statistics(result.episode(number), features, _FRAMES_FOR_AN_EPISODE)
         entry |= {f"stats/{key}/{name}": value for key in found for name, value in found[key].items()}
     meta.write_episodes(root, export.episodes)
     reports = []
-    for key in keys:
+    for key in export.keys:
         size = export.videos[key.name].total_bytes if key.kind == "video" else export.sizes[key.name]
         is_lossy = key.spec is not None and (key.kind == "video" or bool(key.spec.options))
         psnr = psnr_between(source.select(key.path), result.select((key.name,))) if is_lossy else None
@@ -174,23 +204,28 @@ def _export(source: Batch, root: Path, keys: list[Key], fps: float, progress: bo
     return reports
 
 
-def to_lerobot(source: Batch, root: Path, storage: Any, progress: bool) -> list[KeyReport]:
-    if root.exists() and (not root.is_dir() or any(root.iterdir())):
-        raise PathTakenError("holds data already; choose a new or empty directory", root)
-    if not (fps := source.metadata.get("fps")):
-        warnings.warn(f"the source states no frame rate, so it is {_DEFAULT_FPS}; pass fps to choose", DataWarning, 3)
-    fps = fps or _DEFAULT_FPS
-    fps = round(fps) if math.isclose(fps, round(fps)) else fps
-    keys = plan_keys(source, storage, fps)
-    with writing(root):
-        root.parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=f".{root.name}.", dir=root.parent))
-    try:
-        with writing(root):
-            reports = _export(source, scratch / "dataset", keys, fps, progress)
-            if root.exists():
-                root.rmdir()
-            (scratch / "dataset").rename(root)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-    return reports
+def _rate(source: Batch, note: Note) -> float:
+    fps = source.metadata.get("fps")
+    if not fps:
+        note(f"the source states no frame rate, so it is {_DEFAULT_FPS}; pass fps to choose")
+        return _DEFAULT_FPS
+    if math.isclose(fps, round(fps)):
+        return round(fps)
+    whole = max(round(fps), 1)
+    note(f"LeRobot reads a dataset of {fps:g} fps, but adds video only to one of a whole rate; fps={whole} states one")
+    return float(fps)
+
+
+def to_lerobot(gathered: Gathered, root: Path, storage: Any, progress: bool, notes: Notes) -> list[KeyReport]:
+    def build(folder: Path) -> list[KeyReport]:
+        tasks = TaskNumbers(notes.add)
+        tasks.add(gathered.batch)
+        source = tasks.with_annotations(gathered.batch)
+        fps = _rate(source, notes.add)
+        keys = plan_keys(source, storage, fps, notes.add)
+        description = meta.Description(source, gathered.splits, notes.add)
+        notes.warn(stacklevel=5)
+        write_side_files(gathered.side_files, folder)
+        return _export(_Export(source, folder, keys, fps, tasks), description, progress)
+
+    return build_whole(root, build)

@@ -1,6 +1,5 @@
 """What each key becomes."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +9,13 @@ from uniframe_interface import RaggedSpace, TextSpace
 from uniframe_interface._trees import KeyPath, describe_key, is_under
 from uniframe_interface.spaces._base import LeafSpace
 
-from ..._errors import DataWarning
 from ...batches import Batch
 from ...batches._pictures import pictures
 from ...storages import ImageStorage, VideoStorage
 from ...storages._spec import Choices, StorageSpec, assign, chosen_nodes
 from ...storages.arrow._build import check_fits_arrow
+from .._numbering import Note
+from ._language import LANGUAGE_TYPES
 from ._video import copyable_runs
 
 COUNTERS = ("frame_index", "episode_index", "index", "task_index")
@@ -37,8 +37,14 @@ class Key:
     def is_depth(self) -> bool:
         return self.kind != "column" and self.leaf.dtype != np.uint8
 
+    @property
+    def is_language(self) -> bool:
+        return self.name in LANGUAGE_TYPES and self.leaf == TextSpace()
+
     def feature(self) -> dict[str, Any]:
         leaf = self.leaf
+        if self.is_language:
+            return {"dtype": "language", "shape": [1], "names": None}
         if self.kind == "column":
             names = getattr(leaf, "names", None)
             dtype = "string" if isinstance(leaf, TextSpace) else leaf.dtype.name
@@ -63,7 +69,7 @@ def _is_on_the_clock(batch: Batch, fps: float) -> bool:
     return times is not None and times.size == len(rows) and np.allclose(times.ravel(), expected, 0, _TIME_TOLERANCE)
 
 
-def _name_of(batch: Batch, path: KeyPath, fps: float) -> str | None:
+def _name_of(batch: Batch, path: KeyPath, fps: float, note: Note) -> str | None:
     """None for what LeRobot keeps in its own way."""
     name, leaves = ".".join(path).replace("/", "."), batch.space._leaves
     is_task = name == "task" and leaves[path] == TextSpace()
@@ -71,9 +77,7 @@ def _name_of(batch: Batch, path: KeyPath, fps: float) -> str | None:
     if is_task or is_counter or (name == "timestamp" and _is_on_the_clock(batch, fps)):
         return None
     if name in (*COUNTERS, "timestamp", "task"):
-        warnings.warn(
-            f"LeRobot has a {name!r} of its own, so the source's is 'source.{name}'", DataWarning, stacklevel=2
-        )
+        note(f"LeRobot has a {name!r} of its own, so the source's is 'source.{name}'")
         return f"source.{name}"
     return name
 
@@ -104,13 +108,18 @@ def _plan(batch: Batch, key: Key, spec: StorageSpec | None, is_picture: bool) ->
         )
 
 
-def plan_keys(batch: Batch, storage: Choices, fps: float) -> list[Key]:
+def plan_keys(batch: Batch, storage: Choices, fps: float, note: Note) -> list[Key]:
     nodes, specs, shown = chosen_nodes(batch.space._leaves, storage), assign(batch.space, storage), pictures(batch)
     keys: dict[str, Key] = {}
     for path, leaf in batch.space._leaves.items():
-        if (name := _name_of(batch, path, fps)) is not None:
+        if (name := _name_of(batch, path, fps, note)) is not None:
             if name in keys or not name.strip(".") or "\\" in name:
                 raise ValueError(f"{describe_key(path)} cannot be called {name!r} in LeRobot; rename it")
             keys[name] = Key(path, name, leaf, "column")
             _plan(batch, keys[name], specs.get(path) if any(is_under(path, n) for n in nodes) else None, path in shown)
+            spec = keys[name].spec
+            if keys[name].is_depth and spec is not None and spec.options not in ({}, {"format": "tiff"}):
+                note(f"{dict(spec.options)} has no effect on {name!r}, since LeRobot keeps depth as TIFF")
+            if batch._one_step_on([path]) is not None:
+                note("LeRobot has no place for the observation after an episode's last step, which is not kept")
     return list(keys.values())

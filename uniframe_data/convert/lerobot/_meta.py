@@ -8,14 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from uniframe_interface.spaces._base import LeafSpace
-
 from ...batches import Batch
-from ...batches._moments import QUANTILES
-from ...batches._stats import measure
+from ...datasets._metadata import to_plain
+from ...formats.lerobot import EXTRAS, MODALITY
+from .._merge import CONVENTIONS
+from .._numbering import Note, task_list
 from ._layout import CHUNK_SIZE, DATA_PATH, FILE_MEGABYTES, VIDEO_PATH
 
-_FIGURES = ("min", "max", "mean", "std", *QUANTILES)
+_OF_THE_SOURCE = ("format", "version", "fps", "splits")
+_OF_LEROBOT_EPISODES = ("episode_index", "tasks", "task", "length")
 # LeRobot reads the tasks with pandas, and takes the text from the index.
 _TASK_FRAME = {
     "index_columns": ["task"],
@@ -25,22 +26,6 @@ _TASK_FRAME = {
         for name, kind, dtype in (("task_index", "int64", "int64"), ("task", "unicode", "object"))
     ],
 }
-
-
-def _figures(found: dict[str, Any], leaf: LeafSpace, is_picture: bool) -> dict[str, Any]:
-    if is_picture:
-        shaped = {name: found[name].reshape(-1, 1, 1) / (255 if leaf.dtype == np.uint8 else 1) for name in _FIGURES}
-    else:
-        shaped = {name: np.atleast_1d(found[name]) for name in _FIGURES}
-    return {name: values.tolist() for name, values in shaped.items()} | {"count": [found["count"]]}
-
-
-def statistics(batch: Batch, features: dict[str, Any], frames: int) -> dict[str, Any]:
-    """`batch` has LeRobot's keys."""
-    paths = [(name,) for name, feature in features.items() if feature["dtype"] != "string"]
-    is_picture = {name: feature["dtype"] in ("image", "video") for name, feature in features.items()}
-    found = measure(batch, list(paths), frames)
-    return {path[0]: _figures(found[path], batch.space._leaves[path], is_picture[path[0]]) for path in paths}
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -59,11 +44,73 @@ def write_tasks(root: Path, tasks: list[str]) -> None:
     pq.write_table(table, root / "meta/tasks.parquet")
 
 
-def write_info(root: Path, source: Batch, fps: float, tasks: int, features: dict[str, Any]) -> None:
-    robot, episodes = source.metadata.get("robot_type"), len(source.episodes)
-    info = {"codebase_version": "v3.0", "robot_type": robot if isinstance(robot, str) else None, "fps": fps}
-    info |= {"total_episodes": episodes, "total_frames": len(source), "total_tasks": tasks, "chunks_size": CHUNK_SIZE}
-    info |= {f"{kind}_files_size_in_mb": size for kind, size in FILE_MEGABYTES.items()}
-    has_video = any(feature["dtype"] == "video" for feature in features.values())
-    paths = {"data_path": DATA_PATH, "video_path": VIDEO_PATH if has_video else None}
-    write_json(root / "meta/info.json", info | paths | {"splits": {"train": f"0:{episodes}"}, "features": features})
+def _as_range(numbers: list[int]) -> str | None:
+    return f"{numbers[0]}:{numbers[-1] + 1}" if numbers == list(range(numbers[0], numbers[-1] + 1)) else None
+
+
+def _plain_entries(metadata: dict[str, Any], note: Note) -> Any:
+    kept = {}
+    for name, value in metadata.items():
+        try:
+            to_plain(value)
+        except TypeError:
+            note(f"the metadata {name!r} is not kept, since no file can hold a {type(value).__name__}")
+        else:
+            kept[name] = value
+    return to_plain(kept)
+
+
+class Description:
+    """What the source says of itself, sorted into what LeRobot has a place for and what goes to our own file."""
+
+    def __init__(self, source: Batch, splits: dict[str, list[int]], note: Note) -> None:
+        self._source = source
+        rest = {name: value for name, value in source.metadata.items() if name not in _OF_THE_SOURCE}
+        if task_list(source):
+            del rest["tasks"]
+        self._robot = rest.pop("robot_type", None) if isinstance(rest.get("robot_type"), str | None) else None
+        self._modality = rest.pop("modality") if isinstance(rest.get("modality"), dict) else None
+        self._more_info = rest.pop("lerobot_info") if isinstance(rest.get("lerobot_info"), dict) else {}
+        if any(len(path) > 1 for path in source.space._leaves):
+            for name in sorted(rest.keys() & set(CONVENTIONS) - {"pairing"}):
+                note(f"{name!r} is not kept, since it names keys that LeRobot cannot nest; name them in transitions()")
+                del rest[name]
+
+        ranges = {name: _as_range(numbers) for name, numbers in splits.items()}
+        scattered = {name: splits[name] for name, text in ranges.items() if text is None}
+        self._ranges = {name: text for name, text in ranges.items() if text is not None}
+        if not splits:
+            self._ranges = {"train": f"0:{len(source.episodes)}"}
+        if scattered:
+            note(f"the splits {list(scattered)} are no ranges of episodes, so only uniframe will find them")
+
+        episodes = []
+        for number in range(len(source.episodes)):
+            metadata = source.episodes.metadata(number)
+            own = {name: value for name, value in metadata.items() if name not in _OF_LEROBOT_EPISODES}
+            episodes.append(_plain_entries(own, note))
+        extras = {"metadata": _plain_entries(rest, note), "splits": scattered, "episodes": episodes}
+        self._extras = {name: part for name, part in extras.items() if any(part)}
+
+    def write(self, root: Path, fps: float, tasks: int, features: dict[str, Any]) -> None:
+        has_video = any(feature["dtype"] == "video" for feature in features.values())
+        info = {
+            "codebase_version": "v3.0",
+            "robot_type": self._robot,
+            "fps": fps,
+            "total_episodes": len(self._source.episodes),
+            "total_frames": len(self._source),
+            "total_tasks": tasks,
+            "chunks_size": CHUNK_SIZE,
+            **{f"{kind}_files_size_in_mb": size for kind, size in FILE_MEGABYTES.items()},
+            "data_path": DATA_PATH,
+            "video_path": VIDEO_PATH if has_video else None,
+            "splits": self._ranges,
+            "features": features,
+        }
+        more = {name: value for name, value in self._more_info.items() if name not in info}
+        write_json(root / "meta/info.json", info | more)
+        if self._modality is not None:
+            write_json(root / MODALITY, self._modality)
+        if self._extras:
+            write_json(root / EXTRAS, self._extras)

@@ -43,6 +43,8 @@ def _delay(run: Run) -> int:
 
 
 class VideoFiles:
+    """The files of one camera. A new one begins when the last is full, or cannot take the next episode's stream."""
+
     def __init__(self, root: Path, name: str, rate: Fraction) -> None:
         self._root, self._name, self._rate = root, name, rate
         self._container: Any = None
@@ -83,6 +85,11 @@ class VideoFiles:
             "to_timestamp": float(self._frames / self._rate),
         }
         return {f"videos/{self._name}/{name}": value for name, value in (place(self._number) | times).items()}
+
+    def pixel_format(self) -> str:
+        """That of the last file, once it is closed. An encoder's own description of its stream does not have it."""
+        with av.open(str(self._root / video_path(self._name, self._number))) as container:
+            return next(container.decode(video=0)).format.name
 
     def close(self) -> None:
         container, self._container = self._container, None

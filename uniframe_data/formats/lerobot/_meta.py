@@ -226,7 +226,7 @@ class Meta:
         optional = {
             "tasks": self.tasks[0],
             "modality": self._side_file(MODALITY),
-            "info": {name: value for name, value in self.info.items() if name not in _USUAL_ENTRIES},
+            "lerobot_info": {name: value for name, value in self.info.items() if name not in _USUAL_ENTRIES},
         }
         return usual | {name: value for name, value in optional.items() if value} | self.extras["metadata"]
 

@@ -1,0 +1,100 @@
+"""Where a conversion may write, and what it leaves when it is stopped."""
+
+import os
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+import pytest
+from interrupting import at_every_line
+
+import uniframe_data as ud
+
+SOURCE = ud.from_arrays({"n": np.arange(4)}, [2, 2])
+
+
+def convert(root, to, source=SOURCE):
+    ud.convert_dataset(source, root, to=to, fps=10)
+
+
+def numbers(root):
+    return ud.open_dataset(root)[:]["n"].tolist()
+
+
+@pytest.mark.parametrize("to", ["uniframe", "lerobot"])
+@pytest.mark.parametrize("kind", ["link", "dangling link", "clutter"])
+def test_a_destination_stays_what_it_is(tmp_path, to, kind):
+    disk = tmp_path / "disk"
+    root = disk if kind == "clutter" else tmp_path / "link"
+    if kind != "dangling link":
+        (disk / "lost+found").mkdir(parents=True)
+        (disk / ".DS_Store").write_bytes(b"")
+    if kind != "clutter":
+        root.symlink_to(disk)
+    convert(root, to)
+    assert numbers(disk) == [0, 1, 2, 3] and not list(tmp_path.rglob("uniframe-scratch-*"))
+    assert kind == "dangling link" or (disk / "lost+found").is_dir()
+
+
+@pytest.mark.parametrize("name", ["", "notes.txt", "notes.txt/below"])
+def test_an_export_that_cannot_land_reads_no_row(tmp_path, name):
+    (tmp_path / "notes.txt").write_text("mine")
+    seen = []
+    source = SOURCE.map(lambda rows: seen.append(rows) or rows)
+    seen.clear()
+    with pytest.raises(ud.UniframeError):
+        convert(tmp_path / name, "lerobot", source)
+    assert not seen and os.listdir(tmp_path) == ["notes.txt"]
+
+
+STALLED_EXPORT = """
+import sys, numpy as np, uniframe_data as ud
+def stall(rows):
+    if 3 in rows["n"]:
+        print(flush=True)
+        sys.stdin.read()
+    return rows
+ud.convert_dataset(ud.from_arrays({"n": np.arange(4)}, [2, 2]).map(stall), sys.argv[1], to="lerobot", fps=10)
+"""
+
+
+def test_the_scratch_of_a_killed_export_goes_and_that_of_a_live_one_stays(tmp_path):
+    command = [sys.executable, "-c", STALLED_EXPORT, tmp_path / "out"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
+        job.stdout.readline()
+        (table,) = tmp_path.rglob("*.parquet")
+        convert(tmp_path / "other", "lerobot")
+        assert table.exists()
+        job.kill()
+    convert(tmp_path / "out", "lerobot")
+    assert sorted(os.listdir(tmp_path)) == ["other", "out"]
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_an_interrupted_export_is_whole_or_absent(tmp_path, exists):
+    files = ["convert/lerobot/_publish.py", *([] if exists else ["convert/lerobot/_export.py"])]
+    for number, interrupt in enumerate(at_every_line(*files, visits=1)):
+        root = tmp_path / str(number) / "out"
+        (root if exists else root.parent).mkdir(parents=True)
+        with interrupt:
+            convert(root, "lerobot")
+        if root.exists() and os.listdir(root):
+            assert sorted(os.listdir(root)) == ["data", "meta"] and numbers(root) == [0, 1, 2, 3], interrupt
+        else:
+            assert root.exists() == exists, interrupt
+        assert os.listdir(root.parent) in ([], ["out"]), interrupt
+
+
+def test_an_interrupted_conversion_can_be_run_again(tmp_path):
+    for number, interrupt in enumerate(at_every_line("convert/_to_native.py", visits=1)):
+        root = tmp_path / str(number)
+        with interrupt:
+            convert(root, "uniframe")
+        if (root / "uniframe.json").exists():
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                steps = len(ud.open_dataset(root))
+            assert steps in (0, 4) or "run it again" in str(caught[0].message), interrupt
+            convert(root, "uniframe")
+            assert numbers(root) == [0, 1, 2, 3], interrupt

@@ -1,0 +1,48 @@
+"""Statistics in the shapes that LeRobot gives them, so that it can combine them with those of further episodes."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from uniframe_interface._trees import KeyPath
+from uniframe_interface.spaces._base import LeafSpace
+
+from ..._rows import spans
+from ...batches import Batch
+from ...batches._moments import QUANTILES, Moments
+from ...batches._stats import measure
+
+_FIGURES = ("min", "max", "mean", "std", *QUANTILES)
+_QUANTILE_VALUES = 4_000_000
+
+
+def _of_last_axis(batch: Batch, path: KeyPath) -> dict[str, Any]:
+    key = batch.select(path)
+    shape = key.space._leaves[path].shape
+    moments = Moments(shape[-1:])
+    share = _QUANTILE_VALUES / (len(key) * math.prod(shape))
+    rng = np.random.default_rng(0)
+    for rows in spans(0, len(key), key.space, 4 << 20):
+        values = key._read_leaves(rows)[path].reshape(-1, shape[-1])
+        moments.add(values, None, rng.random(len(values)) < share)
+    return moments.result() | {"count": len(key)}
+
+
+def _figures(found: dict[str, Any], leaf: LeafSpace, is_picture: bool) -> dict[str, Any]:
+    if is_picture:
+        shaped = {name: found[name].reshape(-1, 1, 1) / (255 if leaf.dtype == np.uint8 else 1) for name in _FIGURES}
+    else:
+        shaped = {name: np.atleast_1d(found[name]) for name in _FIGURES}
+    return {name: values.tolist() for name, values in shaped.items()} | {"count": [found["count"]]}
+
+
+def statistics(batch: Batch, features: dict[str, Any], frames: int) -> dict[str, Any]:
+    """`batch` has LeRobot's keys. Pictures are measured on `frames` rows."""
+    leaves = batch.space._leaves
+    paths: list[KeyPath] = [(name,) for name in features if features[name]["dtype"] not in ("string", "language")]
+    pictures = [path for path in paths if features[path[0]]["dtype"] in ("image", "video")]
+    matrices = [path for path in paths if path not in pictures and len(leaves[path].shape) > 1]
+    found = measure(batch, [path for path in paths if path not in matrices], frames)
+    found |= {path: _of_last_axis(batch, path) for path in matrices}
+    return {path[0]: _figures(found[path], leaves[path], path in pictures) for path in paths}
