@@ -74,7 +74,7 @@ def test_a_video_faster_than_its_table(lerobot_dataset, tmp_path):
     write_lerobot(tmp_path / "source", "v3.0", [4, 3], fps=10)
     event = {"role": "user", "content": "stop", "style": "interjection", "camera": None, "tool_calls": None}
     set_columns(tmp_path / "source", language_events=[[], [event], *[[]] * 5])
-    ud.convert_dataset(tmp_path / "source", tmp_path / "set", to="lerobot")
+    ud.convert_dataset(tmp_path / "source", tmp_path / "set", to="lerobot", storage={CAMERA: "video"})
     set_video(tmp_path / "set", 21, 30)
     theirs = assert_same_windows(lerobot_dataset, tmp_path / "set", {CAMERA: [-1, 0, 2], "action": [0, 1]})
     assert theirs[1]["language_events"][0]["content"] == "stop"

@@ -48,6 +48,8 @@ def merge(batches: Sequence[Batch], note: Note) -> Batch:
     if len(rates) > 1:
         raise ValueError(f"cannot merge sources of {sorted(rates)} fps")
     shared = CombinedBatch(batches).metadata
+    if all(batch.metadata.get("fps") for batch in batches):
+        shared["fps"] = rates.pop()  # 30 and 30.0 are one rate.
     tasks = TaskNumbers(note)
     for batch in batches:
         tasks.add(batch)
@@ -63,8 +65,9 @@ def merge(batches: Sequence[Batch], note: Note) -> Batch:
         part = tasks.with_task_index(tasks.with_annotations(batch))
         parts.append(_Described(part, functools.partial(_with_defaults, batch.episodes, own)))
     whole = CombinedBatch(parts)
+    whole.metadata = shared
     if any(map(task_list, batches)):
-        whole.metadata = whole.metadata | {"tasks": dict(enumerate(tasks.by_text))}
+        whole.metadata["tasks"] = dict(enumerate(tasks.by_text))
     return whole
 
 
