@@ -90,8 +90,8 @@ def write_video(path, frames, codec="libx264", options=None, pix_fmt="yuv420p", 
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", options=more.pop("container_options", {})) as container:
         stream = container.add_stream(codec, Fraction(rate), options=dict(options or {}))
-        stream.height, stream.width = frames.shape[1:3]
-        stream.pix_fmt = pix_fmt
+        stream.codec_context.height, stream.codec_context.width = frames.shape[1:3]
+        stream.codec_context.pix_fmt = pix_fmt
         for name, value in more.items():
             setattr(stream.codec_context, name, value)
         packets = []

@@ -12,6 +12,7 @@ from uniframe_interface._dtypes import DType, Host, cast_exactly, object_array
 from uniframe_interface.spaces._base import LeafSpace
 
 _NUMPY_NAMES = {"halffloat": "float16", "float": "float32"}  # Not to_pandas_dtype(), which may need pandas.
+_TEXT_NAMES = ("string", "large_string", "string_view")  # By name, since pyarrow 15 lacks the last.
 _LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
@@ -40,7 +41,7 @@ def element_type(kind: Any) -> tuple[int, DType | None]:
     depth, kind = 0, bare_type(kind)
     while isinstance(kind, _LIST_TYPES):
         depth, kind = depth + 1, bare_type(kind.value_type)
-    if pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
+    if str(kind) in _TEXT_NAMES:
         return depth, np.dtype(object)
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
         return depth, np.dtype(_NUMPY_NAMES.get(name := str(kind), name))
