@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import assert_distribution, assert_same, frame_numbers, numbered_frames, objects, write_lerobot
+from interrupting import at_every_line
 from tagged import check_whole, space_of, write
 
 import uniframe_data as ud
@@ -20,10 +21,14 @@ from ray.cluster_utils import Cluster  # noqa: E402
 
 from uniframe_data.integrations.ray import RayReplayBuffer, to_ray_dataset  # noqa: E402
 
+# One cluster serves them all, and the last test takes a node away.
+pytestmark = pytest.mark.xdist_group("ray")
+
 
 @pytest.fixture(scope="module")
 def cluster():
-    os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])
+    environment = pytest.MonkeyPatch()
+    environment.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
     small = {"node_ip_address": "127.0.0.1", "object_store_memory": 200 << 20, "include_dashboard": False}
     nodes = Cluster(initialize_head=True, head_node_args={"num_cpus": 2, **small})
     try:
@@ -33,6 +38,7 @@ def cluster():
     finally:
         ray.shutdown()
         nodes.shutdown()
+        environment.undo()
 
 
 def test_shards_of_unequal_size_and_mass_sample_as_one_buffer(cluster, backend):
@@ -61,6 +67,27 @@ def test_steps_with_no_episodes_fill_every_shard(cluster):
         buffer.add(n=np.array([step, 500 + step]))
     assert len(buffer) == 1000
     assert_distribution([buffer.sample(500)["n"] // 50 for _ in range(20)], np.ones(20))
+    buffer.close()
+
+
+def test_interrupts_and_settings(cluster):
+    buffer = RayReplayBuffer(999, seed=0, sampler=ud.PrioritizedSampler(), shards=1, insert_batch=1, prefetch=0)
+    buffer.extend(n=[])
+    buffer.extend({"n": [0]})
+    count = 1
+    for interrupt in at_every_line("integrations/", visits=1):
+        with interrupt:
+            buffer.add(n=count)
+        assert len(buffer) in (count, count + 1), interrupt
+        count = len(buffer)
+    assert set(buffer.sample(5000)["n"].tolist()) == set(range(count))
+    with pytest.warns(UserWarning, match="setting n_step"):
+        buffer.n_step = 3
+    buffer.sampler.alpha = 1
+    with pytest.raises(ValueError, match="alpha and eps cannot change"):
+        buffer.sample(1)
+    buffer.sampler.alpha = 0.6
+    assert len(buffer.sample(2)["n"]) == 2
     buffer.close()
 
 

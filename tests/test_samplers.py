@@ -49,6 +49,7 @@ def test_prioritized(source):
         np.testing.assert_allclose(rows["weight"], weights / weights.max(), 1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:1 episodes, of 1 to 1 steps, are too short")
 @pytest.mark.parametrize("crosses", [False, True])
 @pytest.mark.parametrize("is_prioritized", [False, True])
 def test_slices(source, crosses, is_prioritized):

@@ -1,5 +1,6 @@
 """What the numba kernels share. Importing numba takes a while, so a module of kernels is imported when first used."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -8,15 +9,26 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from ._interrupts import uninterrupted
+
 F = TypeVar("F", bound=Callable[..., Any])
 _BYTE_POINTER = ir.IntType(8).as_pointer()
 
 
 def kernel(function: F) -> F:
+    compiled: Any
     try:
-        return numba.njit(function, cache=True, error_model="numpy")
+        compiled = numba.njit(function, cache=True, error_model="numpy")
     except RuntimeError:  # There is no directory that the cache could be written to.
-        return numba.njit(function, error_model="numpy")
+        compiled = numba.njit(function, error_model="numpy")
+    if hasattr(compiled, "compile"):  # It is a plain function under NUMBA_DISABLE_JIT.
+        compiled.compile = functools.partial(_compile_to_the_end, compiled.compile)
+    return compiled
+
+
+def _compile_to_the_end(compile_for: Callable[[Any], Any], signature: Any) -> Any:
+    """Ctrl-C inside the compiler can be lost in one of LLVM's callbacks, or leave the function half made."""
+    return uninterrupted(functools.partial(compile_for, signature))
 
 
 def _pointer(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:

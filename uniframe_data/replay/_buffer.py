@@ -1,28 +1,34 @@
 """The ReplayBuffer."""
 
+import functools
 import math
 import operator
+import warnings
 import weakref
-from collections.abc import Iterator
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from uniframe_interface import ComputeBackend, DictSpace, Space, get_backend
 from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import KeyPath, Leaves, Tree
+from uniframe_interface._trees import KeyPath, Leaves, Tree, as_dict, map_tree, path_text, tree_leaves
 from uniframe_interface.backends._lookup import backend_of, to_host
 
+from .._interrupts import completely, uninterrupted
 from .._rows import Request, Rows, map_shared, spans
 from ..batches import Batch, Episodes
 from ..batches._plan import Finish, ReadPlan, Write
 from ..files._source import PathLike, absolute
 from ..samplers import Sampler, Sampling
+from ..samplers._roles import warn_of_unused_boundaries
 from ..samplers._sampling import check_ids
 from ..samplers._sequences import WHOLE_EPISODE
+from ..samplers._settings import advice_for, check_assignment
+from ..samplers._tracing import check_change_is_not_traced, check_sampling_is_not_traced
 from ..storages._first_row import space_of_first
 from ..storages._spec import Choices, StorageSpec, as_specs
-from ._contents import Contents
+from ._contents import Contents, Insertion
 from ._layout import Layout, choose_storages, with_matching_observations
 from ._ledger import Ledger
 from ._memory import Memory
@@ -30,6 +36,9 @@ from ._packer import Packer
 from ._ring import Ring, RingSteps
 from ._tables import NEXT_AGE
 
+T = TypeVar("T")
+
+_FIXED = ("capacity", "num_envs", "frame_stack")
 _PENDING_BYTES, _PENDING_STEPS = 256 << 10, 1024
 _NO_KEYS = DictSpace({})
 
@@ -40,6 +49,25 @@ def _positive(name: str, value: int) -> int:
     return int(value)
 
 
+class _SamplingSetting:
+    """An attribute of a buffer that its Sampling holds."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, buffer: Any, owner: type | None = None) -> Any:
+        if buffer is None:
+            return self
+        return vars(buffer)[self._name] if self._name in vars(buffer) else getattr(buffer._sampling, self._name)
+
+    def __set__(self, buffer: Any, value: Any) -> None:
+        is_made = "_sampling" in vars(buffer)
+        if is_made:
+            setattr(buffer._sampling, self._name, value)
+        if not is_made or self._name in vars(buffer):  # A subclass has noted a value before making the buffer.
+            vars(buffer)[self._name] = value
+
+
 class ReplayBuffer(Batch):
     """The last `capacity` steps of all envs. As a Batch, its rows are ordered by env, then oldest first.
 
@@ -47,8 +75,15 @@ class ReplayBuffer(Batch):
     `add` has that leading axis. Samples are arrays of `backend` on `device`; an accelerator also holds the steps.
     `sampler`, `n_step` and `gamma` are as for `Sampling`. With `frame_stack`, single frames are added, and stacks read.
     `storage` is a name or a spec for the observations, or a dict of them by path. With `path`, tensors are
-    memory-mapped files in a scratch directory there.
+    memory-mapped files in a scratch directory there. `sampler`, `n_step` and `gamma` may be set between samples.
     """
+
+    sampler: Any = _SamplingSetting()
+    n_step: Any = _SamplingSetting()
+    gamma: Any = _SamplingSetting()
+
+    _unused = advice_for("seed", "device", "storage", "path")
+    _is_made = False
 
     def __init__(
         self,
@@ -83,6 +118,12 @@ class ReplayBuffer(Batch):
         self._saves: dict[str, tuple[int, int]] = {}
         if space is not None:
             self._attach(self._contents_for(space))
+        self._gives_jax = self.backend.name == "jax"
+        self._is_made = True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        check_assignment(self, name, value, _FIXED if self._is_made else (), self._unused)
+        super().__setattr__(name, value)
 
     def _make_home(self, path: PathLike | None) -> tuple[Memory, Ring]:
         return Memory(None if path is None else absolute(path)), Ring(self.num_envs or 1)
@@ -95,6 +136,8 @@ class ReplayBuffer(Batch):
         self._sampling._check_space(space, "index")
         if self._sampling.n_step is not None and ("reward",) not in space._leaves:
             raise ValueError(f"n_step needs the key 'reward'; there are {list(space)}")
+        if self.frame_stack > 1 or not self._sampling.sampler._draws_single_steps:
+            warn_of_unused_boundaries(space)
         is_placed = self._memory._directory is not None or self._memory.is_fixed
         is_on_host = is_placed or self.backend._is_on_host(self.backend.zeros((0,), "uint8"))
         specs = specs or choose_storages(space, self._storage)
@@ -103,27 +146,30 @@ class ReplayBuffer(Batch):
 
     def _attach(self, contents: Contents) -> None:
         layout = contents.layout
-        self._ring.contents, self.space = contents, layout.shown_space()
+        self._ring.contents = contents
+        self.space = layout.shown_space()
         self._steps.attach(contents)
         step_bytes = max(1, layout.wire_bytes * (self.num_envs or 1))
         self._most_pending = max(1, min(_PENDING_STEPS, _PENDING_BYTES // step_bytes))
         self._packer = None if layout.columns else Packer(layout, self._leading)
 
     @property
-    def sampler(self) -> Any:
-        return self._sampling.sampler
-
-    @property
     def nbytes(self) -> int:
         """About what the steps that are there take, in memory, on the device and in files, without priorities."""
-        with self._ring:
-            return 0 if self._ring.contents is None else self._ring.contents.bytes_of(len(self))
+        return self._ring.call(lambda: 0 if self._ring.contents is None else self._contents.bytes_of(len(self)))
 
     @property
     def nbytes_when_full(self) -> int:
         """What `nbytes` will be. It needs the space, and for encoded keys some steps to go by."""
-        with self._ring:
-            return self._contents.bytes_of(self.capacity)
+        layout = self._contents.layout
+        encoded = [path_text(path) for path in layout.columns if path not in layout.devices]
+        if encoded and not len(self):
+            warnings.warn(
+                f"the size of {encoded} is not known before some steps are added; "
+                "arrays are counted as if they were not encoded, and rows of varying size as empty",
+                stacklevel=2,
+            )
+        return self._ring.call(self._contents.bytes_of, self.capacity)
 
     @property
     def _contents(self) -> Contents:
@@ -136,32 +182,45 @@ class ReplayBuffer(Batch):
 
         `terminated`, `truncated` or `is_last` ends an episode. So does an `obs` that is not the last `next_obs`.
         """
+        if self._gives_jax:
+            check_change_is_not_traced("add")
         if where is None and self._packer is not None and (wire := self._packer.pack(step)) is not None:
             self._pending.append(wire)
             if len(self._pending) >= self._most_pending:
-                with self._ring:
-                    return
+                self._ring.call(_nothing)
             return
-        with self._ring:
-            streams = self._streams_where(where)
-            contents = self._contents_like(step, len(self._leading))
-            leaves = _flat(contents.layout.space._coerce(step, self._leading), len(self._leading))
-            self._commit(contents, [(leaves, streams, None)])
+        check_change_is_not_traced("add")
+        self._ring.call(self._add_checking, where, step)
 
-    def extend(self, batch: Batch | None = None, /, **steps: Any) -> None:
+    def _add_checking(self, where: Any, step: Tree) -> None:
+        streams = self._streams_where(where)
+        contents = self._contents_like(step, len(self._leading))
+        leaves = _flat(contents.layout.space._coerce(step, self._leading), len(self._leading))
+        self._commit(contents, [(leaves, streams, None)])
+
+    def extend(self, batch: Batch | Mapping[str, Any] | None = None, /, **steps: Any) -> None:
         """Adds many steps: the keys of `add` with a leading time axis, or a Batch, whose episodes stay apart."""
-        if (batch is None) == (not steps) or not isinstance(batch, Batch | None):
-            raise TypeError("pass either a Batch or keyword arguments")
-        with self._ring:
-            if batch is not None:
-                return self._extend_with(batch)
-            contents, axes = self._contents_like(steps, 1 + len(self._leading)), 1 + len(self._leading)
-            first = next(iter(contents.layout.space._split(steps).values()))
-            leading = (len(first), *self._leading) if np.ndim(first) else None
-            leaves = _flat(contents.layout.space._coerce(steps, leading), axes)
-            streams = np.tile(self._streams_where(None), len(first))
-            chunks = list(self._chunks(len(streams), contents))
-            self._commit(contents, [({p: v[at] for p, v in leaves.items()}, streams[at], None) for at in chunks])
+        if (batch is None) == (not steps) or not isinstance(batch, Batch | Mapping | None):
+            raise TypeError("pass either a Batch, a mapping or keyword arguments")
+        check_change_is_not_traced("extend")
+        if isinstance(batch, Batch):
+            self._ring.call(self._extend_with, batch)
+        else:
+            self._ring.call(self._extend_by_keys, steps if batch is None else as_dict(batch))
+
+    def _extend_by_keys(self, steps: Tree) -> None:
+        axes = 1 + len(self._leading)
+        if self._ring.contents is None and is_empty_and_untyped(steps):
+            return
+        contents = self._contents_like(steps, axes)
+        first = next(iter(contents.layout.space._split(steps).values()))
+        if is_empty_and_untyped(steps):
+            return
+        leading = (len(first), *self._leading) if np.ndim(first) else None
+        leaves = _flat(contents.layout.space._coerce(steps, leading), axes)
+        streams = np.tile(self._streams_where(None), len(first))
+        chunks = list(self._chunks(len(streams), contents))
+        self._commit(contents, [({p: v[at] for p, v in leaves.items()}, streams[at], None) for at in chunks])
 
     def _chunks(self, count: int, contents: Contents) -> Iterator[slice]:
         size = min(self.capacity, len(next(spans(0, self.capacity, contents.layout.space, 8 << 20))))
@@ -170,28 +229,39 @@ class ReplayBuffer(Batch):
     def _extend_with(self, batch: Batch) -> None:
         if self._ring in batch._live:
             raise ValueError("a buffer cannot be extended with its own rows; read them first")
+        if not len(batch):
+            return
         contents = self._ring.contents or self._contents_for(batch.space)
         space, parts, streams = contents.layout.space, batch.episodes._parts, self._streams_where(None)
 
         def read(source: Batch, target: Space, at: slice) -> Leaves:
             return target._coerce(source.space._assemble(source._read_leaves(np.arange(at.start, at.stop))), None)
 
-        if len(batch):
-            read(batch, space, slice(0, 1))
+        read(batch, space, slice(0, 1))
         if cast := [path for path, leaf in batch.space._leaves.items() if leaf.dtype != space._leaves[path].dtype]:
             for at in self._chunks(len(batch), contents):  # So that a late refusal finds nothing added.
                 read(batch.select(*cast), space._keep(cast), at)
-        for at in self._chunks(len(batch), contents):
-            episodes = parts.find(rows := np.arange(at.start, at.stop))
+        chunks = list(self._chunks(len(batch), contents))
+
+        def insertion(number: int) -> Insertion:
+            if number:
+                contents.settle()
+            rows = np.arange(chunks[number].start, chunks[number].stop)
+            episodes = parts.find(rows)
+            leaves = read(batch, space, chunks[number])
+            owners = streams[episodes % len(streams)]
             cuts = rows == parts.starts[episodes]
-            self._commit(contents, [(read(batch, space, at), streams[episodes % len(streams)], cuts)])
-        contents.ledger.streams[streams[: len(parts)], NEXT_AGE] = 0
+            return Insertion(contents.layout.wire(leaves), len(rows), len(rows), owners, cuts, contents.prepare(leaves))
+
+        self._insert(contents, len(chunks), insertion, ending=streams[: len(parts)])
 
     def _contents_like(self, rows: Tree, axes: int) -> Contents:
         """The buffer's, or new ones that become so only if the rows are taken."""
         if self._ring.contents is not None:
             return self._ring.contents
-        return self._contents_for(with_matching_observations(space_of_first(rows, axes, self._storage)))
+        return self._contents_for(
+            with_matching_observations(space_of_first(with_plain_dicts(rows), axes, self._storage))
+        )
 
     def _streams_where(self, where: Any) -> Rows:
         if where is None:
@@ -203,19 +273,48 @@ class ReplayBuffer(Batch):
 
     def _commit(self, contents: Contents, chunks: list[tuple[Leaves, Rows, Host | None]]) -> None:
         prepared = [contents.prepare(leaves) for leaves, _, _ in chunks]
-        if self._ring.contents is None:
-            self._attach(contents)
-        self._ring.commit_pending(contents)
-        for (leaves, streams, cuts), items in zip(chunks, prepared, strict=True):
-            contents.commit(contents.layout.wire(leaves), len(streams), len(streams), streams, cuts, items)
-        contents.settle()
+
+        def insertion(number: int) -> Insertion:
+            leaves, streams, cuts = chunks[number]
+            return Insertion(contents.layout.wire(leaves), len(streams), len(streams), streams, cuts, prepared[number])
+
+        self._insert(contents, len(chunks), insertion)
+
+    def _insert(
+        self, contents: Contents, count: int, insertion: Callable[[int], Insertion], ending: Rows | None = None
+    ) -> None:
+        """Stores `count` insertions, each made when its turn comes, and then ends the episodes of the streams `ending`.
+
+        Once it has begun, it goes on to the end in spite of Ctrl-C. A second Ctrl-C stops it between two insertions.
+        """
+        is_first = self._ring.contents is None
+        if not is_first:
+            self._ring.commit_pending(contents)
+        current = (0, insertion(0)) if count else None
+
+        def store_the_rest() -> None:
+            nonlocal current
+            if is_first:
+                self._attach(contents)
+            while current is not None:
+                number, rows = current
+                completely(functools.partial(contents.store, rows))
+                current = (number + 1, insertion(number + 1)) if number + 1 < count else None
+            if ending is not None:
+                contents.ledger.streams[ending, NEXT_AGE] = 0
+            contents.settle()
+
+        completely(store_the_rest)
 
     def end_episode(self, where: Any = None) -> None:
         """Makes each env's next step begin an episode, as after a reset that no flag announced."""
-        with self._ring:
-            streams = self._streams_where(where)
-            if self._ring.contents is not None:
-                self._contents.ledger.streams[streams[streams >= 0], NEXT_AGE] = 0
+        check_change_is_not_traced("end_episode")
+        self._ring.call(self._end_episode, where)
+
+    def _end_episode(self, where: Any) -> None:
+        streams = self._streams_where(where)
+        if self._ring.contents is not None:
+            self._contents.ledger.streams[streams[streams >= 0], NEXT_AGE] = 0
 
     def can_sample(self, count: int = 1) -> bool:
         """Whether there are `count` steps; or, for slices and episodes, one of them."""
@@ -223,6 +322,7 @@ class ReplayBuffer(Batch):
 
     def sample(self, count: int) -> Tree:
         """The keys that were added, `index` (an id for each step, in numpy), and what the sampler adds."""
+        check_sampling_is_not_traced()
         return self._sampling._sample(count, self._sampling._rng)
 
     def update_priorities(self, index: Any, errors: Any) -> None:
@@ -231,31 +331,38 @@ class ReplayBuffer(Batch):
 
     def update(self, index: Any, /, **values: Any) -> None:
         """Overwrites keys of the steps that a sample's `index` names. Evicted steps are skipped."""
-        ids = check_ids(index)
-        with self._ring:
-            space, there = self._contents.layout.space, self._steps.ids
-            if unknown := [name for name in values if name not in self.space.keys()]:  # type: ignore[attr-defined]
-                raise KeyError(f"only keys that were added can be written, not {unknown}; there are {self.keys()}")
-            if ids.size and not 0 <= ids.min() <= ids.max() < there.stop:
-                raise IndexError(f"{ids[(ids < 0) | (ids >= there.stop)][0]} is no index that a sample gave")
-            chosen = self.space._keep([path for path in space._leaves if path[0] in values])
-            leaves = _flat(chosen._coerce(values, ids.shape), ids.ndim)
-            distinct, from_end = np.unique(ids.reshape(-1)[::-1], return_index=True)  # The last value wins.
-            if len(at := (ids.size - 1 - from_end)[distinct >= there.start]):
-                self._contents.write(ids.reshape(-1)[at], {p: backend_of(v)._take(v, at) for p, v in leaves.items()})
+        check_change_is_not_traced("update")
+        self._ring.call(self._update, check_ids(index), values)
+
+    def _update(self, ids: Rows, values: Tree) -> None:
+        space, there = self._contents.layout.space, self._steps.ids
+        if unknown := [name for name in values if name not in self.space.keys()]:  # type: ignore[attr-defined]
+            raise KeyError(f"only keys that were added can be written, not {unknown}; there are {self.keys()}")
+        if ids.size and not 0 <= ids.min() <= ids.max() < there.stop:
+            raise IndexError(f"{ids[(ids < 0) | (ids >= there.stop)][0]} is no index that a sample gave")
+        chosen = self.space._keep([path for path in space._leaves if path[0] in values])
+        leaves = _flat(chosen._coerce(values, ids.shape), ids.ndim)
+        distinct, from_end = np.unique(ids.reshape(-1)[::-1], return_index=True)  # The last value wins.
+        at = (ids.size - 1 - from_end)[distinct >= there.start]
+        if len(at):
+            self._contents.write(ids.reshape(-1)[at], {p: backend_of(v)._take(v, at) for p, v in leaves.items()})
 
     def clear(self) -> None:
         """Evicts every step. The keys stay, and no id is given twice."""
-        with self._ring:
-            if self._ring.contents is not None:
-                self._contents.clear()
+        if self._ring.contents is not None:
+            self._ring.call(self._contents.clear)
 
     def save(self, path: PathLike) -> None:
         """Saves all that `load` needs to the directory `path`, whole or not at all. Again, only what has changed."""
         from ._saving import save
 
-        with self._ring:
-            save(self, absolute(path))
+        self._write_files(save, self, absolute(path))
+
+    def _write_files(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Holds the ring, on a thread where Ctrl-C can leave no file open or locked."""
+        if self._ring.is_held_by_caller():  # A signal handler saves, and another thread would wait for ever.
+            return function(*arguments)
+        return uninterrupted(lambda: self._ring.call(function, *arguments))
 
     @classmethod
     def load(
@@ -285,17 +392,23 @@ class ReplayBuffer(Batch):
     def __reduce__(self) -> tuple[Any, ...]:
         from ._loading import reduce
 
-        with self._ring:
-            return reduce(self)
+        return self._write_files(reduce, self)
 
     def __len__(self) -> int:
-        with self._ring:
-            return len(self._steps.ids)
+        return self._ring.call(self._count_steps)
+
+    def _count_steps(self) -> int:
+        return len(self._steps.ids)
+
+    def __getitem__(self, index: Any) -> Tree:
+        return self._ring.call(super().__getitem__, index)
+
+    def __setitem__(self, index: Any, values: Tree) -> None:
+        self._ring.call(super().__setitem__, index, values)
 
     @property
     def episodes(self) -> Episodes:
-        with self._ring:
-            return self._contents.ledger.episodes() if len(self) else Episodes([])
+        return self._ring.call(lambda: self._contents.ledger.episodes() if len(self) else Episodes([]))
 
     def _plan(self, request: Request, plan: ReadPlan) -> Finish:
         return lambda: self._contents.read(map_shared(self._pin, request)) if request else {}
@@ -320,6 +433,23 @@ class ReplayBuffer(Batch):
 
     def _write_leaves(self, ids: Rows, leaves: Leaves) -> None:
         self._contents.write(ids, leaves)
+
+
+def _nothing() -> None:
+    """Holding the ring is all the work."""
+
+
+def with_plain_dicts(tree: Tree) -> Tree:
+    return map_tree(lambda value: value, tree)
+
+
+def is_empty_and_untyped(steps: Tree) -> bool:
+    """Whether there are no steps, in a form such as `[]` that says nothing of their shapes and dtypes."""
+    return all(
+        (isinstance(value, list) and not value)
+        or (isinstance(value, np.ndarray) and value.shape == (0,) and value.dtype == float)
+        for value in tree_leaves(steps)
+    )
 
 
 def _flat(leaves: Leaves, axes: int) -> Leaves:

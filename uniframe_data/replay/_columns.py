@@ -2,8 +2,10 @@
 
 import base64
 import itertools
+import signal
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from uniframe_interface._trees import Array
 from uniframe_interface.backends._lookup import to_host
 from uniframe_interface.spaces._base import LeafSpace
 
+from .._interrupts import completely
 from .._rows import Rows
 from ..files._folder import as_bytes
 from ..storages._compressed import RowCodec
@@ -22,6 +25,23 @@ from ..storages._packed import BlobStorage
 STAMPED_ROWS = 16
 _OBJECT_OVERHEAD = 8 + 33 + 8  # A list's pointer, the header of a bytes object, and the allocator's rounding.
 _TRAINING_ROWS, _TRAINING_BYTES, _DICTIONARY_BYTES = 1000, 16 << 20, 32 << 10
+
+
+def _with_sigint_put_off(function: Callable[[], None]) -> None:
+    """Handles a Ctrl-C only after `function`. This takes a few microseconds, where another thread takes hundreds."""
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        return function()
+    arrived: list[Any] = []
+    try:
+        signal.signal(signal.SIGINT, lambda *arguments: arrived.append(arguments))
+        function()
+        signal.signal(signal.SIGINT, handler)
+    except BaseException:
+        signal.signal(signal.SIGINT, handler)
+        raise
+    if arrived:
+        handler(*arrived[0])
 
 
 class Column(ABC):
@@ -102,7 +122,14 @@ class DeviceColumn(Column):
         return self._backend._adopt(values)
 
     def _put(self, slots: Rows, items: Array, streams: Rows | None) -> None:
-        self._array = self._backend._put(self._array, slots, items)
+        # jax takes the old array over, so an interrupt before the new one is kept would lose every row.
+        def put() -> None:
+            self._array = self._backend._put(self._array, slots, items)
+
+        if self._backend.name == "jax":
+            _with_sigint_put_off(put)
+        else:
+            put()
 
     def get(self, slots: Rows) -> Array:
         return self._backend._take(self._array, slots)
@@ -165,7 +192,9 @@ class ItemColumn(Column):
 
     def bytes_of(self, rows: int) -> int:
         held = self.items.rows
-        return rows * (sum(map(len, held)) // max(1, len(held)) + _OBJECT_OVERHEAD)
+        if not held:  # All that is known is the size before encoding.
+            return rows * (self.space._row_bytes + _OBJECT_OVERHEAD)
+        return rows * (sum(map(len, held)) // len(held) + _OBJECT_OVERHEAD)
 
 
 class EncodedColumn(ItemColumn):
@@ -187,13 +216,15 @@ class EncodedColumn(ItemColumn):
         held = len(self.items)
         if self._may_train and (held >= _TRAINING_ROWS or held * self.space._row_bytes >= 4 * _TRAINING_BYTES):
             self._train_dictionary()
+            self._may_train = False
 
     def _train_dictionary(self) -> None:
         """The first row is a poor dictionary: an environment's first frame is often unlike the others."""
         import zstandard
 
-        old, rows, self._may_train = self._storage._get_codec(), self.items.rows, False
-        if not 64 <= self.space._row_bytes <= _TRAINING_BYTES // 64:
+        old = self._storage._get_codec()
+        rows = self.items.rows
+        if old.is_trained or not 64 <= self.space._row_bytes <= _TRAINING_BYTES // 64:
             return
         step = -(-len(rows) * self.space._row_bytes // _TRAINING_BYTES)
         samples: list[Any] = list(map(bytes, old.restore(rows[::step])))
@@ -203,7 +234,13 @@ class EncodedColumn(ItemColumn):
             return
         new = RowCodec("zstd", old.level, trained.as_bytes(), is_trained=True)
         recoded = [item for start in range(0, len(rows), 256) for item in new.compress(old.restore(rows[start:][:256]))]
-        self._storage._codec, rows[:], self.stamps[:] = new, recoded, self.clock
+
+        def switch() -> None:
+            self._storage._codec = new
+            rows[:] = recoded
+            self.stamps[:] = self.clock
+
+        completely(switch)
 
     def state(self) -> dict[str, Any]:
         if (codec := getattr(self._storage, "_codec", None)) is None:

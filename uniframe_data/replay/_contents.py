@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 from weakref import proxy
 
@@ -13,9 +14,10 @@ from uniframe_interface._trees import KeyPath, Leaves, describe_key
 from uniframe_interface.backends._lookup import backend_of, to_host
 from uniframe_interface.spaces._base import LeafSpace
 
+from .._interrupts import completely
 from .._rows import Request, Rows
 from ..files._folder import Folder, MemoryFolder
-from ..samplers._steps import OF_THE_LAST_STEP
+from ..samplers._roles import roles_of
 from ..storages import TensorStorage
 from ..storages._packed import BlobStorage
 from ..storages._persist import build
@@ -63,7 +65,32 @@ class _Gather:
         return {path: np.ndarray(shape, dtype, out, offset) for path, shape, dtype, offset in self._views}
 
 
+@dataclass(slots=True)
+class Insertion:
+    """Rows on their way into a ring, with what is needed to go on after an interrupt. See the `commit` kernel.
+
+    With `items`, which are the rows of the columns, there are no more rows than the capacity, so no slot comes twice.
+    """
+
+    wire: bytes
+    block_rows: int
+    count: int
+    streams: Rows
+    cuts: Host | None = None
+    items: Leaves | None = None
+    first_id: int | None = None  # That of the first row, once storing has begun.
+    placed: Rows | None = None
+
+    def rows_before(self, stored: int) -> int:
+        """How many rows are dealt with when this many are stored. Those of a negative stream are passed over."""
+        if not stored:
+            return 0
+        return int(np.flatnonzero(np.resize(self.streams, self.count) >= 0)[stored - 1]) + 1
+
+
 class Contents:
+    """The ledger, records, frames and columns that hold a buffer's steps."""
+
     def __init__(self, layout: Layout, capacity: int, streams: int, memory: Memory) -> None:
         self.layout, self.memory, self.capacity, self._clock = layout, memory, capacity, 1
         most_frames = Ledger.frames_for(capacity, streams, layout.depth)
@@ -112,34 +139,30 @@ class Contents:
                     raise ValueError(f"{describe_key(path)} {error}") from None
         return items
 
-    def commit(
-        self,
-        wire: bytes,
-        block_rows: int,
-        count: int,
-        streams: Rows,
-        cuts: Host | None = None,
-        items: Leaves | None = None,
-    ) -> None:
-        """See the kernel. With `items`, no more rows than the capacity may be stored, so that no slot comes twice."""
+    def store(self, new: Insertion) -> None:
+        """Adds the rows. Called again before any other change, it does only what is left to do."""
         self.memory.note_change()
-        layout, data, done = self.layout, np.frombuffer(wire, _BYTE), 0
-        placed = np.full((count, 3), -1) if items else _NOT_PLACED
-        rows = streams, _NO_CUTS if cuts is None else cuts, placed, layout.fields, layout.pairs, layout.flags
+        layout = self.layout
+        if new.first_id is None:
+            new.placed = np.full((new.count, 3), -1) if new.items else _NOT_PLACED
+            new.first_id = self.ledger.next_id
+            done = 0
+        else:
+            done = new.rows_before(self.ledger.next_id - new.first_id)
+        data = np.frombuffer(new.wire, _BYTE)
+        cuts = _NO_CUTS if new.cuts is None else new.cuts
+        rows = new.streams, cuts, new.placed, layout.fields, layout.pairs, layout.flags
         try:
-            while (
-                done := kernels().commit(
-                    data, block_rows, done, count, *rows, self.records, self.frames, *self.ledger.arrays()
+            while done < new.count:
+                tables = self.ledger.arrays()
+                done = kernels().commit(
+                    data, new.block_rows, done, new.count, *rows, self.records, self.frames, *tables
                 )
-            ) < count:
-                self._grow()
+                if done < new.count:
+                    self._grow()
         finally:
-            if items:
-                try:
-                    self._put(placed, np.resize(streams, count), items)
-                except KeyboardInterrupt:  # The ledger has the steps, so the columns must get them too.
-                    self._put(placed, np.resize(streams, count), items)
-                    raise
+            if new.items and new.placed is not None:  # The columns get whichever steps the ledger has.
+                self._put(new.placed, np.resize(new.streams, new.count), new.items)
 
     def _put(self, placed: Rows, streams: Rows, items: Leaves) -> None:
         for path in self.layout.columns:
@@ -196,7 +219,10 @@ class Contents:
         rewards = np.ndarray(
             (self.capacity,), reward.dtype, self.records, layout.in_record[_REWARD], (layout.record_bytes,)
         )
-        of_last = tuple(path for path in layout.leaves if path[0] in OF_THE_LAST_STEP)
+        roles = roles_of(layout.space)
+        if not roles.has_only_buffer_flags:  # The ledger does not know where such episodes end.
+            return None
+        of_last = tuple(path for path in layout.leaves if path in roles.of_last_step)
         return rewards, tuple(path for path in layout.leaves if path not in (*of_last, _REWARD)), of_last
 
     def read_summed(self, ids: Rows, powers: Host) -> Leaves | None:
@@ -254,6 +280,9 @@ class Contents:
             if path in FLAGS and not np.array_equal(self.columns[path].get(slots), to_host(values)):
                 raise ValueError(f"{describe_key(path)} cannot change: the episodes were laid out by it")
         items = leaves | self.prepare(leaves)
+        completely(lambda: self._overwrite(slots, items))
+
+    def _overwrite(self, slots: Rows, items: Leaves) -> None:
         self.memory.note_change()
         for path, values in items.items():
             self.columns[path].put(slots, values)
@@ -267,6 +296,9 @@ class Contents:
         return self._clock - 1
 
     def clear(self) -> None:
+        completely(self._clear)
+
+    def _clear(self) -> None:
         self.memory.note_change()
         self.ledger.clear()
         for column in self.columns.values():

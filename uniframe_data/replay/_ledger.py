@@ -5,12 +5,14 @@ evicted first. `order` has the slot of each place of each stream; a single strea
 """
 
 import functools
+import importlib
 from typing import Any
 
 import numpy as np
 
 from uniframe_interface._dtypes import Host
 
+from .._interrupts import uninterrupted
 from .._rows import Parts, Rows, ranges
 from ..batches import Episodes
 from ._memory import Memory
@@ -21,9 +23,8 @@ _AT_ONCE = 1 << 18
 
 @functools.cache
 def kernels() -> Any:
-    from . import _kernels
-
-    return _kernels
+    # An import of numba that Ctrl-C cuts short cannot be repeated.
+    return uninterrupted(lambda: importlib.import_module("._kernels", __package__))
 
 
 class Ledger:
@@ -54,6 +55,10 @@ class Ledger:
 
     def arrays(self) -> tuple[Host, ...]:
         return self.head, self.streams, self.steps, self.order, self.last, self.refs, self.tails, self.uses, self.free
+
+    @property
+    def next_id(self) -> int:
+        return self._counters[STOP]
 
     @property
     def ids(self) -> range:

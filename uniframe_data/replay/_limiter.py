@@ -39,6 +39,8 @@ class Limiter:
 
     def before_sampling(self, count: int) -> None:
         self._wait(lambda: self._lead() > 0, "too little has been added")
-        with self._ring:
-            if self._ring.contents is not None:
-                self._ring.contents.ledger.head[SAMPLED] += max(count, 0)
+        self._ring.call(self._count_samples, count)
+
+    def _count_samples(self, count: int) -> None:
+        if self._ring.contents is not None:
+            self._ring.contents.ledger.head[SAMPLED] += max(count, 0)

@@ -142,6 +142,7 @@ def reduce(buffer: "ReplayBuffer") -> tuple[Any, ...]:
     """A pickle is a copy of the buffer as it is now."""
     import cloudpickle
 
-    save(buffer, (folder := Folder.temporary()).path)
+    folder = Folder.temporary()
+    save(buffer, folder.path)
     files = {p.relative_to(folder.path).as_posix(): p.read_bytes() for p in folder.path.rglob("*") if p.is_file()}
     return _unpickle, (type(buffer), files, buffer.backend, cloudpickle.dumps(buffer.sampler))

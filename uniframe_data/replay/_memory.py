@@ -1,5 +1,6 @@
 """Where a buffer's large arrays live: in memory, or in files that are mapped."""
 
+import errno
 import math
 import mmap
 import os
@@ -39,6 +40,17 @@ def check_fits(size: float, room: float, place: str) -> None:
         )
 
 
+def _reserve(descriptor: int, size: int) -> None:
+    """On a full disk, writing to a hole in a map would kill the process. Not every file system can reserve room."""
+    if not hasattr(os, "posix_fallocate"):
+        return
+    try:
+        os.posix_fallocate(descriptor, 0, size)
+    except OSError as error:
+        if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL, errno.ENOSYS):
+            raise
+
+
 class Memory:
     """Pages are taken only when they are written to."""
 
@@ -58,7 +70,7 @@ class Memory:
         if self._folder is None:
             if self._directory is not None:
                 with writing(self._directory):
-                    self._directory.mkdir(parents=True, exist_ok=True)
+                    self._directory.resolve().mkdir(parents=True, exist_ok=True)
             self._folder = Folder.temporary(self._directory)
         return self._folder
 
@@ -81,8 +93,7 @@ class Memory:
         if self._version is None:
             self._version = np.frombuffer(mmap.mmap(-1, 8), np.int64)
         with self.folder.open(name) as file:
-            if hasattr(os, "posix_fallocate"):  # On a full disk, writing to a hole in a map would kill the process.
-                os.posix_fallocate(file.fileno(), 0, count * width)
+            _reserve(file.fileno(), count * width)
             file.truncate(count * width)
             return np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8).reshape(count, width)
 

@@ -3,6 +3,8 @@
 import os
 import threading
 import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,58 +13,112 @@ from uniframe_interface._trees import Leaves
 
 from .._rows import Request, Rows
 from ..batches import Batch
+from ..samplers._holding import raise_hidden_interrupt
 from ..samplers._steps import Steps
-from ._contents import Contents
+from ._contents import Contents, Insertion
+
+T = TypeVar("T")
 
 _rings: "weakref.WeakSet[Ring]" = weakref.WeakSet()
 
 
 class Ring:
-    """Entering it commits the steps in `pending`, and keeps other threads from changing anything.
+    """Holding it commits the steps in `pending`, and keeps other threads from changing anything.
 
-    `add` only checks a step and appends its bytes there, which needs no lock.
+    `add` only checks a step and appends its bytes there, which needs no lock. Prefer `call` to a `with` block, which
+    Ctrl-C can leave just before the ring is let go.
     """
 
     def __init__(self, envs: int) -> None:
         self.contents: Contents | None = None
-        self.pending: list[bytes] = []
+        # The bytes of each step. The first entry may be an Insertion instead, which an interrupt has cut short.
+        self.pending: list[Any] = []
         self.streams: Rows = np.arange(envs)  # The stream of each row of a pending step.
-        self._lock, self._depth = threading.RLock(), 0
+        self._make_lock()
         _rings.add(self)
 
-    def __enter__(self) -> None:
-        self._lock.acquire()
-        self._depth += 1
-        if self._depth == 1:
+    def _make_lock(self) -> None:
+        self._lock: Any = threading.RLock()
+        self.is_held_by_caller: Callable[[], bool] = self._lock._is_owned
+        self._inner_blocks = 0
+
+    def call(self, function: Callable[..., T], /, *arguments: Any) -> T:
+        """Calls `function` with the ring held."""
+        if self.is_held_by_caller():
+            return function(*arguments)
+        try:
+            self._take()
+            result = function(*arguments)
+            self._let_go()
+        except BaseException as error:
             try:
-                self._begin()
-            except BaseException:
-                self.__exit__()
+                self._let_go_if_held()
+            except BaseException:  # An interrupt came on top of an error.
+                self._let_go_if_held()
                 raise
+            if isinstance(error, SystemError):
+                raise_hidden_interrupt(error)
+            raise
+        return result
 
-    def _begin(self) -> None:
-        if (contents := self.contents) is not None:
-            if self.pending:
-                self.commit_pending(contents)
-            else:
-                contents.memory.check_unchanged()
+    def _take(self) -> None:
+        self._lock.acquire()
+        contents = self.contents
+        if contents is None:
+            return
+        if self.pending:
+            self.commit_pending(contents)
+        else:
+            contents.memory.check_unchanged()
 
-    def commit_pending(self, contents: Contents) -> None:
-        if count := len(self.pending):
-            wire, envs = b"".join(self.pending[:count]), len(self.streams)
-            del self.pending[:count]
-            contents.commit(wire, envs, count * envs, self.streams)
-
-    def __exit__(self, *exception: object) -> None:
-        self._depth -= 1
+    def _let_go(self) -> None:
         self._lock.release()
 
+    def _let_go_if_held(self) -> None:
+        if self.is_held_by_caller():
+            self._inner_blocks = 0
+            self._let_go()
+
+    def commit_pending(self, contents: Contents) -> None:
+        """The steps stay in `pending` until they are stored, so the next call finishes an interrupted one."""
+        pending = self.pending
+        if pending and type(pending[0]) is Insertion:
+            self._store_first(contents)
+        if count := len(pending):
+            envs = len(self.streams)
+            pending[:count] = [Insertion(b"".join(pending[:count]), envs, count * envs, self.streams)]
+            self._store_first(contents)
+
+    def _store_first(self, contents: Contents) -> None:
+        try:
+            contents.store(self.pending[0])
+        except (MemoryError, OSError):  # Trying for ever would keep the caller from saving what is there.
+            del self.pending[0]
+            raise
+        del self.pending[0]
+
+    def __enter__(self) -> None:
+        if self.is_held_by_caller():
+            self._inner_blocks += 1
+            return
+        try:
+            self._take()
+        except BaseException:
+            self._let_go_if_held()
+            raise
+
+    def __exit__(self, *exception: object) -> None:
+        if self._inner_blocks:
+            self._inner_blocks -= 1
+        else:
+            self._let_go()
+
     def _after_fork(self) -> None:
-        self._lock, self._depth = threading.RLock(), 0
+        self._make_lock()
 
 
 class RingSteps(Steps):
-    """What samplers see of a buffer. The ring must have been entered, and is not empty unless `ids` is."""
+    """What samplers see of a buffer. The ring must be held, and is not empty unless `ids` is."""
 
     def __init__(self, batch: Batch, capacity: int, frame_stack: int) -> None:
         self.batch, self._capacity, self.frame_stack = batch, capacity, frame_stack

@@ -12,8 +12,9 @@ import numpy as np
 
 from uniframe_interface._dtypes import Host
 
-from .._errors import PathTakenError, UniframeError, WriteError
+from .._errors import PathTakenError, UniframeError
 from ..datasets._manifest import publish
+from ..files._destination import claim_for_writing, is_clutter, prepare_destination
 from ..files._folder import Access, Folder, as_bytes, crc32, writing
 from ..storages._kept import FORMAT_VERSION
 from ..storages._persist import plain_options
@@ -145,12 +146,6 @@ def _earlier_manifest(root: Path) -> dict[str, Any]:
             raise PathTakenError(
                 f"holds a save that cannot be read ({error.cause}); choose another path", root
             ) from None
-    ours = (".", "uniframe-")  # Hidden files, and the scratch directory of a buffer with the same `path`.
-    if root.exists() and (
-        not root.is_dir()
-        or any(e.name not in (BLOCKS, SEGMENTS) and not e.name.startswith(ours) for e in root.iterdir())
-    ):
-        raise PathTakenError("holds other data; choose a new or empty directory", root)
     return {}
 
 
@@ -171,16 +166,17 @@ def _settings(buffer: "ReplayBuffer") -> dict[str, Any]:
 
 
 def save(buffer: "ReplayBuffer", root: Path) -> None:
-    import filelock
-
-    _earlier_manifest(root)
     with writing(root):
-        root.mkdir(parents=True, exist_ok=True)
+        names = [name for name in os.listdir(root) if not is_clutter(name)] if root.is_dir() else []
+    # A first save that was killed has left only its folders.
+    is_unfinished = bool(names) and set(names) <= {BLOCKS, SEGMENTS}
+    prepare_destination(root, names[0] if is_unfinished else MANIFEST)
+    _earlier_manifest(root)
+    claim = claim_for_writing(root, "another buffer that is being saved there")
     try:
-        with filelock.FileLock(root / ".writer.lock", timeout=0):
-            _save_locked(buffer, root)
-    except filelock.Timeout:
-        raise WriteError("another buffer is being saved there", root) from None
+        _save_locked(buffer, root)
+    finally:
+        claim.release()
 
 
 def _save_locked(buffer: "ReplayBuffer", root: Path) -> None:

@@ -7,6 +7,7 @@ and a segment is removed when its last row has been overwritten.
 import secrets
 import shutil
 import struct
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from uniframe_interface._dtypes import Host, object_array
 from uniframe_interface._trees import Array
 from uniframe_interface.backends._lookup import to_host
 
+from .._interrupts import uninterrupted
 from .._rows import Rows, groups
 from ..files._folder import Folder
 from ..storages._kept import KeptStorage
@@ -31,6 +33,8 @@ _SEALED_AT_AN_END, _MOST_ROWS, _MOST_BYTES = 32, 1024, 32 << 20
 
 
 class SegmentColumn(ItemColumn):
+    """Each row is its own bytes while it waits, and then its place in a segment."""
+
     def __init__(self, example: KeptStorage, spec: StorageSpec, most_rows: int, folder: Folder) -> None:
         super().__init__(example.space._leaves[()], most_rows)
         self._example, self._spec, self.folder = example, spec, folder
@@ -38,6 +42,7 @@ class SegmentColumn(ItemColumn):
         self._live_rows: dict[int, int] = {}
         self._waiting: dict[int, dict[int, None]] = {}  # The slots of each stream, in order.
         self._stream_of: dict[int, int] = {}
+        self._is_changing = False  # Stays true after an interrupt, when the counts may not match the rows.
         self._most = max(1, min(_MOST_ROWS, _MOST_BYTES // max(1, self.space._row_bytes)))
         # A file for each short episode would be slow to read, but only video gains from ending with one.
         self._fewest = min(self._most, _SEALED_AT_AN_END if example._kind == "video" else _MOST_ROWS // 4)
@@ -47,7 +52,24 @@ class SegmentColumn(ItemColumn):
         self._example._prepare({(): values})
         return object_array(_WAITING + row for row in to_bytes(self.space, values))
 
+    def _begin_change(self) -> None:
+        if self._is_changing:
+            self._count_again()
+        self._is_changing = True
+
+    def _count_again(self) -> None:
+        """Works out from the rows which of them wait, and how many each segment holds."""
+        rows = self.items.rows
+        waiting = {slot for slot, row in enumerate(rows) if row[:1] == _WAITING}
+        self._waiting = {
+            stream: {slot: None for slot in slots if slot in waiting} for stream, slots in self._waiting.items()
+        }
+        self._stream_of = {slot: stream for stream, slots in self._waiting.items() for slot in slots}
+        counts = Counter(_PLACE.unpack(row)[1] for row in rows if row[:1] == _SEALED)
+        self._live_rows = {number: counts[number] for number in self._segments}
+
     def _put(self, slots: Rows, items: Sequence[bytes], streams: Rows | None) -> None:
+        self._begin_change()
         rows = self.items.rows
         for slot, stream in zip(
             slots.tolist(), [-1] * len(slots) if streams is None else streams.tolist(), strict=True
@@ -59,21 +81,29 @@ class SegmentColumn(ItemColumn):
             self._stream_of[slot] = stream
             self._waiting.setdefault(stream, {})[slot] = None
         super()._put(slots, items, streams)
+        self._is_changing = False
 
     def settle(self, ended: Host) -> None:
+        self._begin_change()
         for stream, slots in self._waiting.items():
             while len(slots) >= (self._fewest if stream >= 0 and ended[stream] else self._most):
                 self._seal(np.array(list(slots)[: self._most]))
         for number in [number for number, count in self._live_rows.items() if not count]:
             del self._live_rows[number]
             shutil.rmtree(self._segments.pop(number)._folder.path, ignore_errors=True)
+        self._is_changing = False
+
+    def _write_segment(self, number: int, rows: Host) -> KeptStorage:
+        segment = build(self._spec, self.space, self.folder.sub(str(number)))
+        segment.append(rows)
+        for storage in segment._leaf_storages():
+            storage._settle()
+        return segment
 
     def _seal(self, slots: Rows) -> None:
         number = secrets.randbits(62)  # Unique among all buffers, so a save can keep a segment that it has already.
-        segment = build(self._spec, self.space, self.folder.sub(str(number)))
-        segment.append(self.get(slots))
-        for storage in segment._leaf_storages():
-            storage._settle()
+        rows = self.get(slots)
+        segment = uninterrupted(lambda: self._write_segment(number, rows))
         self.folder.access.unsynced.clear()
         self._segments[number], self._live_rows[number] = segment, len(slots)
         self.stamps[slots // STAMPED_ROWS] = self.clock
@@ -96,6 +126,8 @@ class SegmentColumn(ItemColumn):
         return out
 
     def state(self) -> dict[str, Any]:
+        if self._is_changing:
+            self._count_again()
         segments = [[number, self._live_rows[number], part._describe()] for number, part in self._segments.items()]
         return {"segments": segments, "waiting": [[stream, list(slots)] for stream, slots in self._waiting.items()]}
 

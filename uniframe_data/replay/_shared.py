@@ -2,6 +2,7 @@
 
 import os
 import weakref
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -13,14 +14,24 @@ from .._rows import Rows
 from ..batches import Batch
 from ..files._source import PathLike
 from ..samplers import Sampler
+from ..samplers._settings import advice_for
+from ..samplers._tracing import check_change_is_not_traced
 from ..storages._spec import StorageSpec
 from ._buffer import ReplayBuffer, _positive
-from ._contents import Contents
+from ._contents import Contents, Insertion
 from ._limiter import Limiter
 from ._shared_memory import SharedMemory, SharedRing
 
 # A process's locks do not keep out the process itself, so it has one object for each buffer.
 _here: "weakref.WeakValueDictionary[bytes, SharedReplayBuffer]" = weakref.WeakValueDictionary()
+
+
+def _has_file_locks() -> bool:
+    try:
+        import fcntl
+    except ImportError:
+        return False
+    return hasattr(fcntl, "lockf")
 
 
 class SharedReplayBuffer(ReplayBuffer):
@@ -34,6 +45,7 @@ class SharedReplayBuffer(ReplayBuffer):
 
     _ring: SharedRing
     _memory: SharedMemory
+    _unused = advice_for("seed", "device", "writers", "samples_per_insert", "slack", "timeout")
 
     def __init__(
         self,
@@ -54,8 +66,11 @@ class SharedReplayBuffer(ReplayBuffer):
         timeout: float = 60,
         _memory: SharedMemory | None = None,
     ) -> None:
-        if os.name != "posix":
-            raise OSError("a SharedReplayBuffer needs the file locks of Linux or macOS")
+        if os.name != "posix" or not hasattr(os, "pread") or not _has_file_locks():
+            raise OSError(
+                "a SharedReplayBuffer needs the file locks of Linux or macOS (fcntl); "
+                "here, use a ReplayBuffer with threads, or a RayReplayBuffer"
+            )
         self._memory, self._writers = _memory or SharedMemory(), _positive("writers", writers)
         self._limits = {"samples_per_insert": samples_per_insert, "slack": slack, "timeout": timeout}
         super().__init__(capacity, num_envs, space, backend, device, seed, sampler, n_step, gamma, frame_stack)
@@ -84,15 +99,21 @@ class SharedReplayBuffer(ReplayBuffer):
         """As for a ReplayBuffer. When it returns, every process sees the step."""
         if self._limiter is not None:
             self._limiter.before_adding()
-        ring, wire = self._ring, self._packer.pack(step) if where is None and self._packer is not None else None
-        with ring:
-            streams = ring.streams if ring.has_streams else ring.claim_streams()
-            if wire is None:
-                super().add(where, **step)
-            else:
-                self._contents.commit(wire, len(streams), len(streams), streams)
+        wire = self._packer.pack(step) if where is None and self._packer is not None else None
+        if wire is None or self._gives_jax:
+            check_change_is_not_traced("add")
+        if wire is None:
+            self._ring.call(self._add_checking, where, step)
+        else:
+            self._ring.call(self._add_packed, wire)
 
-    def extend(self, batch: Batch | None = None, /, **steps: Any) -> None:
+    def _add_packed(self, wire: bytes) -> None:
+        ring = self._ring
+        streams = ring.streams if ring.has_streams else ring.claim_streams()
+        # The tables never grow, so the step is stored in one call of the kernel, which no interrupt can divide.
+        self._contents.store(Insertion(wire, len(streams), len(streams), streams))
+
+    def extend(self, batch: Batch | Mapping[str, Any] | None = None, /, **steps: Any) -> None:
         if self._limiter is not None:
             self._limiter.before_adding()
         super().extend(batch, **steps)

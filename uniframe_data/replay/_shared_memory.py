@@ -86,7 +86,9 @@ class SharedRing(Ring):
 
         super().__init__(envs)
         self._memory, self._envs, self._writers = memory, envs, writers
-        self._lock_bytes, self._take, self._give = fcntl.lockf, fcntl.LOCK_EX, fcntl.LOCK_UN
+        self._lock_bytes = fcntl.lockf
+        self._wait = fcntl.LOCK_EX
+        self._give = fcntl.LOCK_UN
         self._try = fcntl.LOCK_EX | fcntl.LOCK_NB
         self.has_streams = self.is_forked = False
 
@@ -102,9 +104,10 @@ class SharedRing(Ring):
         for _ in range(_TRIES_BEFORE_SLEEPING):
             if self._try_to_lock(0):
                 return
-        self._lock_bytes(self._memory.descriptor, self._take, 1, 0)
+        self._lock_bytes(self._memory.descriptor, self._wait, 1, 0)
 
-    def _begin(self) -> None:
+    def _take(self) -> None:
+        self._lock.acquire()
         self._acquire()
         if self.contents is None:
             if self.is_forked:
@@ -113,21 +116,19 @@ class SharedRing(Ring):
         if self.contents.ledger._counters[WRITING]:  # A process died in a commit.
             self.contents.ledger.rebuild()
 
-    def __exit__(self, *exception: object) -> None:
-        try:
-            if self._depth == 1:
-                self._lock_bytes(self._memory.descriptor, self._give, 1, 0)
-        finally:
-            super().__exit__()
+    def _let_go(self) -> None:
+        self._lock_bytes(self._memory.descriptor, self._give, 1, 0)
+        self._lock.release()
 
     def claim_streams(self) -> Rows:
-        """This process's own. The ring must have been entered."""
+        """This process's own. The ring must be held."""
         for writer in () if self.has_streams else range(self._writers):
             if not self._try_to_lock(1 + writer):
                 continue
-            self.streams, self.has_streams = np.arange(self._envs) + writer * self._envs, True
+            self.streams = np.arange(self._envs) + writer * self._envs
             if self.contents is not None:  # An episode that the last owner left open does not go on.
                 self.contents.ledger.streams[self.streams, NEXT_AGE] = 0
+            self.has_streams = True
             break
         if not self.has_streams:
             raise ValueError(f"{self._writers} processes are adding already; make the buffer with more writers=")

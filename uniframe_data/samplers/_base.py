@@ -1,6 +1,7 @@
 """The interface that every sampler implements."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeAlias
@@ -11,6 +12,7 @@ from uniframe_interface._dtypes import Host
 from uniframe_interface._trees import Array, Leaves
 
 from .._rows import Rows
+from ._settings import SAMPLER_SETTINGS, check_assignment, is_built_in
 from ._steps import Steps
 
 # What a sampler remembers about one Batch: numbers and arrays. The sampler itself holds only settings.
@@ -18,6 +20,7 @@ State: TypeAlias = dict[str, Any]
 # For candidate ids: whether each will do, and whether one that does not may do later.
 Accept: TypeAlias = Callable[[Rows], tuple[Host, Host]]
 
+_EVERY_SETTING = (*SAMPLER_SETTINGS, "n_step", "gamma", "seed")
 _BUILT_IN: dict[str, type["Sampler"]] = {}
 
 
@@ -48,8 +51,22 @@ class Sampler:
     _draws_single_steps: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
-        if cls.__module__.startswith("uniframe_data."):
+        if is_built_in(cls):
             _BUILT_IN[cls.__name__] = cls
+        elif "draw" in vars(cls) and cls._draw is not Sampler._draw:
+            warnings.warn(
+                f"{cls.__name__}.draw will not be called, since a built-in sampler draws in its own way; "
+                "derive the class from Sampler",
+                stacklevel=2,
+            )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _EVERY_SETTING and is_built_in(type(self)) and not self._has_setting(name):
+            check_assignment(self, name, value, (), {name: "it has no such setting"})
+        super().__setattr__(name, value)
+
+    def _has_setting(self, name: str) -> bool:
+        return hasattr(self, name) or name in inspect.signature(type(self).__init__).parameters
 
     def draw(self, ids: range, count: int, rng: np.random.Generator) -> Any:
         """`count` of `ids`, which stand for the steps that are there, oldest first."""
@@ -106,21 +123,36 @@ class Wrapper(Sampler):
 
     base: Sampler
 
-    def _wrap(self, base: Sampler, *added_keys: str) -> None:
-        if not isinstance(base, Sampler) or not base._draws_single_steps:
-            raise TypeError(f"the base of a {type(self).__name__} is a sampler of single steps, not {base!r}")
-        self.base, self._added_keys = base, (*base._added_keys, *added_keys)
-        self._is_sequential = base._is_sequential
-
     @property
     def beta(self) -> float:
-        """That of a prioritized `base`."""
+        """That of a prioritized `base`, as `alpha` and `eps` are."""
         return self.base.beta  # type: ignore[attr-defined]
 
     @beta.setter
     def beta(self, value: float) -> None:
         self.beta  # noqa: B018  (Another kind of base has none to set.)
         self.base.beta = value  # type: ignore[attr-defined]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "base" and not (isinstance(value, Sampler) and value._draws_single_steps):
+            raise TypeError(f"the base of a {type(self).__name__} is a sampler of single steps, not {value!r}")
+        if name in ("alpha", "eps") and hasattr(vars(self).get("base"), name):
+            setattr(self.base, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("alpha", "beta", "eps") and "base" in vars(self):
+            return getattr(self.base, name)
+        raise AttributeError(f"a {type(self).__name__} has no attribute {name!r}")
+
+    @property
+    def _added_keys(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.base._added_keys
+
+    @property
+    def _is_sequential(self) -> bool:  # type: ignore[override]
+        return self.base._is_sequential
 
     def _update(self, steps: Steps, state: State, ids: Rows, errors: Host) -> None:
         self.base._update(steps, state, ids, errors)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -35,14 +36,16 @@ class HindsightSampler(Wrapper):
         desired: str = "desired_goal",
         base: Sampler | None = None,
     ) -> None:
-        if strategy not in ("future", "final", "episode") or not 0 <= probability <= 1:
-            raise ValueError(
-                f"the strategy is 'future', 'final' or 'episode', and the probability 0 to 1; "
-                f"got {strategy!r}, {probability}"
-            )
         self.reward, self.strategy, self.probability = reward, strategy, probability
         self.achieved, self.desired = achieved, desired
-        self._wrap(base or UniformSampler())
+        self.base = base or UniformSampler()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "strategy" and value not in ("future", "final", "episode"):
+            raise ValueError(f"the strategy is 'future', 'final' or 'episode', got {value!r}")
+        if name == "probability" and not 0 <= value <= 1:
+            raise ValueError(f"the probability is from 0 to 1, got {value}")
+        super().__setattr__(name, value)
 
     def _paths(self, steps: Steps) -> list[KeyPath]:
         paths: list[KeyPath] = [("next_obs", self.achieved), ("obs", self.desired), ("next_obs", self.desired)]

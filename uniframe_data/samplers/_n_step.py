@@ -4,18 +4,22 @@ import operator
 
 import numpy as np
 
-from uniframe_interface._dtypes import is_float
-from uniframe_interface._trees import Leaves
-from uniframe_interface.backends._lookup import backend_of
+from uniframe_interface import Space
+from uniframe_interface._dtypes import Host, is_float
+from uniframe_interface._trees import KeyPath, Leaves
+from uniframe_interface.backends._lookup import backend_of, to_host
 
 from .._rows import Rows
 from ._base import Draw
-from ._steps import OF_THE_LAST_STEP, Steps
+from ._roles import Roles, roles_of
+from ._steps import Steps
 
 _REWARD = ("reward",)
 
 
 class NStep:
+    """Reads steps with the discounted sum of up to `length` rewards."""
+
     def __init__(self, length: int, gamma: float) -> None:
         if operator.index(length) < 1 or not 0 <= gamma <= 1:
             raise ValueError(f"n_step is 1 or more, and gamma from 0 to 1; got {length}, {gamma}")
@@ -24,6 +28,34 @@ class NStep:
         self._offsets, self._is_summed = np.minimum.outer(offsets, offsets), np.greater_equal.outer(offsets, offsets)
         self._all_powers = float(gamma) ** np.arange(length + 1)
         self._powers, self._discounts = self._all_powers[:-1], self._all_powers[1:].astype(np.float32)
+        self._known_roles: tuple[Space, Roles] | None = None
+
+    def _roles(self, space: Space) -> Roles:
+        known = self._known_roles
+        if known is None or known[0] is not space:
+            known = self._known_roles = space, roles_of(space)
+        return known[1]
+
+    def _following(self, steps: Steps, ids: Rows, roles: Roles) -> Rows:
+        """How many steps are summed after each. A flag stops the sum even inside what the Batch calls one episode."""
+        ahead = steps.ahead(ids, len(self._powers) - 1)[0]
+        if not roles.boundaries or len(self._powers) == 1:
+            return ahead
+        window = steps.shift(ids, self._offsets.take(ahead, 0))
+        flags = steps.read(dict.fromkeys(roles.boundaries, window.reshape(-1)))
+
+        def is_set(path: KeyPath) -> Host:
+            return to_host(flags[path]).reshape(*window.shape, -1).astype(bool)
+
+        is_last = np.zeros(window.shape, bool)
+        is_last[:, -1] = True
+        for path in roles.ends:
+            is_last |= is_set(path).any(2)
+        for path in roles.goes_on:
+            is_last |= ~is_set(path).all(2)
+        for path in roles.begins:
+            is_last[:, :-1] |= is_set(path).any(2)[:, 1:]
+        return np.minimum(ahead, is_last.argmax(1))
 
     def read(self, steps: Steps, ids: Rows, draw: Draw) -> Leaves:
         if draw.relabel is None and (quickly := steps.read_summed(ids, self._all_powers)) is not None:
@@ -31,10 +63,11 @@ class NStep:
         spaces = steps.batch.space._leaves
         if _REWARD not in spaces:
             raise KeyError(f"n_step needs the key 'reward'; there are {steps.batch.keys()}")
-        ahead = steps.ahead(ids, len(self._powers) - 1)[0]
+        roles = self._roles(steps.batch.space)
+        ahead = self._following(steps, ids, roles)
         summed = steps.shift(ids, self._offsets.take(ahead, 0))
         last = summed[:, -1].copy()
-        request = {path: last if path[0] in OF_THE_LAST_STEP else ids for path in spaces}
+        request = {path: last if path in roles.of_last_step else ids for path in spaces}
         leaves = steps.read(request | {_REWARD: summed.reshape(-1)})
 
         rewards = leaves[_REWARD] if draw.relabel is None else draw.relabel(leaves, summed)

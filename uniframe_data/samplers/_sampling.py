@@ -1,9 +1,10 @@
 """A sampler at work on one Batch."""
 
+import functools
 import operator
-from collections.abc import Callable
-from contextlib import nullcontext
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,17 +12,24 @@ from uniframe_interface import DictSpace, Space
 from uniframe_interface._trees import Leaves, Tree
 from uniframe_interface.backends._lookup import to_host
 
+from .._interrupts import Lock, completely
 from .._rows import Rows
-from .._threads import Lock
 from ..batches import Batch
-from ..batches._live import holding
 from ..batches._plan import SAMPLE_ROWS
 from ..batches._stacks import blank_out
 from ._base import NothingToSample, Sampler, State
+from ._holding import call_holding
 from ._mixture import Mixture, MixtureSampler
 from ._n_step import NStep
+from ._roles import warn_of_unclear_keys
+from ._settings import advice_for, check_assignment
 from ._steps import below_views, steps_of
+from ._tracing import check_change_is_not_traced, check_sampling_is_not_traced
 from ._uniform import UniformSampler
+
+T = TypeVar("T")
+
+_UNUSED = advice_for("seed", "batch")
 
 
 def check_ids(index: Any) -> Rows:
@@ -31,12 +39,28 @@ def check_ids(index: Any) -> Rows:
     return ids.astype(np.int64, copy=False)
 
 
+def _check_not_hidden(space: Space, added: Iterable[str]) -> None:
+    names = {path[0] for path in space._leaves}
+    if hidden := [name for name in added if name in names]:
+        raise ValueError(f"a sample adds the keys {hidden}, which would hide yours; give them other names")
+
+
+@dataclass
+class _Settings:
+    """What a buffer shares with the Samplings of its views, so that they follow a change."""
+
+    sampler: Sampler
+    n_step: int | None
+    gamma: float
+    sums: NStep | None
+
+
 class Sampling:
     """Draws samples from any Batch, uniformly unless `sampler` says otherwise. It keeps the priorities, if any.
 
     A sample has the Batch's keys, and `index`: an id for each step, in numpy. With `n_step`, `reward` is the discounted
-    sum over the k <= n steps that the episode has, `next_obs` and the flags are the last step's, and `discount` is
-    `gamma ** k`.
+    sum over the k <= n steps that the episode has, the flags and each `next_X` are the last step's, and `discount`
+    is `gamma ** k`. `sampler`, `n_step` and `gamma` may be set between samples.
     """
 
     def __init__(
@@ -50,42 +74,104 @@ class Sampling:
     ) -> None:
         if not isinstance(batch, Batch) or not isinstance(sampler, Sampler | None):
             raise TypeError(f"expected a Batch and a Sampler, got {type(batch).__name__} and {sampler!r:.60}")
-        self.sampler, self.n_step, self.gamma = sampler or UniformSampler(), n_step, gamma
+        sums = None if n_step is None else NStep(n_step, gamma)
+        self._settings = _Settings(sampler or UniformSampler(), n_step, gamma, sums)
         self._batch, self._steps, self._rng = batch, steps_of(batch), np.random.default_rng(seed)
-        self._sums = None if n_step is None else NStep(n_step, gamma)
         self._state: State = {}
-        self._lock = Lock()
+        self._locks = (Lock(),)
         self._gate: Callable[[int], None] | None = None  # Called before each sample, and may wait.
-        self._added_keys = (*self.sampler._added_keys, *["discount"] * (n_step is not None))
         self._mixture = Mixture(self, self.sampler) if isinstance(self.sampler, MixtureSampler) else None
         self._check_space(batch.space)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        check_assignment(self, name, value, (), _UNUSED)
+        super().__setattr__(name, value)
+
+    @property
+    def sampler(self) -> Any:
+        """Another sampler begins anew, with no priorities."""
+        return self._settings.sampler
+
+    @sampler.setter
+    def sampler(self, sampler: Sampler) -> None:
+        if not isinstance(sampler, Sampler):
+            raise TypeError(f"expected a Sampler, got {sampler!r:.60}")
+        if sampler is self.sampler:
+            return
+        if self._mixture is not None or isinstance(sampler, MixtureSampler):
+            raise AttributeError("the sampler cannot change to or from a MixtureSampler; make a new Sampling")
+        _check_not_hidden(self._batch.space, sampler._added_keys)
+
+        def change() -> None:
+            self._state.clear()
+            self._settings.sampler = sampler
+
+        self._holding(completely, change)
+
+    @property
+    def n_step(self) -> int | None:
+        return self._settings.n_step
+
+    @n_step.setter
+    def n_step(self, n_step: int | None) -> None:
+        self._change_sums(n_step, self.gamma)
+
+    @property
+    def gamma(self) -> float:
+        return self._settings.gamma
+
+    @gamma.setter
+    def gamma(self, gamma: float) -> None:
+        self._change_sums(self.n_step, gamma)
+
+    def _change_sums(self, n_step: int | None, gamma: float) -> None:
+        if (n_step, gamma) == (self.n_step, self.gamma):
+            return
+        if self._mixture is not None:
+            raise AttributeError("the n_step and gamma of a mixture cannot change; make a new Sampling")
+        sums = None if n_step is None else NStep(n_step, gamma)
+        space = self._batch.space
+        if n_step is not None and space._leaves:
+            _check_not_hidden(space, ["discount"])
+            if ("reward",) not in space._leaves:
+                raise ValueError(f"n_step needs the key 'reward'; there are {self._batch.keys()}")
+            if n_step > 1 and self.n_step in (None, 1):
+                warn_of_unclear_keys(space)
+        self._holding(lambda: vars(self._settings).update(n_step=n_step, gamma=gamma, sums=sums))
+
+    @property
+    def _added_keys(self) -> tuple[str, ...]:
+        return self.sampler._added_keys if self.n_step is None else (*self.sampler._added_keys, "discount")
 
     def _check_space(self, space: Space, *also_added: str) -> None:
         if not isinstance(space, DictSpace):
             raise TypeError("only rows that are dicts can be sampled; put the array in one")
-        if hidden := [name for name in (*self._added_keys, *also_added) if name in space.keys()]:
-            raise ValueError(f"a sample adds the keys {hidden}, which would hide yours; give them other names")
+        _check_not_hidden(space, (*self._added_keys, *also_added))
+        if self.n_step is not None and self.n_step > 1:
+            warn_of_unclear_keys(space)
 
-    def _held(self) -> Any:
-        return holding(self._batch._live) if self._batch._live else self._lock
+    def _holding(self, function: Callable[..., T], *arguments: Any) -> T:
+        return call_holding(self._batch._live or self._locks, function, *arguments)
 
     def can_sample(self, count: int = 1) -> bool:
         """Whether there are `count` steps; or, for slices and episodes, one of them."""
-        with self._held():
-            if self._mixture is not None:
-                return self._mixture.has_enough(count)
-            return self.sampler._has_enough(self._steps, self._state, count)
+        if self._mixture is not None:
+            return self._holding(self._mixture.has_enough, count)
+        return self._holding(self._settings.sampler._has_enough, self._steps, self._state, count)
 
     def sample(self, count: int) -> Tree:
         """`count` steps, slices or episodes, stacked on axis 0."""
+        check_sampling_is_not_traced()
         return self._sample(count, self._rng)
 
     def _sample(self, count: int, rng: np.random.Generator) -> Tree:
         if self._gate is not None:
             self._gate(count)
-        with self._held():
-            leaves, ids = self._read(count, rng)
-        return self._rows(self._batch.backend._hand_over(leaves), ids)
+        batch = self._batch
+        live = batch._live
+        # A single buffer is the hot path, and is spared two calls.
+        leaves, ids = live[0].call(self._read, count, rng) if len(live) == 1 else self._holding(self._read, count, rng)  # type: ignore[attr-defined]
+        return self._rows(batch.backend._hand_over(leaves), ids)
 
     def _rows(self, leaves: Leaves, ids: Rows) -> Tree:
         rows = self._batch.space._assemble(leaves)
@@ -110,8 +196,7 @@ class Sampling:
     def _read_held(self, count: int, rng: np.random.Generator) -> tuple[Leaves, Rows]:
         if self._gate is not None:
             self._gate(count)
-        with nullcontext() if self._is_stateless else self._held():
-            return self._read(count, rng)
+        return self._read(count, rng) if self._is_stateless else self._holding(self._read, count, rng)
 
     def _read(self, count: int, rng: np.random.Generator) -> tuple[Leaves, Rows]:
         if operator.index(count) < 1:
@@ -121,10 +206,11 @@ class Sampling:
         steps = self._steps
         if not steps.ids:
             raise NothingToSample("there is nothing to sample: it is empty")
-        draw = self.sampler._draw(steps, self._state, count, rng)
+        settings = self._settings
+        draw = settings.sampler._draw(steps, self._state, count, rng)
         ids = draw.ids if draw.ids.ndim == 1 else draw.ids.reshape(-1)
-        if self._sums is not None:
-            leaves = self._sums.read(steps, ids, draw)
+        if settings.sums is not None:
+            leaves = settings.sums.read(steps, ids, draw)
         else:
             leaves = self._read_slices(ids, len(ids) // count) if self._batch._is_random else steps.read_all(ids)
             if draw.relabel is not None:
@@ -150,19 +236,19 @@ class Sampling:
 
         Steps that have been evicted since are skipped.
         """
+        check_change_is_not_traced("update_priorities")
         ids, values = check_ids(index), to_host(errors)
         if ids.ndim == 2 and values.shape in ((len(ids),), (len(ids), 1)):
             ids = ids[:, 0]
         if values.shape not in (ids.shape, (*ids.shape, 1)):
             raise ValueError(f"errors of shape {values.shape} do not fit an index of shape {ids.shape}")
-        with self._held():
-            self._update(ids.ravel(), values.ravel())
+        self._holding(self._update, ids.ravel(), values.ravel())
 
     def _update(self, ids: Rows, errors: Any) -> None:
         if self._mixture is not None:
-            self._mixture.update(ids, errors)
+            completely(functools.partial(self._mixture.update, ids, errors))
         else:
-            self.sampler._update(self._steps, self._state, ids, errors)
+            self._settings.sampler._update(self._steps, self._state, ids, errors)
 
 
 def sampling_of(batch: Batch, sampler: Sampler | None) -> Sampling:
@@ -173,5 +259,7 @@ def sampling_of(batch: Batch, sampler: Sampler | None) -> Sampling:
     if below_views(batch) is batch:
         return own
     sampling = Sampling(batch, own.sampler, n_step=own.n_step, gamma=own.gamma)
-    sampling._state, sampling._gate = own._state, own._gate
+    sampling._settings = own._settings
+    sampling._state = own._state
+    sampling._gate = own._gate
     return sampling

@@ -1,6 +1,8 @@
 """Samplers of consecutive steps."""
 
 import operator
+import warnings
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +32,16 @@ class SliceSampler(Wrapper):
 
     def __init__(self, length: int, cross_episodes: bool = False, base: Sampler | None = None) -> None:
         self.length, self.cross_episodes = _check_length(length), bool(cross_episodes)
-        self._wrap(base or UniformSampler(), *["is_first"] * self.cross_episodes)
+        self.base = base or UniformSampler()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "length":
+            value = _check_length(value)
+        super().__setattr__(name, value)
+
+    @property
+    def _added_keys(self) -> tuple[str, ...]:  # type: ignore[override]
+        return (*self.base._added_keys, "is_first") if self.cross_episodes else self.base._added_keys
 
     def _fits(self, steps: Steps, ids: Rows) -> tuple[Host, Host]:
         ahead, may_grow = steps.ahead(ids, self.length - 1, self.cross_episodes)
@@ -45,9 +56,48 @@ class SliceSampler(Wrapper):
         draw = self._draw_by_base(steps, state, count, rng) if ids is None else Draw(ids)
         if self.cross_episodes:
             draw.extras["is_first"] = steps.is_first(draw.ids.reshape(-1)).reshape(draw.ids.shape)
+        elif steps.ids.stop >= state.get("next_look", 0):
+            self._warn_of_short_episodes(steps, state)
         return draw
 
+    def _warn_of_short_episodes(self, steps: Steps, state: State) -> None:
+        """Warns once. It looks again only when an eighth of the steps are new, so that sampling stays quick."""
+        there = steps.ids
+        state["next_look"] = there.stop + 1 + len(there) // 8
+        if not steps.batch._live:
+            lengths = steps.batch.episodes.lengths
+            short = lengths[(lengths > 0) & (lengths < self.length)]
+        elif steps.has_lasting_ids:
+            unseen = np.arange(max(state.get("looked_up_to", 0), there.start), there.stop)
+            firsts = unseen[steps.is_first(unseen)]
+            ahead, is_open = steps.ahead(firsts, self.length - 1)
+            is_short = ahead < self.length - 1
+            short = ahead[is_short & ~is_open] + 1
+            state["looked_up_to"] = int(firsts[is_short & is_open].min(initial=there.stop))
+        else:
+            return  # A view that moves a buffer's rows does not tell an ended episode from an open one.
+        if len(short):
+            state["next_look"] = WHOLE_EPISODE
+            warnings.warn(
+                f"{len(short)} episodes, of {short.min()} to {short.max()} steps, are too short for a slice of "
+                f"{self.length}, and are never drawn; use a shorter length, or cross_episodes=True",
+                stacklevel=2,
+            )
+
+    def _check_no_start_is_lost(self, state: State) -> None:
+        """A prioritized base has dropped the priorities of the steps that could not begin the slices drawn so far."""
+        if "weight" not in self.base._added_keys:
+            return
+        length, crosses = state.get("slices", (self.length, self.cross_episodes))
+        if self.length < length or self.cross_episodes > crosses:
+            raise ValueError(
+                f"prioritized slices were drawn with length={length} and cross_episodes={crosses}, so steps that could "
+                "not begin one have no priority; to change these, give the buffer a new sampler"
+            )
+        state["slices"] = [self.length, self.cross_episodes]
+
     def _draw_by_base(self, steps: Steps, state: State, count: int, rng: np.random.Generator) -> Draw:
+        self._check_no_start_is_lost(state)
         try:
             draw = self.base._draw_among(steps, state, count, rng, lambda ids: self._fits(steps, ids))
         except NothingToSample:
@@ -67,7 +117,12 @@ class EpisodeSampler(Sampler):
     _draws_single_steps = False
 
     def __init__(self, length: int | None = None) -> None:
-        self.length = None if length is None else _check_length(length)
+        self.length = length
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "length" and value is not None:
+            value = _check_length(value)
+        super().__setattr__(name, value)
 
     def _whole(self, steps: Steps, state: State) -> Rows:
         """The first step of each whole episode. Only what was added since the last call is looked at."""

@@ -10,8 +10,6 @@ from ..batches import Batch
 from ..batches._plan import ReadPlan
 from ..batches._view import View
 
-OF_THE_LAST_STEP = ("next_obs", "terminated", "truncated")
-
 
 class Steps:
     """The steps of a Batch that does not change, whose ids are its rows. A buffer has a subclass of its own."""

@@ -65,8 +65,10 @@ class WithoutReplacementSampler(Sampler):
 
     def _collect(self, steps: Steps, state: State, count: int, rng: np.random.Generator, accept: Accept | None) -> Draw:
         found = np.zeros(0, np.int64)
+        advanced = dict(state)  # An interrupted draw leaves the pass where it was.
         while len(found) < count:
-            ids = self._next(steps, state, count - len(found), rng)
+            ids = self._next(steps, advanced, count - len(found), rng)
             ids = ids[ids >= steps.ids.start]
             found = np.concatenate([found, ids if accept is None else ids[accept(ids)[0]]])
+        state.update(advanced)
         return Draw(found)

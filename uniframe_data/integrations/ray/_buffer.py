@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections import deque
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,23 +11,30 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from uniframe_interface import ComputeBackend, Space, get_backend
-from uniframe_interface._trees import Tree
+from uniframe_interface._trees import Tree, as_dict, tree_leaves
 from uniframe_interface.backends._lookup import to_host
 
 from ..._errors import DataWarning
+from ..._interrupts import completely
 from ..._rows import Rows, groups
 from ...files._source import PathLike, absolute
 from ...replay import ReplayBuffer
-from ...replay._buffer import _flat, _positive
+from ...replay._buffer import _flat, _positive, is_empty_and_untyped, with_plain_dicts
 from ...replay._layout import with_matching_observations
 from ...samplers import PrioritizedSampler, Sampler, UniformSampler
 from ...samplers._sampling import check_ids
+from ...samplers._settings import advice_for, check_assignment
+from ...samplers._tracing import check_change_is_not_traced, check_sampling_is_not_traced
 from ...storages._first_row import space_of_first
 from ...storages._spec import Choices
 from ._outbox import Outbox
 from ._shard import Shard, Status
 
 _MOST_UNCONFIRMED = 32
+_UNUSED = advice_for(
+    *("capacity", "num_envs", "space", "device", "seed", "n_step", "gamma", "frame_stack", "storage", "shards"),
+    *("writers", "insert_batch", "prefetch", "checkpoint_dir", "checkpoint_seconds"),
+)
 
 
 class RayReplayBuffer:
@@ -64,6 +72,7 @@ class RayReplayBuffer:
         self.sampler: Any = sampler or UniformSampler()
         if type(self.sampler) not in (UniformSampler, PrioritizedSampler):
             raise TypeError(f"shards are sampled uniformly or by priority, not by {sampler!r}")
+        self._formula = _formula_of(self.sampler)
         options: dict[str, Any] = {"sampler": self.sampler, "n_step": n_step, "gamma": gamma}
         options |= {"frame_stack": frame_stack, "storage": storage}
         # A buffer of one step refuses here what the shards would refuse later.
@@ -85,6 +94,16 @@ class RayReplayBuffer:
             self._shards.append(actor.options(scheduling_strategy=place).remote(*arguments))
         self._begin_here()
         self._refresh()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        check_assignment(self, name, value, ("sampler",), _UNUSED)
+        super().__setattr__(name, value)
+
+    def _check_formula(self) -> None:
+        if _formula_of(self.sampler) != self._formula:
+            raise ValueError(
+                f"alpha and eps cannot change, since each shard has its own sampler; set them back to {self._formula}"
+            )
 
     def _begin_here(self) -> None:
         self._outbox = Outbox(self._trial.num_envs or 1, len(self._shards), self._keeps_episodes)
@@ -123,9 +142,13 @@ class RayReplayBuffer:
             self._note(shard, ray.get(answer))
 
     def _send(self) -> None:
-        for shard, number, *rows in self._outbox.take():
+        self._outbox.pack()
+        messages = self._outbox.messages
+        while messages:
+            shard, number, *rows = messages[0]
             answer = self._shards[shard].insert.remote(self._outbox.name, number, self._space, *rows, self._largest)
             self._unconfirmed.append((shard, answer))
+            messages.popleft()
         self._confirm(_MOST_UNCONFIRMED)
 
     def _refresh(self) -> None:
@@ -134,7 +157,11 @@ class RayReplayBuffer:
         self._confirm(0)
 
     def _put(self, steps: Tree, leading: tuple[int, ...], envs: Rows) -> None:
-        space = self._space or with_matching_observations(space_of_first(steps, len(leading), self._trial._storage))
+        space = self._space
+        if space is None:
+            space = with_matching_observations(
+                space_of_first(with_plain_dicts(steps), len(leading), self._trial._storage)
+            )
         leaves = _flat(space._coerce(steps, leading), len(leading))
         if self._space is None:
             self._trial._contents_for(space)
@@ -147,13 +174,18 @@ class RayReplayBuffer:
 
     def add(self, /, where: Any = None, **step: Any) -> None:
         """As for a ReplayBuffer."""
+        check_change_is_not_traced("add")
         self._put(step, self._leading, self._trial._streams_where(where))
 
-    def extend(self, /, **steps: Any) -> None:
-        """The keys of `add`, with a leading time axis."""
-        first: Any = steps
-        while isinstance(first, dict | tuple):
-            first = next(iter(first.values() if isinstance(first, dict) else first))
+    def extend(self, mapping: Mapping[str, Any] | None = None, /, **steps: Any) -> None:
+        """The keys of `add`, with a leading time axis, as a mapping or as keyword arguments."""
+        if (mapping is None) == (not steps) or not isinstance(mapping, Mapping | None):
+            raise TypeError("pass either a mapping or keyword arguments; for a Batch, pass its rows, `batch[:]`")
+        check_change_is_not_traced("extend")
+        steps = steps if mapping is None else as_dict(mapping)
+        if is_empty_and_untyped(steps):
+            return
+        first = tree_leaves(steps)[0]
         self._put(steps, (len(first), *self._leading), np.tile(self._trial._streams_where(None), len(first)))
 
     def end_episode(self, where: Any = None) -> None:
@@ -191,6 +223,8 @@ class RayReplayBuffer:
 
     def sample(self, count: int) -> Tree:
         """As for a ReplayBuffer. `weight` is exact for the probabilities with which the rows were really drawn."""
+        check_sampling_is_not_traced()
+        self._check_formula()
         if self._ahead and self._ahead[0][0] != _positive("count", count):
             self._ahead.clear()
         while True:
@@ -226,24 +260,32 @@ class RayReplayBuffer:
 
     def update_priorities(self, index: Any, errors: Any) -> None:
         """As for a ReplayBuffer. It does not wait for the shards."""
+        check_change_is_not_traced("update_priorities")
+        self._check_formula()
         ids, values = check_ids(index).ravel(), np.array(to_host(errors), float).ravel()
         if not isinstance(self.sampler, PrioritizedSampler):
             raise TypeError("a UniformSampler has no priorities; use a PrioritizedSampler")
         if ids.shape != values.shape or not np.isfinite(values).all():
             raise ValueError(f"expected a finite error for each of {len(ids)} ids, got {values}")
-        self._largest = max(
-            self._largest, float(np.abs(values).max(initial=0) + self.sampler.eps) ** self.sampler.alpha
-        )
-        for shard, at in groups(ids % len(self._shards)):
-            self._unconfirmed.append(
-                (shard, self._shards[shard].update.remote(ids[at] // len(self._shards), values[at]))
-            )
+        largest = float(np.abs(values).max(initial=0) + self.sampler.eps) ** self.sampler.alpha
+
+        def send() -> None:
+            self._largest = max(self._largest, largest)
+            for shard, at in groups(ids % len(self._shards)):
+                answer = self._shards[shard].update.remote(ids[at] // len(self._shards), values[at])
+                self._unconfirmed.append((shard, answer))
+
+        completely(send)
         self._confirm(_MOST_UNCONFIRMED)
 
     def close(self) -> None:
         """Ends the shards, for every copy. They end with the process that made them, too."""
         for shard in self._shards:
             ray.kill(shard)
+
+
+def _formula_of(sampler: Sampler) -> tuple[float, float] | None:
+    return (sampler.alpha, sampler.eps) if isinstance(sampler, PrioritizedSampler) else None
 
 
 def _nodes() -> list[dict[str, Any]]:

@@ -1,15 +1,27 @@
 """The steps that one process has added and not yet sent, and which shard each goes to."""
 
 import secrets
-from collections.abc import Iterator
+from collections import deque
+from typing import NamedTuple
 
 import numpy as np
 
 from uniframe_interface._dtypes import Host
 from uniframe_interface._trees import Leaves
 
+from ..._interrupts import completely
 from ..._rows import Rows, groups
 from ...replay._layout import FLAGS
+
+
+class Message(NamedTuple):
+    """Rows for one shard: their envs, and which begin an episode. `number` counts this writer's messages to it."""
+
+    shard: int
+    number: int
+    leaves: Leaves
+    envs: Rows
+    cuts: Host
 
 
 class Outbox:
@@ -22,6 +34,7 @@ class Outbox:
         self._waiting: list[tuple[Leaves, Rows, Rows, Host]] = []
         self._sent = [0] * shards
         self.count = 0
+        self.messages: deque[Message] = deque()  # Each stays until it has been sent.
 
     def put(self, leaves: Leaves, envs: Rows) -> None:
         """Takes rows in the order of time, which no one else changes."""
@@ -29,28 +42,41 @@ class Outbox:
         for flag in (flag for flag in FLAGS if flag in leaves and len(envs)):
             ends |= leaves[flag].reshape(len(envs), -1).any(1)
         shards, cuts = self._shards[envs], np.zeros(len(envs), bool)
+        next_shards = self._shards.copy()
+        begins = self._begins.copy()
         for env, positions in groups(envs):
-            cuts[positions[0]], self._begins[env] = self._begins[env], ends[positions[-1]]
+            cuts[positions[0]] = begins[env]
+            begins[env] = ends[positions[-1]]
             moves = ends[positions] if self._keeps_episodes else np.arange(len(positions)) % 64 == 63
             cuts[positions[1:]] = moves[:-1]
-            shards[positions] = (self._shards[env] + np.cumsum(moves) - moves) % self._shard_count
-            self._shards[env] = (self._shards[env] + moves.sum()) % self._shard_count
-        self._waiting.append((leaves, envs, shards, cuts))
-        self.count += len(envs)
+            shards[positions] = (next_shards[env] + np.cumsum(moves) - moves) % self._shard_count
+            next_shards[env] = (next_shards[env] + moves.sum()) % self._shard_count
+        waiting = [*self._waiting, (leaves, envs, shards, cuts)]
+        # One update, which Ctrl-C cannot divide.
+        vars(self).update(_waiting=waiting, _shards=next_shards, _begins=begins, count=self.count + len(envs))
 
     def end_episodes(self, envs: Rows) -> None:
-        self._shards[envs] = (self._shards[envs] + ~self._begins[envs]) % self._shard_count
-        self._begins[envs] = True
+        shards = (self._shards[envs] + ~self._begins[envs]) % self._shard_count
 
-    def take(self) -> Iterator[tuple[int, int, Leaves, Rows, Host]]:
-        """For each message: its shard, its number there, its rows, their envs, and which begin an episode."""
-        waiting, self._waiting, self.count = self._waiting, [], 0
+        def end() -> None:
+            self._shards[envs] = shards
+            self._begins[envs] = True
+
+        completely(end)
+
+    def pack(self) -> None:
+        """Turns the rows that wait into `messages`."""
+        waiting = self._waiting
         if not waiting:
             return
         if not self._keeps_episodes:
             self.end_episodes(np.arange(len(self._shards)))
         leaves = {path: np.concatenate([entry[0][path] for entry in waiting]) for path in waiting[0][0]}
         envs, shards, cuts = (np.concatenate(column) for column in list(zip(*waiting, strict=True))[1:])
+        messages = self.messages.copy()
+        sent = self._sent.copy()
         for shard, at in groups(shards):
-            self._sent[shard] += 1
-            yield shard, self._sent[shard], {path: values[at] for path, values in leaves.items()}, envs[at], cuts[at]
+            sent[shard] += 1
+            rows = {path: values[at] for path, values in leaves.items()}
+            messages.append(Message(shard, sent[shard], rows, envs[at], cuts[at]))
+        vars(self).update(_waiting=[], count=0, messages=messages, _sent=sent)

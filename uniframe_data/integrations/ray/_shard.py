@@ -84,6 +84,8 @@ class Shard:
     ) -> Status:
         self._begin_call()
         self.status(largest)
+        if writer in self._slots and number <= self._slots[writer][1]:  # An interrupted writer has sent it again.
+            return self.status()
         buffer = self._buffer
         contents = buffer._ring.contents or buffer._contents_for(space)
         leaves = contents.layout.space._coerce(space._assemble(leaves), None)
