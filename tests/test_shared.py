@@ -1,9 +1,11 @@
-import glob
+import contextlib
+import gc
 import multiprocessing
 import os
 import pickle
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -31,15 +33,45 @@ def test_each_processs_episodes_stay_apart(method, tmp_path):
         assert_same(kind.load(tmp_path)[:], buffer[:])
 
 
-def kill_writers_for_a_minute():
+def shared_memory_in_use():
+    """The files of shared buffers that this process has open or mapped. They have no name in any folder."""
+    inodes = {line.split()[4] for line in Path("/proc/self/maps").read_text().splitlines() if "memfd:uniframe" in line}
+    for descriptor in Path("/proc/self/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if "memfd:uniframe" in os.readlink(descriptor):
+                inodes.add(str(descriptor.stat().st_ino))
+    return inodes
+
+
+on_linux = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="it looks into Linux's /proc")
+
+
+@on_linux
+@pytest.mark.parametrize("leak", ["descriptor", "map"])
+def test_a_planted_leak_of_shared_memory_is_found(leak):
+    gc.collect()
+    before = shared_memory_in_use()
+    buffer = ud.SharedReplayBuffer(10, space=space_of(3))
+    kept = open(os.dup(buffer._memory.descriptor), "rb") if leak == "descriptor" else buffer._memory.table((1,), int)  # noqa: SIM115
+    del buffer
+    assert len(shared_memory_in_use() - before) == 1
+    if leak == "descriptor":
+        kept.close()
+    del kept
+    assert shared_memory_in_use() == before
+
+
+def kill_writers():
+    """Goes on until enough writers have been seen, and one has died in the middle of a commit."""
     repairs, rebuild = multiprocessing.RawValue("i"), Ledger.rebuild
     Ledger.rebuild = lambda self: (setattr(repairs, "value", repairs.value + 1), rebuild(self))
-    segments, rng, context = set(glob.glob("/dev/shm/*")), np.random.default_rng(0), multiprocessing.get_context("fork")
+    rng = np.random.default_rng(0)
+    context = multiprocessing.get_context("fork")
     buffer = ud.SharedReplayBuffer(300, space=space_of(), n_step=3, gamma=1, sampler=ud.PrioritizedSampler(), writers=5)
     write(buffer, 0, 1)
-    writers, started, seen, end = [], 0, set(), time.monotonic() + 60
+    writers, started, seen, end = [], 0, set(), time.monotonic() + 300
     try:
-        while time.monotonic() < end:
+        while (len(seen) <= 50 or not repairs.value) and time.monotonic() < end:
             while len(writers) < 4:
                 writers.append(context.Process(target=write, args=(buffer, started := started + 1)))
                 writers[-1].start()
@@ -53,13 +85,18 @@ def kill_writers_for_a_minute():
     finally:
         for writer in writers:
             writer.kill()
-    assert len(seen) > 50 and repairs.value > 0 and set(glob.glob("/dev/shm/*")) == segments
+            writer.join()
+    assert len(seen) > 50 and repairs.value > 0
+    assert len(shared_memory_in_use()) == 1
+    del buffer
+    assert not shared_memory_in_use() and not multiprocessing.active_children()
 
 
+@on_linux
 @pytest.mark.slow
 def test_writers_that_are_killed_at_random_tear_no_row():
     # In a new interpreter: this one grows large, and slow to fork.
-    run_python("import test_shared; test_shared.kill_writers_for_a_minute()")
+    run_python("import test_shared; test_shared.kill_writers()")
 
 
 def test_the_limit_on_samples_per_insert():
@@ -78,6 +115,7 @@ def test_the_limit_on_samples_per_insert():
 
 
 def test_a_pickle_is_a_handle_and_the_memory_goes_with_the_buffer():
+    gc.collect()
     before = len(os.listdir("/dev/fd"))
     buffer = ud.SharedReplayBuffer(10**6, space=space_of(3))
     handle = pickle.dumps(buffer)
