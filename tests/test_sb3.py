@@ -54,3 +54,16 @@ def test_an_algorithm_learns_saves_and_loads(tmp_path, algorithm):
     model.load_replay_buffer(tmp_path / "buffer")
     assert len(before) == 100 and (model.replay_buffer.buffer[:]["reward"] == before).all()
     assert model.learn(8, reset_num_timesteps=False)._n_updates > 2
+
+
+def test_n_steps_discount_by_the_algorithms_gamma():
+    options = {"replay_buffer_class": SB3ReplayBuffer, "gamma": 0.5, "buffer_size": 50, "seed": 0}
+    model = sb3.DQN("MlpPolicy", "CartPole-v1", replay_buffer_kwargs={"n_steps": 2}, **options).learn(4)
+    assert set(model.replay_buffer.sample(99).discounts.ravel().tolist()) == {0.5, 0.25}
+    model.replay_buffer.n_steps = 3
+    model.replay_buffer.gamma = 0.25
+    assert set(model.replay_buffer.sample(99).discounts.ravel().tolist()) == {1 / 4, 1 / 16, 1 / 64}
+    with pytest.raises(AttributeError, match="buffer_size"):
+        model.replay_buffer.buffer_size = 99
+    with pytest.warns(UserWarning, match="not the algorithm's gamma=0.5"):
+        sb3.DQN("MlpPolicy", "CartPole-v1", replay_buffer_kwargs={"n_steps": 2, "gamma": 0.9}, **options)

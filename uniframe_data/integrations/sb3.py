@@ -1,27 +1,56 @@
 """A ReplayBuffer for Stable-Baselines3's off-policy algorithms."""
 
+import inspect
+import warnings
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common import buffers
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 
 import uniframe_interface as ui
 from uniframe_interface._trees import Tree, map_tree
 
+from .._interrupts import completely
 from ..replay import ReplayBuffer
+from ..samplers._settings import check_assignment
 from ..storages._spec import Choices
 
 __all__ = ["SB3ReplayBuffer"]
+
+_UNUSED = {"n_step": "the setting is called n_steps"} | {
+    name: f"give {name} in replay_buffer_kwargs" for name in ("storage", "path")
+}
+
+
+def _gamma_of_the_algorithm() -> float | None:
+    """That of the algorithm that is making a buffer, if one is. It passes its gamma only to its own classes."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_code.co_name == "_setup_model" and isinstance(frame.f_locals.get("self"), OffPolicyAlgorithm):
+            return frame.f_locals["self"].gamma
+        frame = frame.f_back
+    return None
+
+
+def _choose_gamma(given: float | None, n_steps: int) -> float:
+    own = _gamma_of_the_algorithm()
+    if given is None:
+        return 0.99 if own is None else own
+    if n_steps > 1 and own is not None and own != given:
+        warnings.warn(f"n-step targets use the buffer's gamma={given}, not the algorithm's gamma={own}", stacklevel=3)
+    return given
 
 
 class SB3ReplayBuffer(buffers.ReplayBuffer):
     """Pass it as `replay_buffer_class`, for any observation space. `buffer` is the ReplayBuffer inside.
 
-    Large observations are always stored once, so `optimize_memory_usage` changes nothing. The algorithm does not pass
-    its own `n_steps` to another class: give `n_steps` and `gamma` in `replay_buffer_kwargs`, as `storage` and `path`.
+    A large `next_obs` is not stored again as the next `obs`, so `optimize_memory_usage` changes nothing. A stack of
+    frames is one observation, and is stored whole. The algorithm does not pass its own `n_steps` to another class: give
+    it in `replay_buffer_kwargs`, as you do `storage` and `path`. `gamma` is the algorithm's by default, or else 0.99.
     """
 
     pos: int
@@ -37,7 +66,7 @@ class SB3ReplayBuffer(buffers.ReplayBuffer):
         optimize_memory_usage: bool = False,
         handle_timeout_termination: bool = True,
         n_steps: int = 1,
-        gamma: float = 0.99,
+        gamma: float | None = None,
         storage: Choices = None,
         path: Any = None,
     ) -> None:
@@ -66,10 +95,25 @@ class SB3ReplayBuffer(buffers.ReplayBuffer):
             ui.DictSpace(step),
             seed=int(np.random.randint(1 << 31)),  # The algorithm's seed sets numpy's global generator.
             n_step=n_steps if n_steps > 1 else None,
-            gamma=gamma,
+            gamma=_choose_gamma(gamma, n_steps),
             storage=storage,
             path=path,
         )
+        self.n_steps = max(n_steps, 1)
+        self.gamma = self.buffer.gamma
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_made = "buffer" in vars(self)
+        check_assignment(self, name, value, ("buffer_size", "n_envs") if is_made else (), _UNUSED)
+        if name == "n_steps" and is_made:
+            self.buffer.n_step = None if value == 1 else value
+        if name == "gamma" and is_made:
+            self.buffer.gamma = value
+        super().__setattr__(name, value)
+
+    def size(self) -> int:
+        """The steps of each env. The ring is asked, since Ctrl-C can leave `pos` one step behind it."""
+        return len(self.buffer) // self.n_envs
 
     def _shaped(self, obs: Tree) -> Tree:
         if self._obs_shapes is not None:
@@ -109,5 +153,8 @@ class SB3ReplayBuffer(buffers.ReplayBuffer):
         )
 
     def reset(self) -> None:
+        completely(self._reset)
+
+    def _reset(self) -> None:
         super().reset()
         self.buffer.clear()
