@@ -13,6 +13,7 @@ from uniframe_interface.backends._lookup import to_host
 from uniframe_interface.spaces._base import LeafSpace
 from uniframe_interface.spaces._composite import CompositeSpace
 
+from .. import _step_names as names
 from .._errors import DataWarning
 from .._rows import Rows
 from ..storages._spec import subspace
@@ -22,17 +23,25 @@ from ._combined import CombinedBatch
 from ._plan import ReadPlan
 from ._stacks import blank_out
 from ._subset import Runs, SubsetBatch
+from ._view import View
+
+# Which observation a row's action, reward and flags go with. They leave the row's own, or arrive at it.
+LEAVING, ARRIVING, REWARD_ARRIVING = "leaving", "arriving", "reward_arriving"
+PAIRINGS = (LEAVING, ARRIVING, REWARD_ARRIVING)
+UNDECIDED = "undecided"
+CONVENTIONS = ("pairing", "leaving_keys", "arriving_keys", "transition_keys")  # The metadata that is followed here.
 
 _NAMES = {
-    "obs": ("obs", "observation", "observations"),
-    "action": ("action", "actions"),
-    "reward": ("reward", "rewards", "next.reward"),
-    "next_obs": ("next_obs", "next_observation", "next_observations"),
-    "terminated": ("terminated", "terminations", "terminals", "terminal", "is_terminal", "dones", "done", "next.done"),
-    "truncated": ("truncated", "truncations", "timeouts", "next.truncated"),
+    "obs": names.OBSERVATION,
+    "action": names.ACTION,
+    "reward": names.REWARD,
+    "next_obs": names.NEXT_OBSERVATION,
+    "terminated": (*names.TERMINATED, *names.DONE),
+    "truncated": names.TRUNCATED,
 }
 _NO_OBSERVATION = {
-    *(name for names in _NAMES.values() for name in names),
+    *(name for usual in _NAMES.values() for name in usual),
+    *(*names.LAST_STEP, *names.FIRST_STEP, *names.EPISODE_ID),
     *("index", "frame_index", "episode_index", "task_index", "task", "timestamp", "time", "discount"),
     *("is_first", "is_last", "success", "fail", "info", "infos", "env_infos", "actions_abs", "action_dict"),
     *("next", "collector", "episode", "traj_ids", "step_count", "is_init", "compress_len"),
@@ -80,9 +89,11 @@ def _other_keys(space: CompositeSpace, action: Part) -> Part:
     taken = _NO_OBSERVATION | {leaf[0] for leaf in action[1].values()}
     if isinstance(outcome := space._children.get("next"), CompositeSpace) and set(outcome._children) - taken:
         taken |= set(space._children) - set(outcome._children)  # What a policy adds has no next value.
-    if not (names := [name for name in space._children if name not in taken]):
+    taken |= {f"next_{name}" for name in space._children}
+    keys = [name for name in space._children if name not in taken]
+    if not keys:
         raise KeyError(f"no key holds the observation; name it with obs=. The keys are {list(space._children)}")
-    return _part(space, (names[0],) if len(names) == 1 else {name: (name,) for name in names})
+    return _part(space, (keys[0],) if len(keys) == 1 else {name: (name,) for name in keys})
 
 
 def _stored_next(space: CompositeSpace, obs: Part) -> dict[KeyPath, KeyPath] | None:
@@ -91,6 +102,9 @@ def _stored_next(space: CompositeSpace, obs: Part) -> dict[KeyPath, KeyPath] | N
         leaves = {path: (name, *leaf[1:]) for path, leaf in obs[1].items() if leaf[0] in _NAMES["obs"]}
         if len(leaves) == len(obs[1]) and all(leaf in space._leaves for leaf in leaves.values()):
             return leaves
+    leaves = {path: (f"next_{leaf[0]}", *leaf[1:]) for path, leaf in obs[1].items()}
+    if all(leaf in space._leaves for leaf in leaves.values()):
+        return leaves
     leaves = {path: ("next", *leaf) for path, leaf in obs[1].items()}
     return leaves if all(leaf in space._leaves for leaf in leaves.values()) else None
 
@@ -101,27 +115,62 @@ def _constant(value: Any, dtype: type, rows: Rows, _: None) -> Host:
 
 def _cut_off(batch: Batch, rows: Rows, terminated: Array) -> Host:
     is_last = batch._bounds(rows)[1] == rows
-    return is_last if terminated is None else is_last & ~to_host(terminated).reshape(len(rows)).astype(bool)
+    if terminated is None:
+        return is_last
+    flags = to_host(terminated) != 0
+    return is_last & ~flags.all(tuple(range(1, flags.ndim)))
 
 
 def _blanked(absent: Rows, space: LeafSpace, rows: Rows, values: Array) -> Array:
     return blank_out(values, np.isin(rows, absent), space)
 
 
-def _without_last_steps(batch: Batch, flag: KeyPath | None, keep_terminal: bool) -> tuple[Batch, Batch, Rows]:
-    """The steps that have a successor, those successors, and the rows that are kept although they have none."""
+def _values(batch: Batch, path: KeyPath, rows: Rows) -> Host:
+    return to_host(batch._plan({path: rows}, ReadPlan())()[path])
+
+
+def _is_set(batch: Batch, path: KeyPath, rows: Rows) -> Host:
+    values = _values(batch, path, rows)
+    return (values != 0).any(tuple(range(1, values.ndim)))
+
+
+def _last_rows(batch: Batch) -> Rows:
+    episodes = batch.episodes
+    return (episodes.starts + episodes.lengths - 1)[episodes.lengths > 0]
+
+
+def _warn(text: str) -> None:
+    warnings.warn(text, DataWarning, stacklevel=5)
+
+
+def _has_terminated(batch: Batch, paths: dict[str, KeyPath], rows: Rows) -> Host:
+    ended = _is_set(batch, paths["terminated"], rows)
+    return ended & ~_is_set(batch, paths["truncated"], rows) if _includes_time_limits(paths) else ended
+
+
+def _includes_time_limits(paths: dict[str, KeyPath]) -> bool:
+    """A `done` beside a flag for time limits is set for those too."""
+    return "truncated" in paths and paths.get("terminated", ("",))[-1] in names.DONE
+
+
+def _unless_truncated(batch: Batch, truncated: KeyPath, shape: tuple[int, ...], rows: Rows, done: Array) -> Host:
+    limits = _values(batch, truncated, rows).reshape(len(rows), *shape) != 0
+    return (to_host(done).reshape(len(rows), *shape) != 0) & ~limits
+
+
+def _without_last_steps(batch: Batch, ended: Host, keep_terminal: bool) -> tuple[Batch, Batch, Rows]:
+    """The steps that have a successor, those successors, and the rows that are kept although they have none.
+
+    `ended` says for each episode with steps whether its last one terminated.
+    """
     episodes = batch.episodes
     origins = np.flatnonzero(episodes.lengths)
-    starts, lengths = episodes.starts[origins], episodes.lengths[origins]
-    ended = np.zeros(len(origins), bool)
-    if flag is not None:
-        ended = to_host(batch._plan({flag: starts + lengths - 1}, ReadPlan())()[flag]).reshape(-1).astype(bool)
+    starts = episodes.starts[origins]
+    lengths = episodes.lengths[origins]
     if ended.any() and not keep_terminal:
-        warnings.warn(
-            f"the last step of {ended.sum()} terminated episodes has no next observation, and is left out; "
-            "keep_terminal=True keeps it",
-            DataWarning,
-            stacklevel=4,
+        _warn(
+            f"the last step of {ended.sum()} terminated episodes has no next observation, and is left out with its "
+            "reward; keep_terminal=True keeps it"
         )
     kept = ended & keep_terminal
     fit = np.flatnonzero(lengths - 1 + kept)
@@ -133,10 +182,98 @@ def _without_last_steps(batch: Batch, flag: KeyPath | None, keep_terminal: bool)
     return now, later, now.episodes._parts.ends[kept[fit]] - 1
 
 
+def _check_one_convention(batch: Batch) -> None:
+    """A view of combined sources has lost the conventions in which they differ."""
+    while isinstance(batch, View):
+        batch = batch._parent
+    if not isinstance(batch, CombinedBatch):
+        return
+    for source in batch._sources:
+        _check_one_convention(source)
+        for name in ("pairing", "arriving_keys"):
+            if source.metadata.get(name) != batch.metadata.get(name) and source.metadata.get(name) != LEAVING:
+                raise ValueError(
+                    "the combined sources pair actions and rewards with observations in different ways; "
+                    "call transitions() on each of them, or on the CombinedBatch itself, and make the view after that"
+                )
+
+
+def _arriving_roles(batch: Batch, observations: Part, paths: dict[str, KeyPath]) -> set[str]:
+    """The parts of a step that the source puts in the row of the observation that they led to."""
+    pairing = batch.metadata.get("pairing")
+    if pairing == UNDECIDED:
+        _warn(
+            "a row's action may be the one that led to its observation, as after a dummy first action or in LIBERO, "
+            f"but is taken as the one that followed it; open the dataset with pairing={ARRIVING!r} or {LEAVING!r}"
+        )
+    early = batch.metadata.get("leaving_keys", ())
+    if pairing == LEAVING or all(leaf[0] in early for leaf in observations[1].values()):
+        return set()
+    if pairing in (ARRIVING, REWARD_ARRIVING):
+        return {*paths, "action"} if pairing == ARRIVING else set(paths)
+    keys = {("is_terminal",), *((name,) for name in batch.metadata.get("arriving_keys", ()))}
+    return {role for role, path in paths.items() if path in keys}
+
+
+def _mind_last_rewards(batch: Batch, paths: dict[str, KeyPath], arriving: set[str], keep_terminal: bool) -> set[str]:
+    """The arriving roles, given that the last row of each episode is about to be left out.
+
+    RLDS calls the reward there meaningless, yet most robot datasets put the one for success there.
+    """
+    last = _last_rows(batch)
+    paid = last[_is_set(batch, paths["reward"], last)]
+    if not len(paid):
+        return arriving
+    if "terminated" in paths and (keep_terminal or "terminated" not in arriving):
+        ended = _has_terminated(batch, paths, paid)
+        if ended.all():  # These steps are kept, or else get a warning of their own.
+            return arriving - {"terminated"}
+    is_sparse = _is_set(batch, paths["reward"], np.arange(len(batch))).sum() == len(paid)
+    closing = [(name,) for name in ("is_last", "is_terminal") if (name,) in batch.space._leaves]
+    is_closed = bool(closing) and bool(np.any([_is_set(batch, path, paid) for path in closing], 0).all())
+    if is_sparse and is_closed and batch.metadata.get("pairing") != LEAVING and batch.episodes.lengths.min() != 1:
+        return arriving | set(paths)
+    if is_sparse or (is_closed and ("is_first",) in batch.space._leaves):
+        _warn(
+            f"the last step of {len(paid)} episodes has a reward but no next observation, and is left out; if a row's "
+            f"reward is for reaching its observation, open the dataset with pairing={REWARD_ARRIVING!r}"
+        )
+    return arriving
+
+
+def _ending_at_flags(steps: Batch, roles: list[str]) -> Batch:
+    """The same rows, with an episode's end after each flag, so that no window and no sum runs past one."""
+    if steps._live or not len(steps) or not roles:
+        return steps
+    rows = np.arange(len(steps))
+    is_last = np.zeros(len(rows), bool)
+    for role in roles:
+        is_last |= _values(steps, (role,), rows).reshape(len(rows), -1).all(1)
+    episodes = steps.episodes
+    if not np.delete(is_last, _last_rows(steps)).any():
+        return steps
+    is_last[_last_rows(steps)] = True
+    stops = np.flatnonzero(is_last) + 1
+    lengths = np.diff(stops, prepend=0)
+    return SubsetBatch(steps, Runs(episodes, episodes._parts.find(stops - 1), stops - lengths, lengths))
+
+
+def _outcome_paths(space: CompositeSpace, reward: Any) -> dict[str, KeyPath]:
+    """The keys of the reward and of the flags, for those that the source has."""
+    parts = {role: _find(space, role) for role in ("terminated", "truncated")}
+    parts["reward"] = None if isinstance(reward, int | float) else _find(space, "reward", reward)
+    found = {role: part[1] for role, part in parts.items() if part is not None}
+    if several := [role for role, leaves in found.items() if () not in leaves]:
+        raise ValueError(f"a reward or a flag is one array, but {several} is not")
+    return {role: leaves[()] for role, leaves in found.items()}
+
+
 def transitions(batch: Batch, obs: Any, action: Any, reward: Any, keep_terminal: bool) -> Batch:
     if isinstance(batch, CombinedBatch):  # Each source knows its own conventions.
         return CombinedBatch(transitions(source, obs, action, reward, keep_terminal) for source in batch._sources)
-    space, usual = batch.space, batch.metadata.get("transition_keys", {})
+    _check_one_convention(batch)
+    space = batch.space
+    usual = batch.metadata.get("transition_keys", {})
     obs, action = (
         given or [pattern for pattern in usual.get(role, ()) if find_nodes(space._leaves, pattern)] or None
         for role, given in (("obs", obs), ("action", action))
@@ -144,31 +281,42 @@ def transitions(batch: Batch, obs: Any, action: Any, reward: Any, keep_terminal:
     if not isinstance(space, CompositeSpace) or (actions := _find(space, "action", action)) is None:
         raise KeyError(f"no key holds the action; name it with action=. The keys are {batch.keys()}")
     observations = _find(space, "obs", obs) or _other_keys(space, actions)
-    scalars = {role: _find(space, role) for role in ("terminated", "truncated")}
-    scalars["reward"] = None if isinstance(reward, int | float) else _find(space, "reward", reward)
-    paths = {role: part[1].get(()) for role, part in scalars.items() if part is not None}
-    if None in paths.values():
-        raise ValueError(f"a reward or a flag is one array, but {[r for r, path in paths.items() if not path]} is not")
-    # Some formats put a reward or a flag in the row of the observation that it came with.
-    arriving = {("is_terminal",), *((name,) for name in batch.metadata.get("arriving_keys", ()))}
+    paths = _outcome_paths(space, reward)
+    following = _stored_next(space, observations)
+    arriving = set() if following else _arriving_roles(batch, observations, paths)
 
-    now, absent, following = batch, np.zeros(0, np.int64), _stored_next(space, observations)
-    needed = [*observations[1].values(), *(path for path in arriving if path in paths.values())]
-    if (later := batch if following else batch._one_step_on(needed)) is None:
-        flag = None if paths.get("terminated") in arriving else paths.get("terminated")
-        now, later, absent = _without_last_steps(batch, flag, keep_terminal)
+    needed = [*observations[1].values(), *(paths[role] for role in paths if role in arriving)]
+    needed += actions[1].values() if "action" in arriving else ()
+    now = batch
+    later = batch if following else batch._one_step_on(needed)
+    absent = np.zeros(0, np.int64)
+    if later is None:
+        if "reward" in paths and "reward" not in arriving:
+            arriving = _mind_last_rewards(batch, paths, arriving, keep_terminal)
+        last = _last_rows(batch)
+        has_flag = "terminated" in paths and "terminated" not in arriving
+        ended = _has_terminated(batch, paths, last) if has_flag else np.zeros(len(last), bool)
+        now, later, absent = _without_last_steps(batch, ended, keep_terminal)
+
+    def rows_of(role: str) -> Batch:
+        return later if role in arriving else now
 
     sources = {("obs", *path): Source(now, leaf) for path, leaf in observations[1].items()}
-    sources |= {("action", *path): Source(now, leaf) for path, leaf in actions[1].items()}
-    for path, leaf in (following or observations[1]).items():
+    sources |= {("action", *path): Source(rows_of("action"), leaf) for path, leaf in actions[1].items()}
+    next_leaves = following or observations[1]
+    for path, leaf in next_leaves.items():
         blank = partial(_blanked, absent, space._leaves[leaf]) if len(absent) else None
         sources["next_obs", *path] = Source(later, leaf, blank)
     spaces: dict[str, Space] = {"reward": BoxSpace(None, None, ()), "terminated": _FLAG, "truncated": _FLAG}
     for role, found in paths.items():
-        stored = space._leaves[found or ()]
-        shape, dtype = () if stored.shape == (1,) else stored.shape, stored.dtype if role == "reward" else bool
+        stored = space._leaves[found]
+        shape = () if stored.shape == (1,) else stored.shape
+        dtype = stored.dtype if role == "reward" else bool
         spaces[role] = BoxSpace(None, None, shape, dtype)
-        sources[role,] = Source(later if found in arriving else now, found, partial(reshaped, shape, dtype))
+        compute: Any = partial(reshaped, shape, dtype)
+        if role == "terminated" and _includes_time_limits(paths):
+            compute = partial(_unless_truncated, rows_of("truncated"), paths["truncated"], shape)
+        sources[role,] = Source(rows_of(role), found, compute)
     if "reward" not in paths:
         if reward is None:
             warnings.warn("no key holds a reward, so it is 0; pass reward= to choose", DataWarning, stacklevel=3)
@@ -176,8 +324,8 @@ def transitions(batch: Batch, obs: Any, action: Any, reward: Any, keep_terminal:
     sources.setdefault(("terminated",), Source(now, None, partial(_constant, False, bool)))
     sources.setdefault(("truncated",), sources["terminated",]._replace(compute=partial(_cut_off, now)))
 
-    next_space = observations[0]._replace(
-        {p: space._leaves[leaf] for p, leaf in (following or observations[1]).items()}
-    )
+    next_space = observations[0]._replace({path: space._leaves[leaf] for path, leaf in next_leaves.items()})
     spaces |= {"obs": observations[0], "action": actions[0], "next_obs": next_space}
-    return AssembledBatch(now, DictSpace({role: spaces[role] for role in _NAMES}), sources)
+    steps = AssembledBatch(now, DictSpace({role: spaces[role] for role in _NAMES}), sources)
+    steps.metadata = {name: value for name, value in batch.metadata.items() if name not in CONVENTIONS}
+    return _ending_at_flags(steps, [role for role in ("terminated", "truncated") if role in paths])
