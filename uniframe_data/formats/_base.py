@@ -8,7 +8,7 @@ from typing import Any
 from uniframe_interface._trees import KeyPath, Pattern, match_leaves
 from uniframe_interface.spaces._composite import nest
 
-from .._errors import MissingFileError, UniframeError, some_of
+from .._errors import CorruptDataError, MissingFileError, UniframeError, UnknownFormatError, some_of
 from ..batches import Batch
 from ..batches._episodes import Describe
 from ..batches._index import check_index
@@ -18,6 +18,8 @@ from ..storages.video._storage import check_size
 
 TASK = ("task",)
 TASK_NAMES = ("task", "task_description", "language_instruction", "natural_language_instruction", "instruction")
+# What may cost a key or an episode. Any other error, such as a timeout or a refusal, says nothing about the data.
+DATA_FAULTS = (MissingFileError, CorruptDataError, UnknownFormatError)
 
 
 def side_by_side(parts: Mapping[KeyPath, Storage]) -> DictStorage:
@@ -35,6 +37,7 @@ class Contents:
     chosen: Sequence[int] | None = None  # The episodes to keep, if the storage holds more.
     paths: list[KeyPath] | None = None  # Likewise, the keys.
     later: dict[KeyPath, Storage] = field(default_factory=dict)  # One step on, for keys that have T+1 rows.
+    pairing: str | None = None  # How actions and rewards go with observations, if not in the usual way.
     format: str | None = None  # If it is more exact than the Format's name.
 
 
@@ -110,6 +113,9 @@ class OpenRequest:
         broken = sorted({episode for episode in chosen if episode in faults})
         if not broken:
             return complete
+        for episode in broken:
+            if not isinstance(faults[episode], DATA_FAULTS):
+                raise faults[episode]
         causes = list(dict.fromkeys(str(faults[episode]) for episode in broken))
         summary = f"episodes {some_of(broken, 20)} are incomplete ({some_of(causes, 3, '; ')})"
         if self.missing == "skip" and complete:

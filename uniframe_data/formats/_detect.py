@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from .._errors import UnknownFormatError, some_of
+from .._errors import ReadError, UnknownFormatError, some_of
 from ..files._source import SourceFile, children
 from ._base import Format
 
@@ -22,7 +22,7 @@ _MARKED = {  # A file of a known name marks their root.
     "tensordict": "_tensordict.FORMAT",
 }
 _LOOSE = {"hdf5": "hdf5.FORMAT", "npz": "_npz.FORMAT", "video": "_media.VIDEO", "images": "_media.IMAGES"}
-_HDF5_LAYOUTS = ("robomimic", "aloha", "rollouts", "roboset", "maniskill", "d4rl")
+_HDF5_LAYOUTS = ("robomimic", "aloha", "robotwin", "rollouts", "roboset", "maniskill", "d4rl")
 _BUILT_IN = _MARKED | _LOOSE | dict.fromkeys(_HDF5_LAYOUTS, _LOOSE["hdf5"])
 _MOST_LEVELS, _MOST_FOLDERS = 4, 200
 
@@ -62,6 +62,8 @@ def _first_added(path: Path) -> Format | None:
         try:
             if (found := _added(point)).detect(path):
                 return found
+        except ReadError:
+            raise
         except Exception as error:  # One broken package must not keep other data from opening.
             warnings.warn(f"the format {point.name!r} of {point.value} failed: {error!r}", RuntimeWarning, stacklevel=2)
     return None

@@ -8,11 +8,15 @@ from typing import Any, NamedTuple
 
 from uniframe_interface._trees import KeyPath, path_text
 
-from .._errors import CorruptDataError, UniframeError, UnknownFormatError, naming_key, some_of
+from .. import _step_names as names
+from .._errors import CorruptDataError, MissingFileError, UniframeError, naming_key, some_of
 from ..files._source import SourceFile
 from ..storages import Storage
 from ..storages._lookup import EpisodeText
-from ._base import TASK, Contents, OpenRequest, side_by_side
+from ..storages._picked import LastStepFlag
+from ._base import DATA_FAULTS, TASK, Contents, OpenRequest, side_by_side
+
+TERMINATED = ("terminated",)
 
 
 @dataclass
@@ -27,15 +31,19 @@ class Group:
     task: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
     constants: set[KeyPath] = field(default_factory=set)  # Known not to be per step, whatever their shape.
-    broken_links: list[KeyPath] = field(default_factory=list)
+    faults: dict[KeyPath, UniframeError] = field(default_factory=dict)  # Of the keys that cannot be read.
+    attributes: dict[KeyPath, Any] = field(default_factory=dict)  # Small arrays that the container keeps apart.
+    stored_paths: dict[KeyPath, KeyPath] = field(default_factory=dict)  # Of keys that the file names otherwise.
+    terminated: bool | None = None  # If the file says so once for the episode, and not on each step.
 
     def rows_of(self, path: KeyPath) -> int | None:
         array = self.arrays.get(path)
-        return array.shape[0] if array and array.shape and path not in self.constants else None
+        return array.shape[0] if array is not None and array.shape and path not in self.constants else None
 
     def count_steps(self) -> int:
         """The number of actions. Without them, the length that most keys have, or one less if some have that."""
-        actions = Counter(self.rows_of(path) for path in self.arrays if path[0] in ("action", "actions"))
+        name = next((name for name in names.ACTION if any(path[0] == name for path in self.arrays)), None)
+        actions = Counter(self.rows_of(path) for path in self.arrays if path[0] == name)
         del actions[None]
         if actions:
             return actions.most_common(1)[0][0] or 0
@@ -49,18 +57,28 @@ class Group:
 
 
 class Medium(NamedTuple):
-    """`column(arrays, lengths, start)` opens a key. `describe(file, name, constants)` reads an episode's metadata."""
+    """How one kind of container is read.
+
+    `column(arrays, lengths, start)` opens a key. `describe(file, name, constants)` reads an episode's metadata.
+    `unfold(array)` opens an array with its first two axes as one, if the container has a quick way.
+    """
 
     column: Callable[[Sequence[Any], Sequence[int], int], Storage]
     describe: Callable[[SourceFile, str, Sequence[KeyPath]], dict[str, Any]]
+    unfold: Callable[[Any], Storage | None] | None = None
 
 
 def _describe(describe: Any, episodes: list[Any], constants: list[KeyPath], number: int) -> dict[str, Any]:
-    file, name, task, known = episodes[number]
-    return describe(file, name, constants) | known | ({} if task is None else {"task": task})
+    file, name, task, known, stored_paths = episodes[number]
+    described = describe(file, name, [stored_paths.get(path, path) for path in constants])
+    keys = {path_text(stored): path_text(path) for path, stored in stored_paths.items()}
+    described = {keys.get(key, key): value for key, value in described.items()}
+    return described | known | ({} if task is None else {"task": task})
 
 
-def _fault(group: Group, path: KeyPath, is_longer: bool) -> CorruptDataError | None:
+def _fault(group: Group, path: KeyPath, is_longer: bool) -> UniframeError | None:
+    if path in group.faults:
+        return group.faults[path]
     rows = group.rows_of(path)
     if rows == group.length + (is_longer or group.closing) or not group.length:
         return None
@@ -71,14 +89,18 @@ def _fault(group: Group, path: KeyPath, is_longer: bool) -> CorruptDataError | N
 def _sort_keys(request: OpenRequest, groups: Sequence[Group]) -> tuple[dict[KeyPath, bool], list[KeyPath]]:
     """The keys with a row for each step, and whether they have one more; and the other keys."""
     per_step, constants = {}, []
-    for path in dict.fromkeys(path for group in groups for path in (*group.arrays, *group.broken_links)):
+    for path in dict.fromkeys(path for group in groups for path in (*group.arrays, *group.faults)):
         having = [group for group in groups if path in group.arrays]
         sizes = {group.rows_of(path) for group in having}
         plain = sum(group.rows_of(path) == group.length for group in having)
         longer = sum(group.rows_of(path) == group.length + 1 for group in having if group.length)
+        faults = [group.faults[path] for group in groups if path in group.faults]
         if not having:
-            request.note(f"{path_text(path)!r} links to something that is missing, and is left out")
+            request.note(f"{path_text(path)!r} is left out, because {faults[0].cause}")
         elif not plain + longer or (len(sizes) == 1 and max(plain, longer) < len(having)):
+            if faults:
+                request.note(f"{path_text(path)!r} is left out, because {faults[0].cause}")
+                continue
             constants.append(path)
             if len(sizes) > 1:
                 request.note(f"{path_text(path)!r} does not have one row for each step, and is episode metadata")
@@ -91,23 +113,35 @@ def open_groups(
     request: OpenRequest, chosen: Sequence[int], found: Mapping[int, Group | UniframeError], medium: Medium
 ) -> Contents:
     """The chosen episodes. A key that only some have is left out, unless it was asked for by name."""
+    return join_groups(request, chosen, found, medium)[0]
+
+
+def join_groups(
+    request: OpenRequest, chosen: Sequence[int], found: Mapping[int, Group | UniframeError], medium: Medium
+) -> tuple[Contents, list[int]]:
+    """The contents, and which of the chosen groups they hold."""
     groups = {number: group for number, group in found.items() if isinstance(group, Group)}
     faults = {number: fault for number, fault in found.items() if isinstance(fault, UniframeError)}
     if not groups:
         request.drop_incomplete(chosen, faults)
     per_step, constants = _sort_keys(request, list(groups.values()))
     has_task = any(group.task is not None for group in groups.values()) and all(p[:1] != TASK for p in per_step)
-    paths = request.choose_keys([*per_step, TASK] if has_task else per_step)
+    has_flag = all(group.terminated is not None for group in groups.values())
+    has_flag = has_flag and not any(path[0] in names.TERMINATED for path in per_step)
+    paths = request.choose_keys([*per_step, *[TERMINATED] * has_flag, *[TASK] * has_task])
     stored = [path for path in paths if path in per_step]
     for path in list(stored):
         lacking = {number: fault for number, group in groups.items() if (fault := _fault(group, path, per_step[path]))}
-        if lacking and request.keys is None:
+        # Files that only some episodes lack make those incomplete, as with any other download.
+        is_download = len(lacking) < len(groups) and all(isinstance(f, MissingFileError) for f in lacking.values())
+        if lacking and request.keys is None and not is_download:
             causes = some_of([fault.cause for fault in lacking.values()], 3)
             request.note(f"{path_text(path)!r} is left out, because {causes}; name it in keys= to insist on it")
             stored.remove(path)
         else:
             faults = lacking | faults
-    episodes = [groups[number] for number in request.drop_incomplete(chosen, faults)]
+    kept = request.drop_incomplete(chosen, faults)
+    episodes = [groups[number] for number in kept]
     lengths = [group.length for group in episodes]
     parts: dict[KeyPath, Storage] = {}
     later: dict[KeyPath, Storage] = {}
@@ -120,16 +154,19 @@ def open_groups(
                 parts[path] = column(0)
                 if per_step[path]:
                     later[path] = column(1)
-        except (UnknownFormatError, CorruptDataError) as error:
+        except DATA_FAULTS as error:
             if request.keys is not None:
                 raise
+            parts.pop(path, None)
             request.note(f"{path_text(path)!r} is left out, because {error.cause}")
+    if has_flag and TERMINATED in paths:
+        parts[TERMINATED] = LastStepFlag([group.terminated for group in episodes], lengths)
     if has_task and TASK in paths:
         if untold := [group.label for group in episodes if group.task is None]:
             request.note(f"{some_of(untold)} state no task, so theirs is the empty text")
         parts[TASK] = EpisodeText([group.task or "" for group in episodes], lengths)
     if not parts:
         raise CorruptDataError(f"no key has a row for each step of every episode: {request.notes}", request.path)
-    listed = [(group.file, group.name, group.task, group.metadata) for group in episodes]
+    listed = [(group.file, group.name, group.task, group.metadata, group.stored_paths) for group in episodes]
     describe = functools.partial(_describe, medium.describe, listed, constants)
-    return Contents(side_by_side(parts), lengths, describe, later=later)
+    return Contents(side_by_side(parts), lengths, describe, later=later), kept

@@ -1,22 +1,31 @@
-"""`.npz` files: one episode in each, or episodes end to end between flags."""
+"""`.npz` files: one for each episode, one for each step, or many episodes in one."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from uniframe_interface import BoxSpace
+from uniframe_interface._dtypes import Host, is_numeric
 from uniframe_interface._trees import KeyPath
 
 from .._errors import UniframeError, UnknownFormatError
+from .._rows import Rows
 from ..files._source import SourceFile, files_below, walk
-from ..storages._npz import NpzStorage, members
-from ._base import TASK_NAMES, Contents, Format, OpenRequest
-from ._flags import has_usual_flags, open_flagged
-from ._groups import Group, Medium, open_groups
+from ..storages import Storage
+from ..storages._npz import Member, NpzStorage, members
+from ..storages._pieces import PieceColumn
+from ._base import DATA_FAULTS, TASK_NAMES, Contents, Format, OpenRequest
+from ._containers import Containers, has_usual_flags
+from ._groups import Group, Medium
+from ._step_files import is_file_per_step, open_step_files
 
 
 def _value(member: Any) -> Any:
     array = member.array()
-    array = array.astype(str) if array.dtype.kind == "S" else array
+    array = np.char.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array
     return array.tolist() if array.dtype.kind == "U" or not array.ndim else array.copy()
 
 
@@ -25,9 +34,25 @@ def _describe(file: SourceFile, name: str, constants: Sequence[KeyPath]) -> dict
     return {"name": name} | {path[0]: _value(found[path[0]]) for path in constants if path[0] in found}
 
 
+def _load(file: SourceFile, path: KeyPath) -> Host:
+    return np.array(members(file)[path[0]].array())
+
+
+def _load_steps(member: Member, _: int, rows: Rows) -> Host:
+    return member.array()[np.divmod(rows, member.shape[1])]
+
+
+def _unfold(member: Member) -> Storage | None:
+    if not is_numeric(member.dtype):
+        return None
+    space = BoxSpace(None, None, member.shape[2:], member.dtype)
+    return PieceColumn(space, [member.shape[0] * member.shape[1]], functools.partial(_load_steps, member))
+
+
 def _scan(request: OpenRequest, path: Path) -> Group | UniframeError:
     try:
-        group = Group(file := SourceFile.at(path), "/".join(path.parts[len(request.path.parts) :]) or path.name)
+        file = SourceFile.at(path)
+        group = Group(file, "/".join(path.parts[len(request.path.parts) :]) or path.name)
         for name, member in members(file).items():
             if member.dtype.hasobject:
                 request.note(f"{name!r} is left out, because it holds pickled objects")
@@ -35,23 +60,29 @@ def _scan(request: OpenRequest, path: Path) -> Group | UniframeError:
             group.arrays[name,] = member
             if name in TASK_NAMES and member.dtype.kind in "US" and not member.shape:
                 group.task = _value(member)
-    except UniframeError as error:
+    except DATA_FAULTS as error:
         return error
     group.length = group.count_steps()
     return group
 
 
 def _open(request: OpenRequest) -> Contents:
-    if not (paths := walk(request.path, ".npz") if request.path.is_dir() else [request.path]):
+    paths = walk(request.path, ".npz") if request.path.is_dir() else [request.path]
+    if not paths:
         raise UnknownFormatError("holds no .npz file", request.path)
-    medium, first = Medium(NpzStorage, _describe), _scan(request, paths[0])
-    if len(paths) == 1 and isinstance(first, UniframeError):
-        raise first
-    is_flat = len(paths) == 1 and isinstance(first, Group) and has_usual_flags([path[0] for path in first.arrays])
-    if is_flat or request.options.get("end_flags") is not None:
-        return open_flagged(request, [_scan(request, path) for path in paths], medium)
-    chosen = request.choose_episodes(len(paths))
-    return open_groups(request, chosen, {number: _scan(request, paths[number]) for number in chosen}, medium)
+
+    def scan(numbers: Sequence[int]) -> dict[int, Group | UniframeError]:
+        found = {number: _scan(request, paths[number]) for number in numbers}
+        if len(paths) == 1 and isinstance(fault := found.get(0), UniframeError):
+            raise fault
+        return found
+
+    files = Containers(request, len(paths), scan, Medium(NpzStorage, _describe, _unfold))
+    first = files.first()
+    if first is not None and is_file_per_step(request, paths, first, files.groups):
+        return open_step_files(request, paths, first, _load)
+    is_flat = len(paths) == 1 and first is not None and has_usual_flags([path[0] for path in first.arrays])
+    return files.open(is_flat)
 
 
 def _detect(path: Path) -> bool:

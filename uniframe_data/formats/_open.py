@@ -12,10 +12,13 @@ from uniframe_interface._trees import Pattern
 
 from .._errors import DataWarning, MissingFileError
 from ..batches import Batch, Episodes, StorageBatch
+from ..batches._transitions import PAIRINGS
+from ..files._faults import hiding_no_fault
 from ..files._locate import locate
 from ..files._source import PathLike, SourceFile, is_there
 from ..files._stamp import stamp
 from ._base import Contents, OpenRequest
+from ._colours import swap_red_and_blue
 from ._detect import detect, format_named, root_of
 
 
@@ -45,7 +48,9 @@ def open_dataset(
     `allow_pickle`, which lets the data run code. Metadata that is wrong but plain in meaning gives one DataWarning.
 
     `path` may be `hf://datasets/owner/name`, at a `revision`, or any URL of fsspec, with its `storage_options`.
-    Further `options` are those of one format, such as `episode_groups` and `end_flags` for any HDF5 file.
+    Further `options` are those of one format, such as `episode_groups` for any HDF5 file, or `end_flags`,
+    `episode_lengths` and `leading_axes` for HDF5, npz, zarr and TensorDict. `pairing` says which observation a row's
+    action and reward go with, and `swap_red_blue` mends encoded pictures. An option that has no use is a TypeError.
     """
     location, compute = locate(path, revision, storage_options), get_backend(backend, device)
     request = OpenRequest(location, format, keys, episodes, split, missing, video_size, hwaccel, allow_pickle, options)
@@ -70,7 +75,20 @@ def _as_batch(contents: Contents, backend: ComputeBackend, provenance: Any) -> B
 
 
 def _open(request: OpenRequest, backend: ComputeBackend) -> Batch:
-    location, began = request.path, time.time_ns()
+    location = request.path
+    with hiding_no_fault(location):
+        batch = _open_quietly(request, backend)
+    if request.notes:
+        warnings.warn(f"{location}: {'; '.join(request.notes)}", DataWarning, stacklevel=3)
+    return batch
+
+
+def _open_quietly(request: OpenRequest, backend: ComputeBackend) -> Batch:
+    location = request.path
+    began = time.time_ns()
+    pairing = request.option("pairing")
+    if pairing is not None and pairing not in PAIRINGS:
+        raise ValueError(f"pairing is one of {PAIRINGS}, got {pairing!r}")
     if not location.is_dir():
         if not is_there(location):
             raise MissingFileError("there is no such file or directory", location)
@@ -88,14 +106,15 @@ def _open(request: OpenRequest, backend: ComputeBackend) -> Batch:
     if isinstance(contents, Batch):
         name, batch = layout.name, contents.to(backend)
     else:
+        pairing = pairing or contents.pairing
+        if "swap_red_blue" in request.unused_options():
+            swap_red_and_blue(request, contents)
         provenance = (
             functools.partial(stamp, request.path, began, request.choices()) if request.is_self_contained else None
         )
         name, batch = contents.format or layout.name, _as_batch(contents, backend, provenance)
     if unused := request.unused_options():
         raise TypeError(f"{location} has the format {name}, for which open_dataset has no use for {unused}")
-    if request.notes:
-        warnings.warn(f"{location}: {'; '.join(request.notes)}", DataWarning, stacklevel=3)
-    batch.metadata = {**batch.metadata, "format": name}
+    batch.metadata = {**batch.metadata, "format": name} | ({"pairing": pairing} if pairing else {})
     batch._is_remote = not isinstance(location, Path)
     return batch

@@ -7,10 +7,11 @@ from typing import Any
 import h5py
 import numpy as np
 
+from uniframe_interface._dtypes import Host, is_numeric
 from uniframe_interface._image_codecs import looks_like_image
 from uniframe_interface._trees import KeyPath, path_text
 
-from ..._errors import CorruptDataError
+from ..._errors import CorruptDataError, UnknownFormatError
 from ...files._source import SourceFile
 from ...storages import HDF5Storage, ImageStorage, Storage
 from ...storages._joined import JoinedStorage
@@ -18,34 +19,66 @@ from ...storages.hdf5._column import Column
 from ...storages.hdf5._file import Dataset, attributes, describe, opened, plain_value
 from .._base import OpenRequest
 from .._groups import Group
+from ._links import first_link, is_out_of_reach, link_fault
 
 _MAX_DEPTH = 32
 _MAX_OBJECTS = 100_000  # Links can make a small file look endless.
 
 
 def scan(request: OpenRequest, file: SourceFile, root: Any, name: str) -> Group:
-    group, count = Group(file, name), itertools.count()
+    group = Group(file, name)
+    count = itertools.count()
+    is_confined = root.driver == "fileobj"
 
     # The low-level interface is several times as fast, which counts with thousands of episodes.
-    def visit(group_id: Any, prefix: KeyPath) -> None:
+    def visit(group_id: Any, prefix: KeyPath, ancestors: tuple[Any, ...]) -> None:
         for raw in group_id:
-            if len(prefix) > _MAX_DEPTH or next(count) > _MAX_OBJECTS:
-                raise CorruptDataError(f"{name} has over {_MAX_DEPTH} levels or {_MAX_OBJECTS} keys", file.path)
+            if next(count) > _MAX_OBJECTS:
+                raise UnknownFormatError(f"{name} has over {_MAX_OBJECTS} keys; pass episode_groups=", file.path)
             path = (*prefix, raw.decode(errors="replace"))
+            full_name = f"{name.rstrip('/')}/{path_text(path)}"
             try:
-                child = h5py.h5o.open(group_id, raw)
-            except KeyError:
-                group.broken_links.append(path)
-                continue
-            if isinstance(child, h5py.h5g.GroupID):
-                visit(child, path)
+                child = None if is_confined and is_out_of_reach(root, full_name) else h5py.h5o.open(group_id, raw)
+            except (KeyError, RuntimeError):
+                child = None
+            if child is None:
+                group.faults[path] = link_fault(file, root, full_name)
+            elif isinstance(child, h5py.h5g.GroupID):
+                if child in ancestors or len(path) > _MAX_DEPTH:
+                    cause = f"it links to a group above it, or is over {_MAX_DEPTH} levels deep"
+                    group.faults[path] = UnknownFormatError(cause, file.path)
+                else:
+                    visit(child, path, (*ancestors, child))
             elif isinstance(child, h5py.h5d.DatasetID):
-                dataset = group.arrays[path] = describe(file, root, f"{name.rstrip('/')}/{path_text(path)}", child)
+                dataset = describe(file, root, full_name, child)
+                fault = getattr(dataset, "fault", None)
+                if fault is not None:
+                    group.faults[path] = fault
+                if not isinstance(fault, CorruptDataError):
+                    group.arrays[path] = dataset
                 if dataset.offset is None and _lies_elsewhere(child, root):
                     request.is_self_contained = False
 
-    visit(root[name].id, ())
+    top = root[name].id
+    visit(top, (), (top, root["/"].id))
     return group
+
+
+def load_array(file: SourceFile, path: KeyPath) -> Host:
+    with opened(file) as root:
+        dataset = root.get(path_text(path))
+        value = None if dataset is None else dataset[()]
+    if value is None:
+        raise KeyError(path)
+    return np.asarray(value)
+
+
+def unfold(dataset: Dataset) -> Storage | None:
+    """The values of a contiguous dataset lie just as they would with its first two axes as one."""
+    if dataset.offset is None or not is_numeric(dataset.dtype):
+        return None
+    rows = dataset.shape[0] * dataset.shape[1]
+    return HDF5Storage(Column([dataset._replace(shape=(rows, *dataset.shape[2:]))], [rows], 0))
 
 
 def _lies_elsewhere(dataset_id: Any, root: Any) -> bool:
@@ -56,8 +89,13 @@ def _lies_elsewhere(dataset_id: Any, root: Any) -> bool:
 
 def describe_group(file: SourceFile, name: str, constants: Sequence[KeyPath]) -> dict[str, Any]:
     """An episode's attributes, and its datasets that are not per step. They can be large, so are read on demand."""
-    with opened(file, keep=not constants) as root:
-        group, label = root[name], name.rpartition("/")[2] or file.path.rpartition("/")[2]
+    keeps_handle = not constants
+    if keeps_handle:
+        with opened(file, keep=True) as root:
+            keeps_handle = first_link(root, name) is None  # A pooled handle cannot follow a link to another file.
+    with opened(file, keep=keeps_handle) as root:
+        group = root[name]
+        label = name.rpartition("/")[2] or file.path.rpartition("/")[2]
         stored = {path: plain_value(group[path][()]) for path in map(path_text, constants) if path in group}
         return {"name": label, **attributes(group), **stored}
 

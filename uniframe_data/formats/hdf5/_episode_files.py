@@ -1,24 +1,19 @@
-"""Layouts with one episode in each file: ALOHA/ACT recordings, and policy rollouts."""
+"""Layouts with one episode in each file: ALOHA/ACT and RoboTwin recordings, and policy rollouts."""
 
-import functools
 from typing import Any
 
-from .._base import OpenRequest
 from .._groups import Group
-from ._arrays import open_column
 from ._layout import Layout
 
 _CAMERAS = ("primary_images", "secondary_images", "wrist_images")
 
 
 class Aloha(Layout):
-    name, is_one_episode_a_file = "aloha", True
+    """The recordings of ALOHA and ACT."""
 
-    def __init__(self, request: OpenRequest) -> None:
-        super().__init__(request)
-        # The recorder gives RGB frames to OpenCV's encoder, which takes them for BGR.
-        is_swapped = bool(request.option("swap_red_blue", True))
-        self.medium = self.medium._replace(column=functools.partial(open_column, is_swapped=is_swapped))
+    name = "aloha"
+    is_one_episode_a_file = True
+    swaps_red_and_blue = True
 
     @staticmethod
     def fits(root: Any) -> bool:
@@ -29,8 +24,23 @@ class Aloha(Layout):
         group.constants.add(("compress_len",))  # Cameras come first in it, and decoders find the end by themselves.
 
 
+class RoboTwin(Layout):
+    """The recordings of RoboTwin, with `observation/<camera>/rgb` and `joint_action`."""
+
+    name = "robotwin"
+    is_one_episode_a_file = True
+    swaps_red_and_blue = True
+
+    @staticmethod
+    def fits(root: Any) -> bool:
+        return hasattr(root.get("observation"), "keys") and "joint_action" in root
+
+
 class Rollouts(Layout):
-    name, is_one_episode_a_file = "rollouts", True
+    """The rollouts of a policy, with `actions`, `proprio` and cameras."""
+
+    name = "rollouts"
+    is_one_episode_a_file = True
 
     @staticmethod
     def fits(root: Any) -> bool:

@@ -3,11 +3,23 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..._errors import some_of
+from ..._rows import Parts
 from ...files._json import read_json
 from .._base import OpenRequest
 from .._groups import Group
 from ._layout import Layout, numbered
+
+
+def _written(root: Any, names: list[str]) -> list[str]:
+    """TorchRL's HDF5 checkpointer has these groups too. Unless the buffer is full, each env's last are unwritten."""
+    if root["is_full"][()]:
+        return names
+    room = int(np.atleast_1d(root["_storage_shape"][()])[0])
+    starts = Parts([len(root[name]["done"]) for name in names]).starts
+    return [name for name, start in zip(names, starts, strict=True) if start % room < root["shift"][()]]
 
 
 class ManiSkill(Layout):
@@ -23,6 +35,8 @@ class ManiSkill(Layout):
 
     def episodes(self, path: Path, root: Any) -> list[str]:
         names, beside = numbered(root, "traj_"), path.parent / f"{path.stem}.json"
+        if all(key in root for key in ("_storage_shape", "shift", "is_full")):
+            return _written(root, names)
         described = read_json(beside) if beside.exists() else {}
         listed = described.pop("episodes", None)
         entries = (

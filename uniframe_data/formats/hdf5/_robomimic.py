@@ -4,7 +4,10 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..._errors import some_of
+from ...batches._transitions import ARRIVING, UNDECIDED
 from ...storages.hdf5._file import attributes, plain_value
 from .._base import OpenRequest
 from .._groups import Group
@@ -18,13 +21,34 @@ def _json_field(node: Any, attribute: str, name: str) -> Any:
         return None
 
 
+def _observes_after_acting(demo: Any, is_libero: bool) -> bool:
+    """LIBERO records `obs[t]` after `actions[t]`, and `states[t]` before. Copies that were replayed often do not."""
+    joints = demo.get("obs/joint_states")
+    states = demo.get("states")
+    if "next_obs" in demo:
+        return False
+    if all(getattr(array, "ndim", 0) == 2 and array.dtype.kind == "f" for array in (joints, states)):
+        rows = min(len(joints), len(states), 64)
+        if rows > 2 and 0 < joints.shape[1] < states.shape[1]:
+            seen = joints[: rows - 1]
+            simulated = states[:rows, 1 : 1 + joints.shape[1]]  # The time comes first.
+            error_now = np.abs(seen - simulated[:-1]).mean()
+            error_next = np.abs(seen - simulated[1:]).mean()
+            if min(error_now, error_next) < max(error_now, error_next) / 2:
+                return bool(error_next < error_now)
+    return is_libero
+
+
 class Robomimic(Layout):
+    """Also LIBERO, whose observations are one step ahead of its actions."""
+
     name = "robomimic"
 
     def __init__(self, request: OpenRequest) -> None:
         super().__init__(request)
         self._miscounted: list[str] = []
         self._file_tasks: dict[str, Any] = {}
+        self._observes_after: dict[str, bool] = {}
 
     @staticmethod
     def fits(root: Any) -> bool:
@@ -42,6 +66,9 @@ class Robomimic(Layout):
     def splits(self, root: Any, names: list[str]) -> dict[str, list[int]]:
         positions, splits = {name.removeprefix("data/"): position for position, name in enumerate(names)}, {}
         for split, listed in root["mask"].items() if hasattr(root.get("mask"), "items") else ():
+            if not hasattr(listed, "shape"):
+                self.request.note(f"the mask {split!r} is no list of demos, and is left out")
+                continue
             members = plain_value(listed[()]) if listed.shape and listed.size else []
             if absent := [name for name in members if name not in positions]:
                 self.request.note(f"the mask {split!r} names {some_of(absent)}, which the file lacks")
@@ -55,10 +82,16 @@ class Robomimic(Layout):
         task = " ".join(map(str, task)) if isinstance(task, list) else task
         group.task = task if isinstance(task, str) else None
         group.constants = {path for path in group.arrays if path[0] == "initial_state"}
+        if group.file.path not in self._observes_after and not group.faults:
+            is_libero = {"problem_info", "bddl_file_name"} <= set(root["data"].attrs)
+            self._observes_after[group.file.path] = _observes_after_acting(demo, is_libero)
         if plain_value(demo.attrs.get("num_samples", group.length)) != group.length:
             self._miscounted.append(group.name.removeprefix("data/"))
 
     def finish(self, groups: list[Group], is_whole: bool) -> None:
+        if any(self._observes_after.values()):
+            self.pairing = ARRIVING if all(self._observes_after.values()) else UNDECIDED
+            self.metadata["leaving_keys"] = ["states"]
         if self._miscounted:
             names = some_of(self._miscounted)
             self.request.note(f"num_samples of {names} is not the number of rows, which is used instead")

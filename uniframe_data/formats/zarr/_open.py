@@ -1,7 +1,7 @@
-"""Finds the arrays and the episodes of a replay store."""
+"""Finds the arrays and the episodes of a zarr store."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,13 @@ from ..._errors import CorruptDataError, MissingFileError, UniframeError, Unknow
 from ...files._json import parse_json
 from ...files._source import SourceFile
 from ...storages import Storage
+from ...storages._joined import JoinedStorage
 from ...storages._persist import described_in
-from .._base import Contents, OpenRequest, side_by_side
+from .._base import DATA_FAULTS, Contents, OpenRequest, side_by_side
+from .._containers import Containers, says_how_to_cut
+from .._groups import Group, Medium
+from .._marks import is_mark
+from .._pairing import find_pairing
 from ._array import ZarrArray, ZarrColumn
 from ._store import Archive, Directory, Store
 
@@ -24,23 +29,37 @@ _AMBIGUITY = "is missing: either it was not downloaded, or it held only the fill
 
 def _arrays(request: OpenRequest, store: Store, name: str, depth: int = 0) -> Iterator[tuple[KeyPath, ZarrArray]]:
     fills = bool(request.option("fill_missing_chunks"))
-    for child in store.folders(name) if depth < _MAX_DEPTH else ():
-        path = f"{name}/{child}"
+    for child in _folders(store, name) if depth < _MAX_DEPTH else ():
+        path = f"{name}/{child}".lstrip("/")
         file = next((f"{path}/{file}" for file in _DESCRIPTIONS if store.has(f"{path}/{file}")), None)
-        described = parse_json(store.read(file), store.origin(file)) if file else {}
-        if "shape" in described:
+        try:
+            described = parse_json(store.read(file), store.origin(file)) if file else {}
             with described_in(store.origin(file or path)):
-                array = ZarrArray(store, path, described, fills)
+                array = ZarrArray(store, path, described, fills) if "shape" in described else None
+        except DATA_FAULTS as error:
+            if is_mark(tuple(path.split("/"))):
+                raise
+            request.note(f"{path} is left out, because {error.cause}")
+            continue
+        if array is not None:
             yield (child,), array
         elif file or store.has(f"{path}/.zgroup") or not store.files(path):
             yield from (((child, *below), array) for below, array in _arrays(request, store, path, depth + 1))
-        else:
+        elif name:  # Other folders, such as one of videos, may lie beside the arrays at the top.
             request.note(f"{path} has no .zarray, and is left out")
 
 
-def _episode_ends(store: Store, meta: dict[KeyPath, ZarrArray]) -> Any:
-    if (array := meta.pop(("episode_ends",), None)) is None:
-        raise UnknownFormatError("unknown layout: it is no zarr store with meta/episode_ends", store.origin(""))
+def _folders(store: Store, name: str) -> list[str]:
+    if name or isinstance(store, Directory):
+        return store.folders(name)
+    return sorted({member.partition("/")[0] for member in store._members if "/" in member})
+
+
+def _chunk_files(store: Store, array: ZarrArray) -> set[str]:
+    return {name for name in store.files(array.name) if name not in _DESCRIPTIONS and not name.startswith(".")}
+
+
+def _episode_ends(store: Store, array: ZarrArray) -> Any:
     ends = np.asarray(array.whole())
     if ends.ndim != 1 or ends.dtype.kind not in "iu" or (np.diff(ends.astype(np.int64), prepend=0) < 0).any():
         raise CorruptDataError("is no list of rising row numbers", store.origin(array.name))
@@ -56,7 +75,7 @@ def _usable(request: OpenRequest, store: Store, steps: int) -> dict[KeyPath, tup
     """The arrays that can be keys, with their files."""
     found = {}
     for path, array in _arrays(request, store, "data"):
-        files = {name for name in store.files(array.name) if name not in _DESCRIPTIONS and not name.startswith(".")}
+        files = _chunk_files(store, array)
         rows = array.shape[0] if array.shape else 0
         try:
             array.row_space()
@@ -64,7 +83,7 @@ def _usable(request: OpenRequest, store: Store, steps: int) -> dict[KeyPath, tup
                 raise CorruptDataError(f"it has {rows} rows for {steps} steps")
             if not files and any(array.missing_files(0, steps, files)):
                 raise MissingFileError(f"each of its chunks {_AMBIGUITY}")
-        except UniframeError as error:
+        except DATA_FAULTS as error:
             request.note(f"{path_text(path)!r} is left out, because {error.cause}")
             continue
         if rows > steps:
@@ -75,11 +94,89 @@ def _usable(request: OpenRequest, store: Store, steps: int) -> dict[KeyPath, tup
     return found
 
 
+def _column(arrays: Sequence[ZarrArray], lengths: Sequence[int], start: int) -> Storage:
+    parts = [
+        ZarrColumn(array, np.array([start]), np.array([length])) for array, length in zip(arrays, lengths, strict=True)
+    ]
+    if any(part.space != parts[0].space for part in parts):
+        raise CorruptDataError("its shape or its type differs between episodes", arrays[0].store.origin(""))
+    return parts[0] if len(parts) == 1 else JoinedStorage(parts, parts[0].space._leaves[()])
+
+
+def _read_constants(
+    arrays: Mapping[KeyPath, ZarrArray], file: SourceFile, name: str, constants: Sequence[KeyPath]
+) -> dict[str, Any]:
+    return {path_text(path): arrays[path].whole() for path in constants if path in arrays}
+
+
+def _own_file(request: OpenRequest) -> SourceFile:
+    """A stand-in that names the store in messages."""
+    return SourceFile(str(request.path), 0, None)
+
+
+def _attributes(store: Store) -> dict[KeyPath, Any]:
+    """The tables of episodes among the attributes of the store."""
+    stated = parse_json(store.read(".zattrs"), store.origin(".zattrs")) if store.has(".zattrs") else {}
+    if store.has("zarr.json"):
+        stated = parse_json(store.read("zarr.json"), store.origin("zarr.json")).get("attributes")
+    tables = {(key,): value for key, value in stated.items() if is_mark((key,))} if isinstance(stated, dict) else {}
+    return {
+        key: value for key, value in tables.items() if isinstance(value, list) and all(type(n) is int for n in value)
+    }
+
+
+def _open_any(request: OpenRequest, store: Store) -> Contents:
+    """A store that marks its episodes in any other way than diffusion-policy does."""
+    group = Group(_own_file(request), "", attributes=_attributes(store))
+    for path, array in _arrays(request, store, ""):
+        path = path[1:] if path[0] == "data" and path[1:] else path
+        group.arrays[path] = array
+        try:
+            array.row_space()
+            if array.shape and (name := next(array.missing_files(0, array.shape[0], _chunk_files(store, array)), None)):
+                raise MissingFileError(f"a chunk {_AMBIGUITY}", store.origin(f"{array.name}/{name}"))
+        except DATA_FAULTS as error:
+            group.faults[path] = error
+    if not group.arrays:
+        raise UnknownFormatError("unknown layout: it is no zarr store with arrays in a group", store.origin(""))
+    group.length = group.count_steps()
+    readable = {path: array for path, array in group.arrays.items() if path not in group.faults}
+    medium = Medium(_column, functools.partial(_read_constants, readable))
+    contents = Containers(request, 1, lambda numbers: dict.fromkeys(numbers, group), medium).open()
+    has_marks = group.attributes or any(map(is_mark, group.arrays)) or says_how_to_cut(request)
+    if not has_marks and len(contents.episode_lengths) == 1 and request.episodes is None:
+        request.note("it has no meta/episode_ends and no other marks, so it is one episode; see episode_lengths=")
+    return contents
+
+
+def _readable(
+    request: OpenRequest, meta: Mapping[KeyPath, ZarrArray], count: int
+) -> tuple[dict[KeyPath, ZarrArray], dict[str, Any]]:
+    """The arrays under meta/ that have a row for each of `count` episodes, and the values of the others."""
+    per_episode = {}
+    metadata = {}
+    for path, array in meta.items():
+        try:
+            if array.shape[:1] == (count,):
+                array.row_space()
+                per_episode[path] = array
+            else:
+                metadata[path_text(path)] = array.whole()
+        except DATA_FAULTS as error:
+            request.note(f"{array.name} is left out, because {error.cause}")
+    return per_episode, metadata
+
+
 def open_zarr(request: OpenRequest) -> Contents:
     store = Directory(request.path) if request.path.is_dir() else Archive(SourceFile.at(request.path))
+    if "episode_ends" not in store.folders("meta") or not store.folders("data") or says_how_to_cut(request):
+        return _open_any(request, store)
     meta = dict(_arrays(request, store, "meta"))
-    ends = _episode_ends(store, meta)
-    lengths, chosen = np.diff(ends, prepend=0), request.choose_episodes(len(ends))
+    if ("episode_ends",) not in meta:
+        raise MissingFileError("has no .zarray or zarr.json", store.origin("meta/episode_ends"))
+    ends = _episode_ends(store, meta.pop(("episode_ends",)))
+    lengths = np.diff(ends, prepend=0)
+    chosen = request.choose_episodes(len(ends))
     arrays = _usable(request, store, int(ends[-1]))
     paths, faults = request.choose_keys(arrays), dict[int, UniframeError]()
     for path in paths:
@@ -90,8 +187,16 @@ def open_zarr(request: OpenRequest) -> Contents:
     chosen = request.drop_incomplete(chosen, faults)
     parts: dict[KeyPath, Storage] = {}
     for path in paths:
-        with naming_key(path_text(path)):
-            parts[path] = ZarrColumn(arrays[path][0], (ends - lengths)[chosen], lengths[chosen])
-    per_episode = {path: array for path, array in meta.items() if array.shape[:1] == (len(ends),)}
-    metadata = {path_text(path): array.whole() for path, array in meta.items() if path not in per_episode}
-    return Contents(side_by_side(parts), lengths[chosen], functools.partial(_describe, per_episode, chosen), metadata)
+        try:
+            with naming_key(path_text(path)):
+                parts[path] = ZarrColumn(arrays[path][0], (ends - lengths)[chosen], lengths[chosen])
+        except DATA_FAULTS as error:
+            if request.keys is not None or len(paths) == 1:
+                raise
+            request.note(f"{path_text(path)!r} is left out, because {error.cause}")
+    per_episode, metadata = _readable(request, meta, len(ends))
+    describe = functools.partial(_describe, per_episode, chosen)
+    contents = Contents(side_by_side(parts), lengths[chosen], describe, metadata)
+    if {("discount",), ("is_first",)} & set(arrays):
+        contents.pairing = find_pairing(contents, Group(_own_file(request), "", dict(arrays)))
+    return contents

@@ -1,0 +1,25 @@
+"""Mends encoded pictures whose writer exchanged red and blue, as OpenCV does when it is given RGB."""
+
+from collections.abc import Iterator
+
+from ..storages import DictStorage, ImageStorage, Storage
+from ..storages._joined import JoinedStorage
+from ..storages._picked import PickedStorage
+from ._base import Contents, OpenRequest
+
+
+def _pictures(storage: Storage) -> Iterator[ImageStorage]:
+    if type(storage) is ImageStorage:
+        yield storage
+    elif isinstance(storage, PickedStorage):
+        yield from _pictures(storage.source)
+    elif isinstance(storage, DictStorage | JoinedStorage):
+        for part in storage._parts.values() if isinstance(storage, DictStorage) else storage._storages:
+            yield from _pictures(part)
+
+
+def swap_red_and_blue(request: OpenRequest, contents: Contents) -> None:
+    """The option stays unused if the dataset has no encoded pictures."""
+    for storage in (contents.storage, *contents.later.values()):
+        for pictures in _pictures(storage):
+            pictures._is_plain = not request.option("swap_red_blue")
