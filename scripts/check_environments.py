@@ -7,6 +7,7 @@ and `micromamba`, which provides the other versions of Python and a torch withou
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -73,7 +74,8 @@ class CheckFailed(Exception):
 
 def run(*command: object, cwd: Path | None = None) -> str:
     words = list(map(str, command))
-    done = subprocess.run(words, cwd=cwd, capture_output=True, text=True)
+    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run(words, cwd=cwd, env=variables, capture_output=True, text=True)
     if done.returncode:
         raise CheckFailed(f"{' '.join(words)}\n{done.stdout}{done.stderr}")
     return done.stdout
