@@ -180,7 +180,7 @@ def test_ctrl_c_at_any_line_of_loading_a_state():
         assert in_another_thread(seen, loader) in outcomes, interrupt
 
 
-@pytest.mark.parametrize("is_live", [False])
+@pytest.mark.parametrize("is_live", [False, True])
 def test_ctrl_c_at_any_line_of_a_write_leaves_whole_rows(is_live):
     def source():
         rows = {"a": np.zeros(2), "b": np.zeros(2)}

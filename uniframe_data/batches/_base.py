@@ -15,7 +15,7 @@ from uniframe_interface.backends._lookup import backend_of, warn_if_traced
 from .._rows import Request, Rows
 from ._episodes import Episodes
 from ._index import check_index
-from ._live import Live, holding
+from ._live import Live, while_held
 from ._plan import Finish, Origin, ReadPlan, Write
 
 
@@ -122,11 +122,13 @@ class Batch(ABC):
     def __getitem__(self, index: Any) -> Tree:
         if self._live or self._is_random:
             warn_if_traced("reading a replay buffer or a random transform")
-        with holding(self._live):
-            rows = check_index(index, len(self))
-            if rows.ndim == 1:
-                return self._read(rows)
-            leaves = self._read_leaves(rows.reshape(-1))
+        return while_held(self._live, self._read_index, index)
+
+    def _read_index(self, index: Any) -> Tree:
+        rows = check_index(index, len(self))
+        if rows.ndim == 1:
+            return self._read(rows)
+        leaves = self._read_leaves(rows.reshape(-1))
         leaves = {path: value.reshape(rows.shape + tuple(value.shape[1:])) for path, value in leaves.items()}
         leaves = self.backend._hand_over(leaves)
         if rows.ndim == 0:
@@ -142,8 +144,7 @@ class Batch(ABC):
         return self._plan(dict.fromkeys(self.space._leaves, rows), ReadPlan())()
 
     def __setitem__(self, index: Any, values: Tree) -> None:
-        with holding(self._live):
-            self._write(index, values)
+        while_held(self._live, self._write, index, values)
 
     def _write(self, index: Any, values: Tree) -> None:
         rows = check_index(index, len(self))
@@ -177,8 +178,9 @@ class Batch(ABC):
 
         if (rows is None) == (episodes is None):
             raise ValueError("pass either rows= or episodes=")
-        with holding(self._live):
-            return subset_of_episodes(self, episodes) if rows is None else subset_of_rows(self, rows)
+        if rows is None:
+            return while_held(self._live, subset_of_episodes, self, episodes)
+        return while_held(self._live, subset_of_rows, self, rows)
 
     def select(self, *paths: Pattern) -> "Batch":
         """Only these leaves or subtrees. `*` matches any characters; no match is a KeyError."""

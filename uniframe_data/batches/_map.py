@@ -15,7 +15,7 @@ from uniframe_interface.transforms._layout import is_picture, still_a_picture
 
 from .._rows import Request, Rows, map_shared
 from ._base import Batch
-from ._live import holding
+from ._live import while_held
 from ._plan import Finish, ReadPlan
 from ._view import ComputedView
 
@@ -75,8 +75,8 @@ class MapBatch(ComputedView):
 
     def _probe(self) -> Space:
         if len(self._parent):
-            with holding(self._live):
-                example = self._parent._plan(dict.fromkeys(self._input._leaves, np.zeros(1, np.int64)), ReadPlan())()
+            request = dict.fromkeys(self._input._leaves, np.zeros(1, np.int64))
+            example = while_held(self._live, lambda: self._parent._plan(request, ReadPlan())())
         else:
             example = {path: leaf._blank(1) for path, leaf in self._input._leaves.items()}
         made = infer_space(self._call(example), batched=True)

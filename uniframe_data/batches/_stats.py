@@ -22,7 +22,7 @@ from .._rows import Rows, spans
 from ..files._atomic import replacing
 from ..files._cache import cache_path
 from ._base import Batch
-from ._live import holding
+from ._live import while_held
 from ._moments import Histogram, Moments
 
 Figures = dict[str, Any]
@@ -113,8 +113,7 @@ def stats(batch: Batch, keys: Pattern | Iterable[Pattern] | None, frames: int) -
     provenance = batch._provenance()
     files = {p: cache_path("stats", (_CACHE_VERSION, provenance, p, frames), ".npz") for p in paths if provenance}
     found = {path: _plain(saved) for path, file in files.items() if (saved := _load(file))}
-    with holding(batch._live):
-        new = measure(batch, [path for path in paths if path not in found], frames)
+    new = while_held(batch._live, measure, batch, [path for path in paths if path not in found], frames)
     for path in new if files and batch._provenance() == provenance else ():
         with suppress(OSError), replacing(files[path]) as file:
             np.savez(file, **new[path])

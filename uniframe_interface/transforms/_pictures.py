@@ -190,10 +190,11 @@ def _decoded(values: Host, shape: tuple[int, ...], dtype: object) -> Array:
 
     out = np.empty((values.size, *shape), dtype)  # type: ignore[call-overload]
     try:
-        for item, target in zip(values.flat, out, strict=True):
-            decode_into(to_host(item).tobytes(), target)
+        losses = {decode_into(to_host(item).tobytes(), target) for item, target in zip(values.flat, out, strict=True)}
     except DECODE_ERRORS as error:
         raise ValueError(f"cannot be decoded: {error}") from None
+    for loss in filter(None, losses):
+        warnings.warn(f"DecodeImage: {loss}; ask for the file's own shape and dtype", stacklevel=2)
     return backend_of(values.flat[0] if values.size else out).from_numpy(out.reshape(values.shape + shape))
 
 
@@ -235,7 +236,8 @@ class DecodeImage(LeafTransform):
     def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
         if not self._takes(space, path):
             raise ValueError(f"is {space}, not the bytes of a file")
-        kind = "depth" if self.dtype != "uint8" else "rgb" if self.shape[2:] == (3,) else None
+        is_depth = self.dtype != "uint8" and self.shape[2:] in ((), (1,))
+        kind = "rgb" if self.shape[2:] == (3,) else "depth" if is_depth else None
         return BoxSpace(None, None, space.shape + self.shape, self.dtype, kind=kind)
 
     def _forward(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
