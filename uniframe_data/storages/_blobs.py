@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from .._rows import Rows
+from ..files._snapshot import Snapshot
 from ..files._source import PathLike, SourceFile
 
 
@@ -18,17 +19,19 @@ class Blobs(Protocol):
 
 
 class ListedBlobs:
-    """Each row is bytes in memory, or the path of a file."""
+    """Each row is bytes in memory, or the path of a file. With a `snapshot`, a file that has changed is an error."""
 
-    def __init__(self, items: Sequence[bytes | PathLike]) -> None:
+    def __init__(self, items: Sequence[bytes | PathLike], snapshot: Snapshot | None = None) -> None:
         self._items = items
+        self._snapshot = snapshot
 
     def __len__(self) -> int:
         return len(self._items)
 
     def fetch(self, rows: Rows) -> list[Any]:
         items = (self._items[row] for row in rows.tolist())
-        return [item if isinstance(item, bytes) else SourceFile.at(item).read() for item in items]
+        file_at = SourceFile.at if self._snapshot is None else self._snapshot.file
+        return [item if isinstance(item, bytes) else file_at(item).read() for item in items]
 
     def origin(self, row: int) -> str:
         item = self._items[row]

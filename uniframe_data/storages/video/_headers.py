@@ -1,19 +1,40 @@
 """What the first few bytes of a container say, without FFmpeg: cheap enough to ask of every file in a dataset."""
 
+import re
 import struct
 from collections.abc import Iterator
 from io import BytesIO, RawIOBase
 
 from ...files._source import SourceFile
 
-VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv", ".webm", ".avi")
+_STREAM_SUFFIXES = (
+    *(".ts", ".mts", ".m2ts", ".mpg", ".mpeg"),
+    *(".h264", ".264", ".avc", ".h265", ".265", ".hevc", ".obu", ".m2v", ".m4v", ".mjpeg", ".mjpg"),
+)
+VIDEO_SUFFIXES = (
+    *(".mp4", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".flv", ".wmv", ".asf", ".ogv", ".mxf", ".nut", ".ivf", ".y4m"),
+    *_STREAM_SUFFIXES,
+)
+HEAD_BYTES = 1024
+# Matroska, MPEG-PS, FLV, ASF, Ogg, MXF, NUT, IVF and Y4M.
+_SIGNATURES = (
+    *(b"\x1a\x45\xdf\xa3", b"\0\0\1\xba", b"FLV\1", b"\x30\x26\xb2\x75", b"OggS", b"\x06\x0e\x2b\x34"),
+    *(b"nut/multimedia", b"DKIF", b"YUV4MPEG2"),
+)
+# A start code, and then a delimiter or a first parameter set of H.264 or HEVC.
+_BARE_STREAM = re.compile(rb"\0{2,3}\x01(\x09.\0\0|[\x27\x47\x67][BMXdnz\xf4]|[\x40\x46]\x01)", re.DOTALL)
 _MP4_STARTS = (b"ftyp", b"moov", b"mdat", b"free", b"wide", b"skip", b"styp")
 _EBML, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 
 
-def is_video(head: bytes) -> bool:
-    """Whether these are the first bytes of an MP4, MOV, Matroska, WebM or AVI file."""
-    return head[4:8] in _MP4_STARTS or head.startswith(_EBML) or (head[:4], head[8:12]) == (b"RIFF", b"AVI ")
+def is_video(head: bytes, suffix: str = "") -> bool:
+    """Whether a file with these first bytes is a video. A stream may begin anywhere, so its suffix counts too."""
+    if head[4:8] in _MP4_STARTS or head.startswith(_SIGNATURES) or (head[:4], head[8:12]) == (b"RIFF", b"AVI "):
+        return True
+    if b"\0" not in head:
+        return False
+    is_transport_stream = head[0:565:188] == b"GGGG" or head[4:581:192] == b"GGGG"
+    return is_transport_stream or _BARE_STREAM.match(head) is not None or suffix in _STREAM_SUFFIXES
 
 
 def boxes(handle: RawIOBase | BytesIO, start: int, end: int) -> Iterator[tuple[bytes, int, int]]:
@@ -38,7 +59,7 @@ def find_box(handle: RawIOBase | BytesIO, start: int, end: int, *path: bytes) ->
     return start, end
 
 
-def _ebml_size(head: bytes, position: int) -> tuple[int | None, int]:
+def ebml_size(head: bytes, position: int) -> tuple[int | None, int]:
     """An element's size (None if the writer did not know it), and where its content starts."""
     width = 9 - head[position].bit_length() if position < len(head) else 9
     if width > 8:
@@ -58,7 +79,7 @@ def declared_size(file: SourceFile) -> int:
     if head.startswith(b"RIFF") and head[4:8] != b"\xff" * 4:
         return int.from_bytes(head[4:8], "little") + 8
     if head.startswith(_EBML) and (position := head.find(_SEGMENT)) >= 0:
-        size, content = _ebml_size(head, position + 4)
+        size, content = ebml_size(head, position + 4)
         return 0 if size is None else content + size
     return 0
 

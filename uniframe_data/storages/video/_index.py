@@ -72,6 +72,7 @@ class PacketIndex:
     side_data: dict[int, dict[str, bytes]]
     # Set if the packets may have side data that this PyAV cannot copy. They then come from a demuxer, from the first.
     demuxed_from: SourceFile | None = None
+    damage: str = ""  # What is wrong with the file, if frames may be missing from it.
 
     @property
     def nbytes(self) -> int:

@@ -4,6 +4,7 @@ import json
 import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +16,25 @@ from uniframe_interface._dtypes import Host
 from ..._errors import CorruptDataError, UniframeError
 from ...files._atomic import replacing
 from ...files._cache import cache_path
+from ...files._faults import raise_if_fault
 from ...files._pool import INDEXES
 from ...files._source import SourceFile
 from . import _av
 from ._bitstream import Traits, inspector
+from ._damage import CUT_SHORT, container_damage, missing_frames
 from ._headers import has_several_descriptions
 from ._index import FRAME, PACKET, PacketIndex, Picture, Stream, entries_of
 from ._pixels import checksum, picture_of
 
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 _WORTH_CACHING_BYTES = 8 << 20
 # Real containers only: a playlist would make FFmpeg open other files and hosts.
-_OPEN_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv,ivf,nut,asf,ogg", "protocol_whitelist": "none"}
+_CONTAINERS = ("mov", "matroska", "avi", "mpegts", "mpeg", "flv", "ivf", "nut", "asf", "ogg", "mxf", "yuv4mpegpipe")
+_BARE_STREAMS = ("h264", "hevc", "obu", "m4v", "mpegvideo", "mjpeg", "jpeg_pipe")
+_OPEN_OPTIONS = {"format_whitelist": ",".join(_CONTAINERS + _BARE_STREAMS), "protocol_whitelist": "none"}
 _STORES_TIMES = ("mov", "matroska")  # Elsewhere FFmpeg guesses when a frame is shown.
 _MAX_BLOCK_HEADER = 64
+_ASSUMED_FPS = 25  # What players take for a bare stream that states no rate.
 
 
 @contextmanager
@@ -44,6 +50,8 @@ def demuxing(file: SourceFile) -> Iterator[tuple[Any, Iterator[Any]]]:
     except (av.FFmpegError, OSError) as error:
         if isinstance(error, UniframeError):
             raise
+        if not isinstance(error, av.FFmpegError):  # FFmpeg reports damage with the system's error numbers too.
+            raise_if_fault(error, file.path)
         cause = f"is no whole video; was its writing or download cut short? ({error.strerror})"
         raise CorruptDataError(cause, file.path) from None
 
@@ -73,19 +81,28 @@ class _Scan:
     def __init__(self, file: SourceFile) -> None:
         self.picture: Picture | None = None
         self.side_data: dict[int, dict[str, bytes]] = {}
+        self.damage = ""
         rows: list[tuple[int, ...]] = []
+        decoding_times: list[int] = []
         with demuxing(file) as (stream, packets):
             context, mapped = stream.codec_context, file.map()
             self.stream = stream_of(context)
-            self.fps = float(stream.average_rate) if stream.average_rate else None
-            self.tick = float(stream.time_base)
-            self.stores_times = stream.container.format.name.startswith(_STORES_TIMES)
+            container = stream.container.format.name
+            self.is_bare = container in _BARE_STREAMS
+            self.tick = float(stream.time_base or 0)
+            self.stores_times = container.startswith(_STORES_TIMES)
             self.hides_side_data = not _av.HAS_PACKET_SIDE_DATA and _may_have_side_data(file, stream)
             inspect = inspector(context.codec.canonical_name, self.stream.extradata, context.codec.intra_only)
             for packet in packets:
                 data = bytes(packet)
                 if packet.is_corrupt and (packet.pos or 0) + len(data) >= file.size:
+                    self.damage = CUT_SHORT
                     break  # The file ends in the middle of this packet.
+                if packet.is_corrupt:
+                    self.damage = (
+                        self.damage or f"has lost data near frame {len(rows)}, so frames may be missing or wrong"
+                    )
+                decoding_times.append(packet.dts or 0)
                 traits = inspect(data, packet.is_keyframe)
                 if side := _av.side_data_of(packet):
                     self.side_data[len(rows)] = side
@@ -95,6 +112,11 @@ class _Scan:
                 rows.append((offset, len(data), packet.pts or 0, traits, packet.is_keyframe, packet.is_discard))
                 self.picture = self.picture or next(map(picture_of, context.decode(packet)), None)
             self.picture = self.picture or next(map(picture_of, context.decode(None)), None)
+            # FFmpeg makes up a rate for a bare stream. Its decoder knows the true one, if the stream states it.
+            rate = context.framerate if self.is_bare else stream.average_rate
+            self.fps = float(rate) if rate else None
+            self.damage = self.damage or missing_frames(stream, decoding_times)
+            self.damage = self.damage or container_damage(file, container, stream.id, len(rows))
         self.offsets, self.sizes, self.times, self.traits, flagged, hidden = np.array(rows, np.int64).reshape(-1, 6).T
         self.flagged, self.shown = np.flatnonzero(flagged), np.flatnonzero(hidden == 0)
 
@@ -143,18 +165,34 @@ def _declared_frames(scan: _Scan) -> Host:
 
 def _measured_frames(file: SourceFile, scan: _Scan) -> Host:
     """Decodes the whole file, and notes for each frame the packet that it came from and the one that let it out."""
-    found = []
+    found: list[tuple[int | None, int, int]] = []
+
+    def note(decoded: list[Any], packet_number: int) -> None:
+        for frame in decoded:
+            if frame.is_corrupt:
+                scan.damage = scan.damage or f"is damaged at frame {len(found)}, so frames may be missing or wrong"
+            found.append((frame.pts, packet_number, checksum(frame)))
+
     with demuxing(file) as (stream, packets):
         last = len(scan.times) - 1
         for number, packet in zip(range(last + 1), packets, strict=False):
             packet.pts = packet.dts = number
-            found += [(frame.pts, number, checksum(frame)) for frame in stream.codec_context.decode(packet)]
-        found += [(frame.pts, last, checksum(frame)) for frame in stream.codec_context.decode(None)]
+            try:
+                note(stream.codec_context.decode(packet), number)
+            except av.FFmpegError:
+                if number < last:
+                    raise
+                scan.damage = scan.damage or CUT_SHORT
+                last -= 1
+        note(stream.codec_context.decode(None), last)
     frames = np.zeros(len(found), FRAME)
     sources = np.array([emitted if source is None else source for source, emitted, _ in found], np.int64)
     frames["entry"] = 0 if scan.hides_side_data else entries_of(sources, scan.flagged)
     frames["packet"], frames["checksum"] = [row[1] for row in found], [row[2] for row in found]
-    frames["time"] = np.sort(scan.times[sources]) * scan.tick
+    if scan.is_bare:
+        frames["time"] = np.arange(len(frames)) / (scan.fps or _ASSUMED_FPS)
+    else:
+        frames["time"] = np.sort(scan.times[sources]) * scan.tick
     return frames
 
 
@@ -181,9 +219,10 @@ def _build(file: SourceFile, cache: Path) -> PacketIndex:
         packets["offset"], data = np.cumsum(scan.sizes) - scan.sizes, _copy_packets(file, cache.with_suffix(".bin"))
     frames = _declared_frames(scan) if proven else _measured_frames(file, scan)
     demuxed_from = file if scan.hides_side_data else None
-    return PacketIndex(
-        file, data, scan.stream, scan.picture, scan.fps, packets, frames, not proven, scan.side_data, demuxed_from
-    )
+    if not len(frames):
+        raise CorruptDataError("has no frame that is shown", file.path)
+    index = PacketIndex(file, data, scan.stream, scan.picture, scan.fps, packets, frames, not proven, scan.side_data)
+    return replace(index, demuxed_from=demuxed_from, damage=scan.damage)
 
 
 def _save(index: PacketIndex, path: Path) -> None:
@@ -192,6 +231,7 @@ def _save(index: PacketIndex, path: Path) -> None:
         "picture": index.picture,
         "fps": index.fps,
         "checksummed": index.checksummed,
+        "damage": index.damage,
         "demuxed": index.demuxed_from is not None,
         "copied": index.data != index.file,
         "side_data": [(at, kind, data.hex()) for at, side in index.side_data.items() for kind, data in side.items()],
@@ -209,16 +249,18 @@ def _load(file: SourceFile, path: Path) -> PacketIndex:
     data = _copied_packets(path.with_suffix(".bin")) if header["copied"] else file
     stream, picture = Stream.from_json(header["stream"]), Picture(*header["picture"])
     demuxed_from = file if header["demuxed"] else None
-    return PacketIndex(
-        file, data, stream, picture, header["fps"], packets, frames, header["checksummed"], side_data, demuxed_from
-    )
+    index = PacketIndex(file, data, stream, picture, header["fps"], packets, frames, header["checksummed"], side_data)
+    return replace(index, demuxed_from=demuxed_from, damage=header["damage"])
 
 
 def _load_or_build(file: SourceFile) -> PacketIndex:
     path = cache_path("video", (_CACHE_VERSION, _av.VERSION, file), ".npz")
     with suppress(Exception):  # Whatever is wrong with a cached index, it can be built again.
         return _load(file, path)
-    index = _build(file, path)
+    try:
+        index = _build(file, path)
+    except (ValueError, OverflowError) as error:
+        raise CorruptDataError(f"cannot be read as a video: {error}", file.path) from error
     if index.checksummed or file.size >= _WORTH_CACHING_BYTES:
         with suppress(OSError):
             _save(index, path)

@@ -14,6 +14,8 @@ def picture_of(frame: Any) -> Picture:
     from av.sidedata.sidedata import SideDataContainer, Type
 
     components = frame.format.components
+    if len(components) == 1 and components[0].bits > 16:
+        raise ValueError(f"its pixel format {frame.format.name} has more than the 16 bits that depth may have")
     picture = Picture(frame.height, frame.width, is_depth=len(components) == 1 and components[0].bits > 8)
     # Not frame.side_data, which makes a reference cycle that keeps the frame alive.
     matrix = SideDataContainer(frame).get(Type.DISPLAYMATRIX)  # type: ignore[call-arg]

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 from uniframe_interface import BoxSpace, Space
 from uniframe_interface._dtypes import Host
 
-from ..._errors import CorruptDataError
+from ..._errors import CorruptDataError, DataWarning
 from ..._rows import Rows
 from ...files._source import PathLike, SourceFile
 from .._base import Storage
@@ -76,7 +77,12 @@ class VideoStorage(Storage):
         paths = paths if isinstance(paths, Sequence) and not isinstance(paths, str) else [paths]
         if not paths:
             raise ValueError("name at least one file")
-        return VideoStorage([whole_clip(SourceFile.at(path)) for path in paths], size, hwaccel)
+        clips = []
+        for path in paths:
+            clips.append(whole_clip(SourceFile.at(path)))
+            if damage := index_of(clips[-1].file).damage:
+                warnings.warn(f"{path} {damage}", DataWarning, stacklevel=2)
+        return VideoStorage(clips, size, hwaccel)
 
     @classmethod
     def create(
