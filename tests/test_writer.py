@@ -1,5 +1,7 @@
 import json
 import threading
+from collections import UserDict
+from types import MappingProxyType
 
 import av
 import h5py
@@ -10,6 +12,7 @@ from helpers import assert_same, decode_image, decode_in_order, frame_numbers, n
 
 import uniframe_data as ud
 import uniframe_interface as ui
+from uniframe_data.storages._spec import NAMES
 
 
 def numbers_in(path):
@@ -178,3 +181,52 @@ def test_memory_does_not_grow_with_the_episode(tmp_path):
     """
     early, late = map(int, run_python(code, tmp_path).split())
     assert late - early < 100e6  # 790 MB were added in between.
+
+
+def test_a_setting_that_would_have_no_effect_is_refused(tmp_path):
+    class Recorder(ud.DatasetWriter):
+        def __init__(self, path, fps):
+            self.fps = fps
+            super().__init__(path, fps)
+
+    with ud.DatasetWriter(tmp_path / "a") as writer:
+        with pytest.raises(AttributeError, match="pass fps="):
+            writer.fps = 60
+        with pytest.warns(UserWarning, match="'task'.*metadata"):
+            writer.task = "pick"
+    with Recorder(tmp_path / "b", 60):
+        assert ud.open_dataset(tmp_path / "b").metadata["fps"] == 60
+    with pytest.raises(AttributeError, match="pass level="):
+        ud.CompressedStorage.create(ui.DiscreteSpace(2)).level = 9
+
+
+@pytest.mark.parametrize("name", ["tensor", "hdf5", "image", "video", "compressed", "object", "flattened"])
+def test_an_unknown_storage_option_is_refused(name):
+    with pytest.raises(TypeError, match=r"qualty.*the options are"):
+        NAMES[name].spec(qualty=3)
+
+
+def test_rows_may_be_any_mapping_and_may_be_reused(tmp_path):
+    cloud, notes = np.zeros(2, np.float32), []
+    space = ui.DictSpace({"sub": ui.DictSpace({"cloud": ui.RaggedSpace(ui.BoxSpace(0, 9))}), "notes": ui.ObjectSpace()})
+    with ud.DatasetWriter(tmp_path, space=space, storage={"sub": "hdf5", "notes": "object"}) as writer:
+        for n in range(3):
+            cloud[:] = n
+            notes.append(n)
+            writer.add(MappingProxyType({"sub": UserDict(cloud=cloud), "notes": notes}))
+    rows = ud.open_dataset(tmp_path, allow_pickle=True)[:]
+    assert [item.tolist() for item in rows["sub"]["cloud"]] == [[0, 0], [1, 1], [2, 2]]
+    assert rows["notes"].tolist() == [[0], [0, 1], [0, 1, 2]]
+
+
+def test_a_torch_tensordict_is_a_row(tmp_path):
+    tensordict = pytest.importorskip("tensordict")
+    rows = tensordict.TensorDict({"n": np.arange(3), "obs": {"x": np.arange(3.0)}}, [3])
+    with ud.DatasetWriter(tmp_path / "steps", storage={"obs": "compressed"}) as writer:
+        for row in rows:
+            writer.add(row)
+    with ud.DatasetWriter(tmp_path / "whole") as writer:
+        writer.add_episode(rows, wait=False)
+        rows.zero_()
+    for name in ("steps", "whole"):
+        assert_same(ud.open_dataset(tmp_path / name)[:], {"n": np.arange(3), "obs": {"x": np.arange(3.0)}})

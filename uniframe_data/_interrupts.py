@@ -12,6 +12,7 @@ uses them. A change is made safe in one of three ways, the cheapest first:
 import _thread
 import functools
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -85,7 +86,7 @@ def completely(steps: Callable[[], object]) -> None:
     """Runs `steps`, and runs them again if they are interrupted. They must be harmless to repeat from any point."""
     try:
         steps()
-    except BaseException:
+    except (KeyboardInterrupt, SystemExit):
         steps()
         raise
 
@@ -132,7 +133,7 @@ def uninterrupted(function: Callable[[], T]) -> T:
 
     It costs about 0.2 ms. `function` runs on another thread, so it must not take a lock that the caller holds.
     """
-    if threading.get_ident() != threading.main_thread().ident:
+    if threading.get_ident() != threading.main_thread().ident or sys.is_finalizing():
         return function()
     call = _Call(function)
     try:

@@ -3,6 +3,7 @@
 import gc
 import os
 import queue
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
@@ -102,7 +103,9 @@ class ThreadPool:
             raise
 
     def _grow_to(self, count: int) -> None:
-        if len(self._threads) < count:
+        if sys.is_finalizing():  # No other thread can run any more.
+            self._run_queued()
+        elif len(self._threads) < count:
             uninterrupted(lambda: self._start_threads(count))
 
     def _start_threads(self, count: int) -> None:
@@ -123,24 +126,26 @@ class ThreadPool:
                 task()
 
     def _serve(self) -> None:
-        while self._run_next() or not self._leave():
+        while self._run_next():
             pass
 
     def _run_next(self) -> bool:
+        """Runs a task if one comes, and returns whether this thread stays in the pool."""
         try:
             task = self._tasks.get(timeout=_IDLE_SECONDS)
         except queue.Empty:
-            return False
-        if task is not None:
-            task()
-        return task is not None
+            return not self._leave(is_retired=False)
+        if task is None:
+            return not self._leave(is_retired=True)
+        task()
+        return True
 
-    def _leave(self) -> bool:
-        """Takes this thread out of the pool, unless it is the last and tasks are waiting."""
+    def _leave(self, is_retired: bool) -> bool:
+        """Takes this thread out of the pool, unless tasks are waiting for it."""
         with self._lock:
             # In this order, a task that is queued meanwhile either is seen here or finds the thread gone.
             self._threads.discard(threading.current_thread())
-            if self._threads or self._tasks.empty():
+            if self._tasks.empty() or (is_retired and self._threads):
                 return True
             self._threads.add(threading.current_thread())
             return False

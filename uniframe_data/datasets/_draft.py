@@ -1,9 +1,14 @@
-"""An episode on its way to a dataset. It is encoded in the background, and reaches the files only when it is whole."""
+"""An episode on its way to a dataset. It is encoded in the background, and reaches the files only when it is whole.
+
+The caller's thread, which Ctrl-C may interrupt, only appends to queues. One dispatching thread shares the rows out by
+key, in order, and the encoding threads take it from there.
+"""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,28 +16,38 @@ import numpy as np
 from uniframe_interface._trees import KeyPath, Leaves, path_text
 
 from .._errors import UniframeError, WriteError
-from .._threads import thread_count
+from .._threads import ThreadPool, thread_count
 from ..files._spool import Spool
 from ..storages._kept import Encoder
 from ..storages._kept_dict import KeptDict
 
-_CHUNK_BYTES, _CHUNK_ROWS = 256 << 10, 512
+PAUSE_SECONDS = 0.001
+_CHUNK_BYTES = 256 << 10
+_CHUNK_ROWS = 512
 _BACKLOG_BYTES = 64 << 20
 
 
 class Workers:
-    """The encoding threads of one writer, and the bound on the rows that wait for them."""
+    """The background threads of one writer, and the bound on the rows that wait for them."""
 
     def __init__(self) -> None:
+        self.dispatcher = ThreadPool("uniframe-dispatch", daemon=False)
+        self.encoders = ThreadPool("uniframe-encode", daemon=False)
         # More threads than cores, so that three cameras on two cores all keep moving.
-        self.pool = ThreadPoolExecutor(2 * thread_count() + 2, "uniframe-encode")
-        self.changed = threading.Condition()
-        self.backlog = 0
+        self.most_encoders = 2 * thread_count() + 2
+        self.sent_bytes = 0  # Counted by the caller after the fact, so an interrupt can only make it too small.
+        self.dispatched_bytes = 0
+        self.changed = threading.Condition()  # Only for the background threads; it guards what follows.
+        self.scheduled_bytes = 0
+        self.running_strands = 0
 
     def wait_for_room(self) -> None:
-        if self.backlog > _BACKLOG_BYTES:
-            with self.changed:
-                self.changed.wait_for(lambda: self.backlog <= _BACKLOG_BYTES)
+        while self.sent_bytes - self.dispatched_bytes + self.scheduled_bytes > _BACKLOG_BYTES:
+            time.sleep(PAUSE_SECONDS)
+
+    def close(self) -> None:
+        self.dispatcher.retire()
+        self.encoders.retire()
 
 
 class _Strand:
@@ -44,90 +59,135 @@ class _Strand:
 
 
 class Draft:
-    def __init__(self, columns: KeptDict, workers: Workers) -> None:
-        self._columns, self._workers = columns, workers
-        self._spool = Spool(columns._folder.access.root)
+    """The rows of one episode. `length` is counted from them, unless it is given because keys come encoded."""
+
+    def __init__(self, columns: KeptDict, workers: Workers, length: int | None = None) -> None:
+        self._columns = columns
+        self._workers = workers
+        self._root = columns._folder.access.root
+        self._spool = Spool(self._root)
         self._encoders: dict[KeyPath, Encoder] = {}
         shared = _Strand()
         self._strands = {path: _Strand() if part._is_costly else shared for path, part in columns._kept.items()}
-        self._waiting: list[Leaves] = []
-        self._waiting_bytes = self.length = 0
-        self._is_dropped = self._is_sending = False
+        self._unsent: deque[Leaves] = deque()
+        self._unsent_bytes = 0
+        self._given_length = length
+        self._counted_length = 0
+        self._is_dropped = False
+        self._is_finished = False
         self.error: UniframeError | None = None
+
+    @property
+    def length(self) -> int:
+        """The number of steps, once `wait` has returned."""
+        return self._counted_length if self._given_length is None else self._given_length
 
     def add(self, leaves: Leaves) -> None:
         """Takes prepared rows, which no one else changes."""
         self._workers.wait_for_room()
-        self._waiting.append(leaves)
-        self.length += len(next(iter(leaves.values())))
-        self._waiting_bytes += sum(map(_size, leaves.values()))
-        if self._waiting_bytes >= _CHUNK_BYTES or len(self._waiting) >= _CHUNK_ROWS:
+        self._unsent.append(leaves)
+        self._unsent_bytes += sum(map(_size, leaves.values()))
+        if self._unsent_bytes >= _CHUNK_BYTES or len(self._unsent) >= _CHUNK_ROWS:
             self._send()
 
     def add_pieces(self, path: KeyPath, pieces: Iterable[Any]) -> None:
         """Takes the whole episode of one key, encoded already."""
-        self._schedule(path, lambda: pieces, 0)
+        self._workers.dispatcher.submit(partial(self._schedule, path, lambda: pieces, 0))
+
+    def finish(self) -> None:
+        """Has the encoders give up what they hold. No more rows may be added. Doing so twice is harmless."""
+        self._send()
+        self._workers.dispatcher.submit(self._finish_encoders)
+
+    def drop(self) -> None:
+        self._is_dropped = True
+        self._spool.close()
 
     def _send(self) -> None:
-        if not (waiting := self._waiting):
+        """An interrupt loses no row: the dispatcher empties the queue that it is given, however often that is."""
+        size = self._unsent_bytes
+        self._workers.dispatcher.submit(partial(self._share_out, self._unsent, size))
+        self._unsent = deque()
+        self._unsent_bytes = 0
+        self._workers.sent_bytes += size
+
+    # The methods below run in the background.
+
+    def _share_out(self, queue: deque[Leaves], size: int) -> None:
+        try:
+            rows = [queue.popleft() for _ in range(len(queue))]
+            if rows and not self._is_dropped:
+                leaves = _concatenate(rows)
+                self._counted_length += len(next(iter(leaves.values())))
+                for path, share in self._columns._shares(leaves).items():
+                    if share:
+                        self._schedule(path, partial(self._encode, path, share), sum(map(_size, share.values())))
+        except BaseException as error:
+            self.error = self.error or as_write_error(error, self._root)
+        self._workers.dispatched_bytes += size
+
+    def _finish_encoders(self) -> None:
+        if self._is_finished:
             return
-        leaves = waiting[0] if len(waiting) == 1 else {p: np.concatenate([w[p] for w in waiting]) for p in waiting[0]}
-        if self._is_sending:  # Ctrl-C came while the last rows were being shared out, so some keys lack them.
-            self.error = self.error or WriteError("the episode was interrupted while a row was being added")
-        self._is_sending = True
-        for path, share in self._columns._shares(leaves).items():
-            if share:
-                size = sum(map(_size, share.values()))
-                self._schedule(path, lambda path=path, share=share: self._encode(path, share), size)  # type: ignore[misc]
-        self._waiting, self._waiting_bytes = [], 0
-        self._is_sending = False
+        for path in self._strands:
+            self._schedule(path, partial(self._finish_encoder, path), 0)
+        with self._workers.changed:
+            self._is_finished = True
+            self._workers.changed.notify_all()
 
     def _encode(self, path: KeyPath, share: Leaves) -> Iterable[Any]:
         if path not in self._encoders:
             self._encoders[path] = self._columns._kept[path]._encoder()
         return self._encoders[path].encode(share)
 
+    def _finish_encoder(self, path: KeyPath) -> Iterable[Any]:
+        return self._encoders.pop(path, Encoder()).finish()
+
     def _schedule(self, path: KeyPath, task: Callable[[], Iterable[Any]], size: int) -> None:
-        strand, workers = self._strands[path], self._workers
+        strand = self._strands[path]
+        workers = self._workers
         with workers.changed:
             strand.tasks.append((path, task, size))
-            workers.backlog += size
-            if not strand.is_running:
-                workers.pool.submit(self._run, strand)
-                strand.is_running = True
+            workers.scheduled_bytes += size
+            if strand.is_running:
+                return
+            strand.is_running = True
+            workers.running_strands += 1
+            threads = min(workers.running_strands, workers.most_encoders)
+        workers.encoders.submit(partial(self._run, strand), threads)
 
     def _run(self, strand: _Strand) -> None:
+        workers = self._workers
         size = 0
         while True:
-            with self._workers.changed:
-                self._workers.backlog -= size
-                strand.is_running = bool(strand.tasks)
-                self._workers.changed.notify_all()
-                if not strand.is_running:
+            with workers.changed:
+                workers.scheduled_bytes -= size
+                if not strand.tasks:
+                    strand.is_running = False
+                    workers.running_strands -= 1
+                    workers.changed.notify_all()
                     return
                 path, task, size = strand.tasks.popleft()
             try:
                 if not (self._is_dropped or self.error):
                     self._spool.extend(path, task())
             except BaseException as error:
-                self.error = self.error or as_write_error(error, self._columns._folder.access.root, path)
-
-    def finish(self) -> None:
-        """Has the encoders give up what they hold. No more rows may be added."""
-        self._send()
-        for path in self._strands:
-            self._schedule(path, lambda path=path: self._encoders.pop(path, Encoder()).finish(), 0)  # type: ignore[misc]
+                self.error = self.error or as_write_error(error, self._root, path)
 
     def wait(self) -> None:
+        """Waits until the episode has been finished and encoded."""
         with self._workers.changed:
-            self._workers.changed.wait_for(lambda: not any(strand.is_running for strand in self._strands.values()))
+            while not self._is_finished or any(strand.is_running for strand in self._strands.values()):
+                self._workers.changed.wait()
 
     def pieces(self, path: KeyPath) -> Iterator[Any]:
         return self._spool.items(path)
 
-    def drop(self) -> None:
-        self._is_dropped = True
-        self._spool.close()
+
+def _concatenate(rows: list[Leaves]) -> Leaves:
+    if len(rows) == 1:
+        return rows[0]
+    return {path: np.concatenate([leaves[path] for leaves in rows]) for path in rows[0]}
 
 
 def _size(values: Any) -> int:

@@ -3,9 +3,9 @@
 import math
 import os
 import threading
-from collections import deque
+import warnings
 from collections.abc import Hashable, Iterable, Mapping
-from concurrent.futures import Future
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from uniframe_interface._trees import KeyPath, Leaves, Tree, describe_key
 from uniframe_interface.backends._lookup import to_host
 
 from .._errors import UniframeError
+from .._interrupts import Lock, completely, locked, uninterrupted
 from ..batches._combined import common_space
 from ..files._source import PathLike, absolute
 from ..storages._first_row import space_of_first
@@ -22,12 +23,13 @@ from ..storages._kept import KeptStorage, chunks
 from ..storages._kept_dict import KeptDict
 from ..storages._persist import plain_options
 from ..storages._spec import Choices, StorageSpec, as_specs, assign, chosen_nodes
-from ._committer import Committer
+from ._committer import Commit, Committer
 from ._draft import Draft, Workers
 from ._metadata import check_metadata
 from ._store import Store
 
 _RESERVED_METADATA = ("format", "version", "fps")
+_ARGUMENTS = ("path", "fps", "storage", "mode", "metadata")
 
 
 class DatasetWriter:
@@ -36,6 +38,7 @@ class DatasetWriter:
     `storage` gives a name or a `Class.spec(...)` for each path; other keys are tensors. Without `space`, the first row
     sets it. `mode="append"` adds to a dataset, which keeps its storages. `metadata` is for the dataset as a whole.
     Leaving a `with` block commits the open episodes; leaving it by an exception discards them.
+    A call that Ctrl-C interrupts has either taken effect or changed nothing, and the writer can be used further.
     """
 
     def __init__(
@@ -57,19 +60,33 @@ class DatasetWriter:
         if taken := [name for name in _RESERVED_METADATA if name in (metadata or {})]:
             raise ValueError(f"the dataset's own {taken} would hide that metadata; give it another name")
         fps = fps if fps is None or type(fps) is int else float(fps)
-        self._choices, plain = as_specs(storage), check_metadata(metadata)
-        self._store = Store(absolute(path), mode == "append", fps)
-        try:
-            self._match_existing(fps, space)
-            self._store.commit(metadata=self._store.manifest["metadata"] | plain)
-        except BaseException:
-            self._store.close()
-            raise
-        self._workers, self._committer = Workers(), Committer(self._store)
+        plain = check_metadata(metadata)
+        root = absolute(path)
+        self._choices = as_specs(storage)
+        self._workers = Workers()
         self._open: dict[Hashable, Draft] = {}
-        self._unconfirmed: deque[Future[None]] = deque()
-        self._lock = threading.RLock()
-        self._process: int | None = os.getpid()
+        self._lock = Lock()
+        self._process: int | None = None  # The process in which the writer is open.
+        try:
+            uninterrupted(lambda: self._open_dataset(root, mode == "append", fps, space, plain))
+        except BaseException:
+            self._close(commit=False)
+            raise
+
+    def _open_dataset(self, root: Path, append: bool, fps: float | None, space: Space | None, metadata: Any) -> None:
+        self._store = Store(root, append, fps)
+        self._committer = Committer(self._store)
+        self._process = os.getpid()
+        self._match_existing(fps, space)
+        self._store.commit(metadata=self._store.manifest["metadata"] | metadata)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A subclass may have its own use for any attribute.
+        if type(self) is DatasetWriter and not name.startswith("_") and not hasattr(DatasetWriter, name):
+            if name in _ARGUMENTS:
+                raise AttributeError(f"setting {name} would have no effect; pass {name}= to DatasetWriter")
+            warnings.warn(f"a DatasetWriter does not record its attribute {name!r}; pass it as metadata", stacklevel=2)
+        super().__setattr__(name, value)
 
     def _match_existing(self, fps: float | None, space: Space | None) -> None:
         store = self._store
@@ -92,21 +109,33 @@ class DatasetWriter:
         """The space of a row, once it is known."""
         return None if self._store.columns is None else self._store.columns.space
 
+    @locked
     def add(self, row: Tree, stream: Hashable = 0) -> None:
         """Adds one step to the open episode of `stream`. The row is copied, or else refused whole.
 
         Cameras are encoded in the background. If they fall far behind, this waits: no frame is ever dropped.
         """
-        with self._lock:
-            self._check_usable()
-            columns = self._columns_for(row, 0)
-            leaves = {path: to_host(value)[None].copy() for path, value in columns.space._coerce(row, ()).items()}
-            prepared, self._store.columns = columns._prepare(leaves), columns
-            if (draft := self._open.get(stream)) is None:
-                draft = self._open[stream] = Draft(columns, self._workers)
-            if draft.error is not None:
-                raise _lost(draft.error, "this episode is lost; call discard_episode() and go on")
+        self._check_usable()
+        columns = self._columns_for(row, 0)
+        leaves = {path: to_host(value)[None].copy() for path, value in columns.space._coerce(row, ()).items()}
+        prepared = columns._prepare(leaves)
+        draft = self._open.get(stream)
+        if draft is None:
+            self._begin_episode(stream, columns, prepared)
+        elif draft.error is not None:
+            raise _lost(draft.error, "this episode is lost; call discard_episode() and go on")
+        else:
             draft.add(prepared)
+
+    def _begin_episode(self, stream: Hashable, columns: KeptDict, first_row: Leaves) -> None:
+        draft = Draft(columns, self._workers)
+        draft.add(first_row)
+
+        def keep() -> None:
+            self._store.columns = columns
+            self._open[stream] = draft
+
+        completely(keep)
 
     def end_episode(
         self, metadata: Mapping[str, Any] | None = None, stream: Hashable = 0, *, wait: bool = True
@@ -115,48 +144,73 @@ class DatasetWriter:
 
         With `wait=False` it returns at once and the commit follows; if that fails, a later call raises.
         """
-        plain = check_metadata(metadata)
-        with self._lock:
-            self._check_open()
-            if stream not in self._open:
-                raise ValueError(f"stream {stream!r} has no steps to make an episode of")
-            done = self._submit(self._open.pop(stream), plain)
-        self._confirm(done, wait)
+        commit = self._end_episode(stream, check_metadata(metadata), wait)
+        self._confirm(commit, wait)
 
+    @locked
+    def _end_episode(self, stream: Hashable, metadata: Any, wait: bool) -> Commit:
+        self._check_open()
+        if stream not in self._open:
+            raise ValueError(f"stream {stream!r} has no steps to make an episode of")
+        commit = Commit(self._open[stream], metadata, wait)
+        self._committer.wait_for_room()
+
+        def hand_over() -> None:
+            self._open.pop(stream, None)
+            self._committer.submit(commit)
+
+        completely(hand_over)
+        return commit
+
+    @locked
     def discard_episode(self, stream: Hashable = 0) -> None:
         """Drops the open episode of `stream`, if there is one."""
-        with self._lock:
-            self._check_open()
-            if (draft := self._open.pop(stream, None)) is not None:
-                draft.drop()
+        self._check_open()
+        draft = self._open.pop(stream, None)
+        if draft is not None:
+            draft.drop()
 
     def add_episode(self, rows: Tree, metadata: Mapping[str, Any] | None = None, *, wait: bool = True) -> None:
         """Commits a whole episode, whose rows are stacked on axis 0."""
-        with self._lock:
-            self._check_usable()
-            columns = self._columns_for(rows, 1)
-            leaves = {path: to_host(value) for path, value in columns.space._coerce(rows, None).items()}
-            if not (length := len(next(iter(leaves.values())))):
-                raise ValueError("an episode needs at least one step")
-            copies = ({path: np.array(value) for path, value in chunk.items()} for chunk in chunks(leaves))
-            done = self._write_episode(columns, copies, {}, check_metadata(metadata), length)
-        self._confirm(done, wait)
+        commit = self._add_episode(rows, check_metadata(metadata), wait)
+        self._confirm(commit, wait)
+
+    @locked
+    def _add_episode(self, rows: Tree, metadata: Any, wait: bool) -> Commit:
+        self._check_usable()
+        columns = self._columns_for(rows, 1)
+        leaves = {path: to_host(value) for path, value in columns.space._coerce(rows, None).items()}
+        length = len(next(iter(leaves.values())))
+        if not length:
+            raise ValueError("an episode needs at least one step")
+        copies = ({path: np.array(value) for path, value in chunk.items()} for chunk in chunks(leaves))
+        return self._write_episode(columns, copies, {}, metadata, length, wait)
 
     def flush(self) -> None:
         """Waits for the episodes that were ended with `wait=False`."""
-        while self._unconfirmed:
-            self._unconfirmed[0].exception()
-            self._raise_earlier_failure()
+        if self._process == os.getpid():
+            self._committer.wait()
+        self._raise_earlier_failure()
 
     def close(self) -> None:
         """Commits the open episodes, and lets another writer open the dataset."""
-        self._close(commit=True)
+        if self._close(commit=True):
+            self._raise_earlier_failure()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, *_: object) -> None:
-        self._close(commit=kind is None)
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            was_open = self._close(commit=kind is None)
+        except KeyboardInterrupt:
+            self._close(commit=kind is None)
+            self._warn_of_failures()
+            raise
+        if kind is not None and issubclass(kind, KeyboardInterrupt):
+            self._warn_of_failures()
+        elif was_open:
+            self._raise_earlier_failure()
 
     def _columns_for(self, rows: Tree, axes: int) -> KeptDict:
         if self._store.columns is not None:
@@ -170,38 +224,55 @@ class DatasetWriter:
         encoded: Mapping[KeyPath, Iterable[Any]],
         metadata: Any,
         length: int,
-    ) -> "Future[None]":
+        wait: bool = False,
+    ) -> Commit:
         """`rows` are chunks that no one else changes; they lack the keys that come as `encoded` pieces."""
-        draft = Draft(columns, self._workers)
+        draft = Draft(columns, self._workers, length)
         try:
             for path, pieces in encoded.items():
                 draft.add_pieces(path, pieces)
             for leaves in rows:
                 if leaves:
                     draft.add(columns._prepare(leaves))
-            draft.length = length
+            self._committer.wait_for_room()
         except BaseException:
             draft.drop()
             raise
-        self._store.columns = columns
-        return self._submit(draft, metadata)
+        commit = Commit(draft, metadata, wait)
 
-    def _submit(self, draft: Draft, metadata: Any) -> "Future[None]":
-        draft.finish()
-        return self._committer.submit(draft, metadata)
+        def hand_over() -> None:
+            self._store.columns = columns
+            self._committer.submit(commit)
 
-    def _confirm(self, done: "Future[None]", wait: bool) -> None:
-        if not wait:
-            self._unconfirmed.append(done)
-        elif isinstance(error := done.exception(), UniframeError):
-            raise _lost(error, "this episode was not saved")
+        completely(hand_over)
+        return commit
+
+    def _confirm(self, commit: Commit, wait: bool) -> None:
+        if wait:
+            commit.done.wait()
+            self._raise_failure_of(commit, "this episode was not saved")
         self._raise_earlier_failure()
 
+    @locked
+    def _raise_failure_of(self, commit: Commit, outcome: str) -> None:
+        if commit.error is None:
+            return
+        if commit in self._committer.failed:
+            self._committer.failed.remove(commit)
+        raise _lost(commit.error, outcome)
+
+    @locked
     def _raise_earlier_failure(self) -> None:
-        with self._lock:
-            while self._unconfirmed and self._unconfirmed[0].done():
-                if isinstance(error := self._unconfirmed.popleft().exception(), UniframeError):
-                    raise _lost(error, "an episode that was ended with wait=False was not saved")
+        for commit in self._committer.failed:
+            if commit.waiter is None:
+                self._raise_failure_of(commit, "an episode that was ended with wait=False was not saved")
+            elif commit.waiter == threading.get_ident() or self._process is None:
+                self._raise_failure_of(commit, "an episode whose end was interrupted was not saved")
+
+    def _warn_of_failures(self) -> None:
+        """For when an error would take the place of a KeyboardInterrupt."""
+        for commit in self._committer.failed:
+            warnings.warn(f"{commit.error}; an episode was not saved", RuntimeWarning, stacklevel=3)
 
     def _check_open(self) -> None:
         if self._process != os.getpid():
@@ -211,26 +282,30 @@ class DatasetWriter:
 
     def _check_usable(self) -> None:
         self._check_open()
-        if self._unconfirmed:
+        if self._committer.failed:
             self._raise_earlier_failure()
 
-    def _close(self, commit: bool) -> None:
-        with self._lock:
-            if self._process != os.getpid():
-                return
-            self._process = None
-            try:
-                while self._open:
-                    draft = self._open.pop(next(iter(self._open)))
-                    if commit:
-                        self._unconfirmed.append(self._submit(draft, {}))
-                    else:
-                        draft.drop()
-            finally:
-                self._committer.close()
-                self._workers.pool.shutdown()
-                self._store.close()
-            self._raise_earlier_failure()
+    @locked
+    def _close(self, commit: bool) -> bool:
+        """Returns whether the writer was open."""
+        if self._process != os.getpid():
+            return False
+        uninterrupted(lambda: self._shut_down(commit))
+        return True
+
+    def _shut_down(self, commit: bool) -> None:
+        self._process = None
+        try:
+            for draft in self._open.values():
+                if commit:
+                    self._committer.submit(Commit(draft, {}, is_awaited=False))
+                else:
+                    draft.drop()
+            self._open.clear()
+            self._committer.close()
+            self._workers.close()
+        finally:
+            self._store.close()
 
 
 def _lost(error: UniframeError, outcome: str) -> UniframeError:

@@ -88,19 +88,20 @@ class Folder:
     @contextmanager
     def open(self, name: str) -> Iterator[BinaryIO]:
         """A file to write to, which is made if need be. Nothing stays open, so any number of keys can be written."""
+        with writing(self.path / name), self._open(name) as file:
+            yield file
+
+    def _open(self, name: str) -> BinaryIO:
         path = self.path / name
         if self.access.read_only:
             raise TypeError(f"{self.access.root} is open read-only")
-        with writing(path):
-            try:
-                file = open(path, "r+b")  # noqa: SIM115
-            except FileNotFoundError:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                file = open(path, "w+b")  # noqa: SIM115
-                self.access.unsynced.update(path.parents[: len(path.parts) - len(self.access.root.parts)])
-            self.access.unsynced.add(path)
-            with file:
-                yield file
+        self.access.unsynced.add(path)
+        try:
+            return open(path, "r+b")
+        except FileNotFoundError:
+            self.access.unsynced.update(path.parents[: len(path.parts) - len(self.access.root.parts)])
+            path.parent.mkdir(parents=True, exist_ok=True)
+        return open(path, "w+b")
 
     def write(self, name: str, *pieces: tuple[int, Any]) -> None:
         """Writes bytes at offsets."""
@@ -108,6 +109,8 @@ class Folder:
             for offset, data in pieces:
                 file.seek(offset)
                 file.write(as_bytes(data))
+            # An interrupt can keep the file from being closed here, and a late flush would overwrite newer rows.
+            file.flush()
 
     def append(self, name: str, size: int, data: Any, header: bytes = b"") -> int:
         """Writes after the `size` bytes that count, and then the header, if any. Returns the new size."""

@@ -19,11 +19,12 @@ class Spool:
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
-        self._file = tempfile.SpooledTemporaryFile(_MEMORY_BYTES, "w+b", 0, dir=str(directory))  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(_MEMORY_BYTES, "w+b", 0, prefix=".", dir=str(directory))  # noqa: SIM115
         self._offsets: dict[Hashable, array[int]] = {}
         self._size = 0
         self._lock = threading.Lock()
         self.close = weakref.finalize(self, self._file.close)
+        self.close.atexit = False  # An exit handler may still close a writer.
 
     def extend(self, queue: Hashable, items: Iterable[Any]) -> None:
         for item in items:

@@ -13,6 +13,7 @@ from uniframe_interface._dtypes import Host
 from uniframe_interface.backends._lookup import NUMPY
 
 from .._errors import CorruptDataError
+from .._interrupts import locked
 from .._rows import Rows
 from .._threads import run_parallel, thread_count
 from ..files._folder import MemoryFolder, as_bytes, crc32
@@ -147,18 +148,18 @@ class _KeptCompressed(BlobStorage, CompressedStorage, kind="compressed"):
         size = self._saved_dictionary[0] if self._saved_dictionary else 0
         return super()._sizes() | ({_DICTIONARY: size} if size else {})
 
+    @locked
     def _get_codec(self, first_row: Any = b"") -> RowCodec:
-        with self._lock:
-            if self._codec is None:
-                codec, dictionary = self._options["codec"], b""
-                if self._saved_dictionary and self._saved_dictionary[0]:
-                    source: SourceFile = self._folder.source(_DICTIONARY, self._saved_dictionary[0])
-                    if crc32(dictionary := source.read()) != self._saved_dictionary[1]:
-                        raise CorruptDataError("does not have its checksum", source.path)
-                elif not self._saved_dictionary and codec == "zstd" and 8 <= len(first_row) <= _MAX_DICTIONARY_BYTES:
-                    dictionary = bytes(first_row)
-                self._codec = RowCodec(codec, self._options["level"], dictionary)
-            return self._codec
+        if self._codec is None:
+            codec, dictionary = self._options["codec"], b""
+            if self._saved_dictionary and self._saved_dictionary[0]:
+                source: SourceFile = self._folder.source(_DICTIONARY, self._saved_dictionary[0])
+                if crc32(dictionary := source.read()) != self._saved_dictionary[1]:
+                    raise CorruptDataError("does not have its checksum", source.path)
+            elif not self._saved_dictionary and codec == "zstd" and 8 <= len(first_row) <= _MAX_DICTIONARY_BYTES:
+                dictionary = bytes(first_row)
+            self._codec = RowCodec(codec, self._options["level"], dictionary)
+        return self._codec
 
     def _encode(self, values: Host) -> list[bytes]:
         items = values if self.space.dtype.hasobject else as_bytes(values).reshape(len(values), -1)

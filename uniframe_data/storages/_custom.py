@@ -1,15 +1,18 @@
 """Fits a registered class of the user's, which knows only the public methods, into a dataset."""
 
+import copy
 import shutil
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from uniframe_interface._trees import Tree
+from uniframe_interface import ObjectSpace
+from uniframe_interface._trees import Leaves, Tree
 from uniframe_interface.backends._lookup import NUMPY
 
 from .._errors import CorruptDataError, UnknownFormatError
+from .._interrupts import locked
 from .._rows import Rows
 from ..files._faults import raise_if_fault
 from ..files._folder import as_bytes, crc32, writing
@@ -42,23 +45,27 @@ class CustomStorage(KeptLeaf, kind="custom"):
     def _count(self) -> int:
         return self._rows
 
+    @locked
     def _storage(self) -> Storage:
-        with self._lock:
-            if self._inner is None:
-                try:
-                    inner = self._class.load(self._folder.path / "data")
-                except (OSError, ValueError, EOFError) as error:
-                    if isinstance(error, OSError):
-                        raise_if_fault(error, self._folder.path)
-                    raise CorruptDataError(f"its storage cannot load it: {error}", self._folder.path) from error
-                if len(inner) < (needed := self._rows + self._shifts[-1, 1]):
-                    raise CorruptDataError(f"is cut short: it has {len(inner)} rows of {needed}", self._folder.path)
-                self._inner = inner
-            return self._inner
+        if self._inner is None:
+            try:
+                inner = self._class.load(self._folder.path / "data")
+            except (OSError, ValueError, EOFError) as error:
+                if isinstance(error, OSError):
+                    raise_if_fault(error, self._folder.path)
+                raise CorruptDataError(f"its storage cannot load it: {error}", self._folder.path) from error
+            if len(inner) < (needed := self._rows + self._shifts[-1, 1]):
+                raise CorruptDataError(f"is cut short: it has {len(inner)} rows of {needed}", self._folder.path)
+            self._inner = inner
+        return self._inner
 
     def _check_files(self) -> None:
         if self._rows:
             self._storage()
+
+    def _admit(self, leaves: Leaves) -> Leaves:
+        """The caller may change its objects before they are stored."""
+        return copy.deepcopy(leaves) if isinstance(self.space, ObjectSpace) else leaves
 
     def _tidy(self) -> None:
         """The files are the class's own."""

@@ -8,6 +8,7 @@ from uniframe_interface._trees import KeyPath, Leaves, Tree, describe_key, is_un
 from uniframe_interface.backends._lookup import NUMPY
 
 from .._errors import UniframeError
+from .._interrupts import completely
 from .._rows import Request, Rows
 from ..files._source import PathLike
 from ._base import Storage
@@ -100,8 +101,11 @@ class DictStorage(Storage):
         self._write_leaves(rows, self.space._split(values))
 
     def _write_leaves(self, rows: Rows, leaves: Leaves) -> None:
-        for owner, values in self._by_part(leaves).items():
-            self._parts[owner]._write_leaves(rows, values)
+        def write_parts() -> None:
+            for owner, values in self._by_part(leaves).items():
+                self._parts[owner]._write_leaves(rows, values)
+
+        completely(write_parts)
 
     def append(self, rows: Tree) -> None:
         self._append_prepared(self._prepare(self.space._coerce(rows, None)))
@@ -124,14 +128,24 @@ class DictStorage(Storage):
         return found
 
     def _append_prepared(self, leaves: Leaves) -> None:
-        if len(lengths := {len(part) for part in self._parts.values()}) > 1:
+        lengths = {len(part) for part in self._parts.values()}
+        if len(lengths) > 1:
             raise ValueError(f"the keys have {sorted(lengths)} rows, so new rows would not line up")
-        for owner, values in self._shares(leaves).items():
-            self._parts[owner]._append_prepared(values)
+        shares = self._shares(leaves)
+
+        def append_where_missing() -> None:
+            for owner, values in shares.items():
+                if len(self._parts[owner]) in lengths:
+                    self._parts[owner]._append_prepared(values)
+
+        completely(append_where_missing)
 
     def flush(self) -> None:
-        for part in self._parts.values():
-            part.flush()
+        def flush_parts() -> None:
+            for part in self._parts.values():
+                part.flush()
+
+        completely(flush_parts)
 
     def _origin(self, path: KeyPath, rows: Rows) -> tuple[Storage, Rows] | None:
         owner, leaf = self._routes[path]

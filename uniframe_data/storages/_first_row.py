@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from uniframe_interface import BoxSpace, DictSpace, ObjectSpace, Space, TupleSpace
-from uniframe_interface._trees import KeyPath, Tree, find_nodes
+from uniframe_interface._trees import KeyPath, Tree, as_dict, find_nodes
 from uniframe_interface.backends._lookup import framework_of
 from uniframe_interface.spaces._infer import infer_at
 
@@ -14,6 +14,8 @@ from ._spec import Choices, as_specs
 
 
 def _paths(tree: Tree, prefix: KeyPath = ()) -> Iterator[KeyPath]:
+    if isinstance(tree, Mapping):
+        tree = as_dict(tree)
     if isinstance(tree, Mapping | tuple) and tree:
         for name, child in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
             yield from _paths(child, (*prefix, str(name)))
@@ -35,6 +37,7 @@ def space_of_first(rows: Tree, axes: int, choices: Choices) -> Space:
         if path in opaque and path:
             return ObjectSpace()
         if isinstance(value, Mapping):
+            value = as_dict(value)
             if path and not value:
                 raise ValueError(f"key {'/'.join(path)!r} is an empty dict, which would not be stored; leave it out")
             return DictSpace({name: infer(child, (*path, str(name))) for name, child in value.items()})

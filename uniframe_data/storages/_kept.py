@@ -3,11 +3,15 @@
 Rows reach one in three steps, so that a DatasetWriter can spread them over threads and drop an episode:
 `_admit` refuses bad values in the caller's thread, an `Encoder` turns rows into pieces in the background, and
 `_append_pieces` adds a finished run of pieces to the files. A small `_state` says how much of the files counts.
+
+An append that is interrupted is rewound to the state before it. A storage that defers its rows works inside a codec or
+the HDF5 library, which cannot be rewound, so it works through `uninterrupted`.
 """
 
 import json
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,9 +22,10 @@ from uniframe_interface._trees import KeyPath, Leaves, Tree
 from uniframe_interface.backends._lookup import to_host
 from uniframe_interface.spaces._base import LeafSpace
 
+from .._errors import WriteError
+from .._interrupts import Lock, completely, locked, uninterrupted
 from .._rows import Rows
-from .._threads import Lock
-from ..files._atomic import replacing
+from ..files._atomic import remove_unfinished, replacing
 from ..files._folder import Folder, MemoryFolder, writing
 from ..files._npy import GrowingArray
 from ..files._spool import Spool
@@ -151,9 +156,14 @@ class KeptStorage(Storage):
     def _describe(self) -> dict[str, Any]:
         return {"storage": self._kind, "options": self._options, "state": self._state()}
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self).get("_options", ()) and not hasattr(type(self), name):
+            raise AttributeError(f"setting {name} would have no effect; pass {name}= when you create the storage")
+        super().__setattr__(name, value)
+
+    @locked
     def __len__(self) -> int:
-        with self._lock:
-            return self._count() + self._drafted
+        return self._count() + self._drafted
 
     def read(self, rows: Rows) -> Tree:
         if self._drafted:
@@ -169,57 +179,83 @@ class KeptStorage(Storage):
         self._append_prepared(self._prepare(self.space._coerce(rows, None)))
 
     def _append_prepared(self, leaves: Leaves) -> None:
-        if not (count := len(next(iter(leaves.values())))):
+        count = len(next(iter(leaves.values())))
+        if not count:
             return
-        with self._lock:
-            if not self._is_tidy:
-                self._tidy()
-                self._is_tidy = True
-            if not self._defers:
-                encoder = self._encoder()
-                self._append_whole((piece for chunk in chunks(leaves) for piece in encoder.encode(chunk)), count)
-                return
-            self._draft = encoder, spool = self._draft or (self._encoder(), Spool(self._folder.access.root))
-            drafted, self._drafted, self._draft = self._drafted + count, 0, None  # An encoder that fails is spent.
+        if self._defers:
+            uninterrupted(lambda: self._append_deferred(leaves, count))
+        else:
+            encoder = self._encoder()
+            self._append_whole((piece for chunk in chunks(leaves) for piece in encoder.encode(chunk)), count)
+
+    @locked
+    def _append_deferred(self, leaves: Leaves, count: int) -> None:
+        if self._draft is None:
+            self._draft = (self._encoder(), Spool(self._folder.access.root))
+        encoder, spool = self._draft
+        try:
             for chunk in chunks(leaves):
                 spool.extend(None, encoder.encode(chunk))
-            self._draft, self._drafted = (encoder, spool), drafted
+        except BaseException:
+            self._drop_draft()  # An encoder that fails is spent.
+            raise
+        self._drafted += count
 
+    @locked
     def _append_whole(self, pieces: Iterable[Any], count: int) -> None:
+        if not self._is_tidy:
+            self._tidy()
+            self._is_tidy = True
         state = self._state()
         try:
             self._append_pieces(pieces, count)
         except BaseException:
-            self._rewind(state)
             self._is_tidy = False
+            self._rewind(state)
             raise
 
     def _settle(self) -> None:
-        """Stores the rows that wait."""
-        with self._lock:
-            if self._draft is not None:
-                (encoder, spool), count = self._draft, self._drafted
-                try:
-                    spool.extend(None, encoder.finish())
-                    self._append_whole(spool.items(None), count)
-                finally:
-                    self._draft, self._drafted = None, 0
-                    spool.close()
+        """Stores the rows that wait. The main thread must not call it with the lock held."""
+        if self._draft is not None:
+            uninterrupted(self._store_draft)
+
+    @locked
+    def _store_draft(self) -> None:
+        if self._draft is None:
+            return
+        encoder, spool = self._draft
+        try:
+            spool.extend(None, encoder.finish())
+            self._append_whole(spool.items(None), self._drafted)
+        finally:
+            self._drop_draft()
+
+    def _drop_draft(self) -> None:
+        if self._draft is not None:
+            self._draft[1].close()
+        self._draft = None
+        self._drafted = 0
 
     def flush(self) -> None:
         if self._root is not None:
-            return self._root.flush()
-        if self._folder.access.read_only:
-            return
-        with self._lock:
-            for storage in self._leaf_storages():
-                storage._settle()
-            if not isinstance(self._folder, MemoryFolder):
-                self._folder.sync()
-                header = {"format": "uniframe storage", "version": FORMAT_VERSION, "space": self.space.to_json()}
-                path = self._folder.path / DESCRIPTION_FILE
-                with writing(path), replacing(path) as file:
-                    file.write(json.dumps(header | self._describe(), indent=1).encode())
+            self._root.flush()
+        elif not (self._folder.access.read_only or isinstance(self._folder, MemoryFolder)):
+            uninterrupted(self._publish)
+
+    @locked
+    def _publish(self) -> None:
+        for storage in self._leaf_storages():
+            storage._settle()
+        path = self._folder.path / DESCRIPTION_FILE
+        counts = sorted({storage._count() for storage in self._leaf_storages()})
+        if len(counts) > 1:  # Such a description would not load, and the rows of the last flush would be lost too.
+            raise WriteError(f"a failed write left the keys with {counts} rows; load the storage again", path)
+        self._folder.sync()
+        header = {"format": "uniframe storage", "version": FORMAT_VERSION, "space": self.space.to_json()}
+        with writing(path):
+            remove_unfinished(path)
+            with replacing(path) as file:
+                file.write(json.dumps(header | self._describe(), indent=1).encode())
 
     @property
     def _like(self) -> Any:
@@ -247,9 +283,12 @@ class KeptLeaf(KeptStorage):
         if not self.can_overwrite:
             raise TypeError(f"this {self._kind} storage cannot be overwritten")
         admitted = self._prepare(leaves)[()]
-        with self._lock:
-            self._settle()
-            self._overwrite(rows, admitted)
+        self._settle()
+        overwrite = partial(self._lock.call, self._overwrite, rows, admitted)
+        if self._defers:
+            uninterrupted(overwrite)
+        else:
+            completely(overwrite)
 
     def _overwrite(self, rows: Rows, values: Host) -> None:
         raise TypeError(f"this {self._kind} storage cannot be overwritten")

@@ -7,6 +7,7 @@ from typing import Any
 from uniframe_interface._trees import KeyPath, Leaves, Tree, describe_key, path_text
 
 from .._errors import naming_key
+from .._interrupts import locked
 from .._rows import Rows
 from ..files._spool import Spool
 from ._dict import DictStorage
@@ -91,6 +92,11 @@ class KeptDict(DictStorage, KeptStorage, kind="dict"):
 
     def _admit(self, leaves: Leaves) -> Leaves:
         return self._prepare(leaves)
+
+    @locked
+    def _append_prepared(self, leaves: Leaves) -> None:
+        """Holds the lock, so that a flush in another thread finds the keys equally long."""
+        super()._append_prepared(leaves)
 
     def _encoder(self) -> Encoder:
         return _PartEncoders(self)

@@ -13,8 +13,8 @@ from uniframe_interface.backends._lookup import NUMPY, backend_of
 from uniframe_interface.spaces._base import LeafSpace
 from uniframe_interface.spaces._infer import as_array
 
+from .._interrupts import Lock, locked
 from .._rows import Rows
-from .._threads import Lock
 from ..files._npy import GrowingArray
 from ..files._source import PathLike
 from ._base import Storage
@@ -63,9 +63,9 @@ class TensorStorage(Storage):
     def __len__(self) -> int:
         return self._length
 
+    @locked
     def read(self, rows: Rows) -> Array:
-        with self._lock:
-            result = self.backend._take(self._array, rows)
+        result = self.backend._take(self._array, rows)
         if type(result) is np.memmap or (isinstance(result, np.ndarray) and result.dtype != self.space.dtype):
             return np.asarray(result, self.space.dtype)
         return result
@@ -76,13 +76,14 @@ class TensorStorage(Storage):
             return self._array.flags.writeable and as_dtype(self._array.dtype) == self.space.dtype
         return True
 
+    @locked
     def write(self, rows: Rows, values: Any) -> None:
         if not self.can_overwrite:
             super().write(rows, values)
-        with self._lock:
-            if self._borrowed and self.backend.name == "jax":  # An update in place would delete the caller's array.
-                self._array, self._borrowed = self._array.copy(), False
-            self._array = self.backend.scatter(self._array, rows, values)
+        if self._borrowed and self.backend.name == "jax":  # An update in place would delete the caller's array.
+            self._array = self._array.copy()
+            self._borrowed = False
+        self._array = self.backend.scatter(self._array, rows, values)
 
     def append(self, rows: Tree) -> None:
         self._append_prepared(self._prepare(self.space._coerce(rows, None)))
@@ -92,15 +93,15 @@ class TensorStorage(Storage):
             raise TypeError("this array cannot grow; make a storage that can with TensorStorage.create")
         return leaves if self.space.dtype.hasobject else self.backend._hand_over(leaves)
 
+    @locked
     def _append_prepared(self, leaves: Leaves) -> None:
-        with self._lock:
-            length = self._length + len(leaves[()])
-            if length > len(self._array):
-                room = (max(length, 2 * self._length) - len(self._array), *self.space.shape)
-                self._array = self.backend.concatenate([self._array, self.backend.zeros(room, self.space.dtype)])
-                self._borrowed = False
-            self._array = self.backend._put(self._array, np.arange(self._length, length), leaves[()])
-            self._length = length
+        length = self._length + len(leaves[()])
+        if length > len(self._array):
+            room = (max(length, 2 * self._length) - len(self._array), *self.space.shape)
+            self._array = self.backend.concatenate([self._array, self.backend.zeros(room, self.space.dtype)])
+            self._borrowed = False
+        self._array = self.backend._put(self._array, np.arange(self._length, length), leaves[()])
+        self._length = length
 
     def flush(self) -> None:
         if isinstance(self._array, np.memmap):

@@ -11,6 +11,7 @@ from uniframe_interface._dtypes import DType, Host, is_extended
 from uniframe_interface._trees import Leaves
 
 from ..._errors import CorruptDataError
+from ..._interrupts import locked
 from ..._rows import Parts, Rows
 from ...files._folder import writing
 from ...files._npy import GrowingArray
@@ -151,14 +152,17 @@ class KeptHDF5(KeptLeaf, HDF5Storage, kind="hdf5"):
     def _read_kept(self, rows: Rows) -> Host:
         if not len(rows):
             return self.space._blank(0)
-        with self._lock:
-            if self._reader is None:
-                self._reader = HDF5Storage(Column(self._datasets()), self.space)
-                self._reader._keep_resident &= not self._folder.access.partial
-            if self._may_overwrite:  # Then a read must not meet a file that is being changed.
-                return self._reader.read(rows)
-            reader = self._reader
-        return reader.read(rows)
+        if self._may_overwrite:  # Then a read must not meet a file that is being changed.
+            return self._lock.call(lambda: self._open_reader().read(rows))
+        return self._open_reader().read(rows)
+
+    @locked
+    def _open_reader(self) -> HDF5Storage:
+        if self._reader is None:
+            reader = HDF5Storage(Column(self._datasets()), self.space)
+            reader._keep_resident &= not self._folder.access.partial
+            self._reader = reader
+        return self._reader
 
     def _stored_bytes(self, rows: Rows) -> int:
         return int(self._table.array()["size"].sum()) * len(rows) // max(1, self._rows)

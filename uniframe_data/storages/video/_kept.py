@@ -14,6 +14,7 @@ from uniframe_interface._dtypes import Host
 from uniframe_interface._trees import Leaves
 
 from ..._errors import CorruptDataError, WriteError
+from ..._interrupts import locked
 from ..._rows import Rows
 from ...files._folder import crc32
 from ...files._npy import GrowingArray
@@ -220,15 +221,18 @@ class KeptVideo(KeptLeaf, VideoStorage, kind="video"):
 
     @property
     def _frames(self) -> Frames:
-        with self._lock:
-            self._settle()
-            if self._reader is None:
-                clips, self._token = self._clips.array(), object()
-                dtype = np.dtype(np.uint16) if self._settings.quantiser else self.space.dtype
-                index = functools.partial(self._index, self._last_clips(), {})
-                columns = clips["file"], clips["start"], clips["length"]
-                self._reader = Frames(*columns, index, self.space.shape, dtype, self._hwaccel, self._settings.codec)
-            return self._reader
+        self._settle()
+        return self._open_frames()
+
+    @locked
+    def _open_frames(self) -> Frames:
+        if self._reader is None:
+            clips, self._token = self._clips.array(), object()
+            dtype = np.dtype(np.uint16) if self._settings.quantiser else self.space.dtype
+            index = functools.partial(self._index, self._last_clips(), {})
+            columns = clips["file"], clips["start"], clips["length"]
+            self._reader = Frames(*columns, index, self.space.shape, dtype, self._hwaccel, self._settings.codec)
+        return self._reader
 
     def _check_files(self) -> None:
         super()._check_files()
