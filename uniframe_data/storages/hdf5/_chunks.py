@@ -1,6 +1,8 @@
 """Reads chunked datasets a chunk at a time, without the HDF5 library's global lock where the filters allow."""
 
+import itertools
 import math
+import os
 from typing import Any
 
 import numpy as np
@@ -11,45 +13,104 @@ from ..._errors import CorruptDataError
 from ..._rows import Rows
 from ...files._pool import INDEXES
 from ._file import Dataset, is_plain, opened
+from ._library import filters_of, missing_filters, written_chunks
 
-_DEFLATE, _SHUFFLE = 1, 2
+_DEFLATE = 1
+_SHUFFLE = 2
+_KNOWN_FILTERS = ([], [_DEFLATE], [_SHUFFLE], [_SHUFFLE, _DEFLATE])
+_SOURCES_PER_BLOCK = 16  # Each is open while the block is read.
+_GAP_BYTES = 256 << 10  # Reading this much between two wanted rows costs about as much as another call of h5py.
+
+
+def _is_known(dataset: Dataset, node: Any, root: Any) -> bool:
+    """Whether each feature that a dataset declares is one that `ChunkIndex` implements."""
+    properties = node.id.get_create_plist()
+    filters = filters_of(properties)
+    if node.chunks is None or filters not in _KNOWN_FILTERS:
+        return False
+    if _SHUFFLE in filters and tuple(properties.get_filter(0)[2]) != (dataset.dtype.itemsize,):
+        return False
+    # The index of a dataset that grows along one later axis alone lists its chunks under the wrong coordinates.
+    unlimited = [axis for axis, size in enumerate(node.maxshape) if size is None]
+    if unlimited and unlimited[0] != 0:
+        return False
+    return node.dtype == dataset.dtype and not dataset.dtype.hasobject and is_plain(node.id, root)
+
+
+def _chunk_table(dataset: Dataset, node: Any, filters: list[int]) -> Host | None:
+    """The offset and size of each chunk in C order, if all are written, whole, and went through every filter."""
+    chunks = written_chunks(node.id)
+    starts = [range(0, size, step) for size, step in zip(node.shape, node.chunks, strict=True)]
+    if not chunks or len(chunks) != math.prod(map(len, starts)) or any(chunk.filter_mask for chunk in chunks):
+        return None
+    chunks.sort(key=lambda chunk: chunk.chunk_offset)
+    if [chunk.chunk_offset for chunk in chunks] != list(itertools.product(*starts)):
+        return None
+    if any(chunk.byte_offset + chunk.size > dataset.file.size for chunk in chunks):
+        return None
+    table = np.array([(chunk.byte_offset, chunk.size) for chunk in chunks], np.int64)
+    has_full_size = table[:, 1] == math.prod(node.chunks) * dataset.dtype.itemsize
+    if _DEFLATE not in filters and not has_full_size.all():
+        return None
+    # A writer may ask that chunks which overhang the shape skip the filters, and no mask records that.
+    overhangs = any(size % step for size, step in zip(node.shape, node.chunks, strict=True))
+    return None if filters and overhangs and has_full_size.any() else table
 
 
 class ChunkIndex:
-    """Where a dataset's chunks lie. A block is all the chunks that cover the same `block_rows` rows."""
+    """Where a dataset's chunks lie. A block is all the chunks that cover the same `block_rows` rows.
+
+    A dataset with any feature that is not known here has no table, and h5py reads its blocks.
+    """
 
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
         self._table: Host | None = None
         self.nbytes = 0
-        with opened(dataset.file) as root:
+        sources = dataset.sources.files
+        with opened(dataset.file, sources=sources[:1]) as root:
             node = root[dataset.name]
-            self._chunk = node.chunks or (1, *dataset.shape[1:])
-            self.block_rows: int = self._chunk[0]
-            self._is_here = node.id.fileno == root.id.fileno and not node.is_virtual
-            properties = node.id.get_create_plist()
-            self._filters = [properties.get_filter(number)[0] for number in range(properties.get_nfilters())]
-            known = self._filters in ([], [_DEFLATE], [_SHUFFLE], [_SHUFFLE, _DEFLATE])
-            if node.chunks and known and not dataset.dtype.hasobject and is_plain(node.id, root):
-                self._list_chunks(node.id)
+            self._chunk = node.chunks
+            self._filters = filters_of(node.id.get_create_plist())
+            missing_filters(self._filters)  # Loads the plugins, which a new process lacks.
+            table = _chunk_table(dataset, node, self._filters) if _is_known(dataset, node, root) else None
+        if self._chunk is None:
+            self.block_rows: int = max(1, dataset.shape[0] * _SOURCES_PER_BLOCK // max(1, len(sources)))
+        else:
+            self.block_rows = self._chunk[0]
+        if table is not None:
+            self._grid = tuple(-(-size // step) for size, step in zip(dataset.shape, self._chunk, strict=True))
+            self._table = table.reshape(self._grid[0], -1, 2)
+            self.nbytes = table.nbytes
 
-    def _list_chunks(self, dataset_id: Any) -> None:
-        self._grid = tuple(-(-size // step) for size, step in zip(self._dataset.shape, self._chunk, strict=True))
-        found: list[Any] = []
-        dataset_id.chunk_iter(found.append)
-        # Unwritten chunks and chunks that skipped a filter are left to the library.
-        if found and len(found) == math.prod(self._grid) and not any(chunk.filter_mask for chunk in found):
-            found.sort(key=lambda chunk: chunk.chunk_offset)
-            table = np.array([(chunk.byte_offset, chunk.size) for chunk in found], np.int64)
-            self._table, self.nbytes = table.reshape(self._grid[0], -1, 2), table.nbytes
+    def _node(self, root: Any) -> Any:
+        import h5py
+
+        dataset = self._dataset
+        if not dataset.sources.folder:
+            return root[dataset.name]
+        access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
+        access.set_efile_prefix(os.fsencode(dataset.sources.folder))
+        access.set_virtual_prefix(os.fsencode(dataset.sources.folder))
+        return h5py.Dataset(h5py.h5d.open(root.id, dataset.name.encode(), access))
+
+    def _read_with_library(self, rows: Rows) -> Host:
+        dataset = self._dataset
+        distinct, positions = np.unique(rows, return_inverse=True)
+        row_bytes = max(1, math.prod(dataset.shape[1:]) * dataset.dtype.itemsize)
+        gap = 1 if dataset.dtype.hasobject else 1 + _GAP_BYTES // row_bytes
+        runs = np.split(distinct, np.flatnonzero(np.diff(distinct) > gap) + 1)
+        sources = [s for s in dataset.sources.files if s.rows.start <= distinct[-1] and distinct[0] < s.rows.stop]
+        with opened(dataset.file, keep=not dataset.sources.files, sources=sources) as root:
+            node = self._node(root)
+            pieces = [node[run[0] : run[-1] + 1][run - run[0]] for run in runs]
+        return np.concatenate(pieces)[positions]
 
     def read_block(self, block: int, rows: Rows) -> Host:
         """These rows of a block, counted from its start."""
         dataset = self._dataset
         if self._table is None:
-            start = block * self.block_rows
-            with opened(dataset.file, keep=self._is_here) as root:
-                return root[dataset.name][start + rows.min() : start + rows.max() + 1][rows - rows.min()]
+            return self._read_with_library(block * self.block_rows + rows)
         grid, chunk = self._grid[1:], self._chunk[1:]
         chunks = self._inflate(self._table[block].tolist())
         if chunk == dataset.shape[1:]:

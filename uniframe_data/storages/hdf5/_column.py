@@ -1,5 +1,6 @@
 """One key, laid over the datasets of many episodes."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from uniframe_interface._buffers import empty
 from uniframe_interface._dtypes import DType, Host
 
+from ..._errors import CorruptDataError
 from ..._rows import Parts, Rows, groups
 from ..._threads import run_parallel
 from .._base import copy_repeats, first_occurrences
@@ -35,6 +37,9 @@ class Column:
 
     def __init__(self, datasets: Sequence[Dataset], lengths: Any = None, starts: Any = 0) -> None:
         self.datasets = list(datasets)
+        for dataset in self.datasets:
+            if dataset.fault is not None:
+                raise copy.copy(dataset.fault)
         self.parts = Parts([dataset.shape[0] for dataset in datasets] if lengths is None else lengths)
         self._shifts: Rows = starts - self.parts.starts
 
@@ -76,6 +81,8 @@ class Column:
             if dataset.dtype.hasobject and (extents := heap_extents(dataset)) is not None:
                 mapped = memoryview(dataset.file.map())
                 for position, (offset, size) in zip(positions.tolist(), extents[local].tolist(), strict=True):
+                    if size < 0:
+                        raise CorruptDataError(f"the heap that holds {dataset.name} is damaged", dataset.file.path)
                     found[position] = mapped[offset : offset + size]
                 continue
             for chosen, reader in read_dataset(dataset, local):

@@ -1,5 +1,6 @@
 """The storage over HDF5 datasets."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from uniframe_interface._buffers import empty
 from uniframe_interface._dtypes import Host, as_dtype, is_numeric, object_array
 from uniframe_interface.spaces._base import LeafSpace
 
-from ..._errors import CorruptDataError, UnknownFormatError
+from ..._errors import CorruptDataError, MissingFileError, UnknownFormatError
 from ..._rows import Rows, groups
 from ...files._source import PathLike, SourceFile
 from .._mapped import gather_at
@@ -68,6 +69,8 @@ class HDF5Storage(FileColumn):
         self._files = list(numbers)
         self._row_bytes = self.space._row_bytes
         self._shifts = column.byte_shifts(self._row_bytes)
+        if _space is None and isinstance(self.space, TextSpace) and len(column):
+            self._read_files(np.zeros(1, np.int64))  # Strings may hold any bytes, which is best known on opening.
 
     @classmethod
     def open(cls, path: PathLike, datasets: str | Sequence[str]) -> "HDF5Storage":
@@ -75,6 +78,11 @@ class HDF5Storage(FileColumn):
         file, found = SourceFile.at(path), []
         with opened(file) as root:
             for name in [datasets] if isinstance(datasets, str) else datasets:
+                link = root.get(name, getlink=True)
+                if root.get(name) is None and hasattr(link, "filename"):
+                    raise MissingFileError(
+                        f"links to {link.path} in {link.filename}, which is missing", file.path, name
+                    )
                 if not getattr(root.get(name), "shape", None):
                     raise CorruptDataError("is no dataset with rows", file.path, name)
                 found.append(describe(file, root, name, root[name].id))
@@ -116,17 +124,21 @@ class HDF5Storage(FileColumn):
         shape, dtype = self.space.shape, self.space.dtype
         if not self._mappable:
             values = self._column.read(rows, shape, dtype)
-            return object_array(map(self._decode, values.flat)).reshape(values.shape) if dtype.hasobject else values
+            if not dtype.hasobject:
+                return values
+            item_rows = rows.repeat(math.prod(shape)).tolist()
+            return object_array(map(self._decode, values.flat, item_rows)).reshape(values.shape)
         out, parts = empty((len(rows), *shape), dtype), self._column.parts.find(rows)
         offsets = rows * self._row_bytes + self._shifts[parts]
         for number, positions in groups(self._file_numbers[parts]):
             out[positions] = gather_at(self._files[number], offsets[positions], shape, dtype)
         return out
 
-    def _decode(self, item: Any) -> Any:
+    def _decode(self, item: Any, row: int) -> Any:
         if not isinstance(item, bytes):
             return np.array(item, as_dtype(item.dtype))
         try:
             return item.decode()
         except UnicodeDecodeError:
-            raise CorruptDataError(f"holds {item!r:.40}, which is not UTF-8 text", self._column.origin(0)) from None
+            origin = self._column.origin(row)
+            raise UnknownFormatError(f"it holds {item!r:.40}, which is not UTF-8 text", origin) from None
