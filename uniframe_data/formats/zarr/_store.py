@@ -1,16 +1,23 @@
 """The files of a zarr store, in a directory or a zip archive."""
 
+import lzma
 import struct
 import zipfile
 import zlib
 from pathlib import Path
 
-from ..._errors import CorruptDataError, UnknownFormatError
+from ..._errors import CorruptDataError, MissingFileError, UnknownFormatError
 from ...files._pool import INDEXES
 from ...files._source import SourceFile, children, files_below, is_there
+from ._snapshot import Snapshot
+
+_ENCRYPTED = -1  # In place of a zip method.
+_GROUP_FILES = (".zgroup", "zarr.json")
 
 
 class Directory:
+    """A store whose files are those of a folder, local or remote."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
 
@@ -19,6 +26,10 @@ class Directory:
 
     def has(self, name: str) -> bool:
         return is_there(self.root / name)
+
+    def snapshot(self, name: str) -> Snapshot | None:
+        """What tells later whether an array's files have changed. A remote file has a version for that."""
+        return Snapshot(self.root / name) if isinstance(self.root, Path) else None
 
     def read(self, name: str, start: int = 0, count: int | None = None) -> bytes:
         """A negative `start` counts from the end."""
@@ -32,7 +43,25 @@ class Directory:
 
     def files(self, name: str) -> set[str]:
         depth = len((self.root / name).parts)
-        return {"/".join(path.parts[depth:]) for path in files_below(self.root / name) if path.exists()}
+        return {"/".join(path.parts[depth:]) for path in files_below(self.root / name) if _has_content(path)}
+
+
+def _has_content(path: Path) -> bool:
+    """False for a link whose target is missing. A file that may not be looked at is there, and fails when read."""
+    if isinstance(path, Path):
+        try:
+            path.stat()
+        except OSError as error:
+            return not isinstance(error, FileNotFoundError)
+    return True
+
+
+def _root_of(names: list[str]) -> str:
+    """A store is often zipped with its folder."""
+    marks = (name.partition("meta/episode_ends/") for name in names)
+    roots = [before for before, found, _ in marks if found]
+    roots = roots or [name[: name.rfind("/") + 1] for name in names if name.rpartition("/")[2] in _GROUP_FILES]
+    return min(roots, key=len, default="")
 
 
 class _Listing:
@@ -44,24 +73,42 @@ class _Listing:
                 entries = [entry for entry in archive.infolist() if not entry.filename.startswith("__MACOSX/")]
         except (zipfile.BadZipFile, ValueError, NotImplementedError, struct.error) as error:
             raise CorruptDataError(f"is no whole zip file; was its download cut short? ({error})", file.path) from None
-        # A store is often zipped with its folder.
-        marks = [entry.filename.partition("meta/episode_ends/") for entry in entries]
-        prefix = min((before for before, found, _ in marks if found), key=len, default="")
-        self.members = {
-            e.filename.removeprefix(prefix): (e.header_offset, e.compress_size, e.file_size, e.compress_type, e.CRC)
-            for e in entries
-            if not e.filename.endswith("/")
-        }
+        self.prefix = _root_of([entry.filename for entry in entries])
+        self.members = {}
+        for entry in entries:
+            if entry.filename.startswith(self.prefix) and not entry.filename.endswith("/"):
+                method = _ENCRYPTED if entry.flag_bits & 1 else entry.compress_type
+                member = entry.header_offset, entry.compress_size, entry.file_size, method, entry.CRC
+                self.members[entry.filename.removeprefix(self.prefix)] = member
         self.nbytes = 300 * len(self.members)
 
 
 class Archive:
+    """A store whose files are the members of a zip file."""
+
     def __init__(self, file: SourceFile) -> None:
         self._file = file
 
     @property
+    def _listing(self) -> _Listing:
+        return INDEXES.get((self._file, "members"), lambda: _Listing(self._file))
+
+    @property
     def _members(self) -> dict[str, tuple[int, int, int, int, int]]:
-        return INDEXES.get((self._file, "members"), lambda: _Listing(self._file)).members
+        return self._listing.members
+
+    def snapshot(self, name: str) -> None:
+        """Each read checks the archive itself."""
+
+    def _read_with_zipfile(self, name: str) -> bytes:
+        with self._file.open() as handle:
+            try:
+                with zipfile.ZipFile(handle) as archive:
+                    return archive.read(self._listing.prefix + name)
+            except (zipfile.BadZipFile, lzma.LZMAError, EOFError, ValueError, OSError) as error:
+                if isinstance(error, OSError) and "Invalid data stream" not in str(error):  # As bz2 reports damage.
+                    raise
+                raise CorruptDataError(f"is damaged: {error}", self.origin(name)) from None
 
     def origin(self, name: str) -> str:
         return f"{self._file.path}[{name}]"
@@ -70,9 +117,14 @@ class Archive:
         return name in self._members
 
     def read(self, name: str, start: int = 0, count: int | None = None) -> bytes:
+        if name not in self._members:
+            raise MissingFileError("the file is missing", self.origin(name))
         header, packed, size, method, checksum = self._members[name]
+        if method in (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA):
+            return self._read_with_zipfile(name)[start:][:count]
         if method not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise UnknownFormatError(f"has the zip method {method}; unpack the archive", self.origin(name))
+            what = "is encrypted" if method == _ENCRYPTED else f"has the zip method {method}"
+            raise UnknownFormatError(f"{what}; unpack the archive", self.origin(name))
         try:
             if not 0 <= header <= header + packed <= self._file.size:
                 raise ValueError("it lies outside the file")
@@ -84,7 +136,7 @@ class Archive:
             data = data if method == zipfile.ZIP_STORED else zlib.decompressobj(-15).decompress(data, size + 1)
             if zlib.crc32(data) != checksum:
                 raise ValueError("it does not have its checksum")
-        except (ValueError, zlib.error, struct.error) as error:
+        except (ValueError, OverflowError, zlib.error, struct.error) as error:
             raise CorruptDataError(f"is damaged: {error}", self.origin(name)) from None
         return data[start:][:count]
 
