@@ -1,6 +1,5 @@
 """Links as episodes and as keys, and the order of colours."""
 
-
 import h5py
 import numpy as np
 import pytest

@@ -8,8 +8,8 @@ import time
 import pytest
 from interrupting import at_every_line, in_another_thread
 
-from uniframe_data import _threads
-from uniframe_data._interrupts import Lock, uninterrupted
+from uniframe_data.common import _threads
+from uniframe_data.common._interrupts import Lock, uninterrupted
 
 
 def is_free(lock):

@@ -7,7 +7,7 @@ import pytest
 from helpers import host
 
 import uniframe_data as ud
-from uniframe_data._permutation import Permutation
+from uniframe_data.common._permutation import Permutation
 
 
 def numbers(count, lengths=None):

@@ -71,7 +71,7 @@ def test_a_transform_in_a_view_and_by_itself(name, backend):
     view, direct = batch.map(transform), transform.apply(batch[:], batch.space)
     for rows in (view[:], direct):
         assert_close(rows, expected)
-        assert all(map(batch.backend.owns, view.space._split(rows).values()))
+        assert all(map(batch.backend.owns, view.space.split(rows).values()))
     assert view.space == transform.output_space(batch.space)
     assert tree_map(lambda a: a.shape, view[[]]) == tree_map(lambda a: a[:0].shape, expected)
     if name not in ("resize", "crop", "corner", "slice", "range", "png"):
@@ -121,7 +121,7 @@ def test_different_robots_combine(backend):
 @pytest.mark.parametrize("on_device", [False, True])
 def test_shifts_and_crops_are_parts_of_the_padded_frame(backend, on_device, monkeypatch):
     compute = ui.get_backend(backend)
-    monkeypatch.setattr(type(compute), "_is_on_host", lambda self, array: not on_device)
+    monkeypatch.setattr(type(compute), "is_on_host", lambda self, array: not on_device)
     frames, padded = compute.convert({"cam": CAM[[0] * 300]}), np.pad(CAM[0], [(2, 2), (2, 2), (0, 0)], "edge")
     shifts = {padded[y : y + 12, x : x + 16].tobytes() for y in range(5) for x in range(5)}
     assert {frame.tobytes() for frame in host(ui.RandomShift(2)(frames)["cam"])} == shifts

@@ -4,7 +4,8 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ._errors import (
+    from .batches import Batch, CombinedBatch, Episodes, FrameStackBatch, SliceStackBatch, StorageBatch, from_arrays
+    from .common import (
         CorruptDataError,
         DataWarning,
         HardwareError,
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
         UnknownFormatError,
         WriteError,
     )
-    from .batches import Batch, CombinedBatch, Episodes, FrameStackBatch, SliceStackBatch, StorageBatch, from_arrays
     from .convert import convert_dataset, verify_dataset
     from .datasets import DatasetWriter
     from .formats import open_dataset
@@ -100,7 +100,7 @@ __all__ = [
 ]
 
 # A name is imported when it is first used, so a program pays for no folder below the ones that it needs.
-_HOMES = ("_errors", "storages", "batches", "samplers", "datasets", "replay", "formats", "loading", "convert", "viewer")
+_HOMES = ("common", "storages", "batches", "samplers", "datasets", "replay", "formats", "loading", "convert", "viewer")
 
 if not TYPE_CHECKING:
 

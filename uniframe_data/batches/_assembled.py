@@ -7,12 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from uniframe_interface import Space
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import Array, KeyPath, Leaves
-from uniframe_interface.backends._lookup import backend_of
-from uniframe_interface.transforms._chance import Stream
+from uniframe_interface.arrays import Array, Host, KeyPath, Leaves
+from uniframe_interface.backends import backend_of
+from uniframe_interface.transforms import Stream
 
-from .._rows import Request, Rows
+from ..common import Request, Rows
 from ._base import Batch
 from ._live import all_of
 from ._plan import Finish, Origin, ReadPlan
@@ -45,7 +44,7 @@ class AssembledBatch(ComputedView):
             if leaf is None or (later := batch._one_step_on([leaf])) is None:
                 return None
             sources[path] = sources[path]._replace(batch=later)
-        return self._with_sources(self.space._keep(paths), sources)
+        return self._with_sources(self.space.with_only(paths), sources)
 
     def _with_sources(self, space: Space, sources: dict[KeyPath, Source]) -> Batch:
         view = copy.copy(self)
@@ -56,7 +55,9 @@ class AssembledBatch(ComputedView):
         batch, leaf, compute, _ = self._sources[path]
         if compute or leaf is None or (scaled := batch._scaled(leaf, size)) is None:
             return None
-        return self._with_sources(self.space._replace({path: scaled.space._leaves[leaf]}), {path: Source(scaled, leaf)})
+        return self._with_sources(
+            self.space.with_leaves({path: scaled.space.leaves[leaf]}), {path: Source(scaled, leaf)}
+        )
 
     def _padding(self, path: KeyPath, rows: Rows) -> Host | None:
         batch, leaf, _, is_padding = self._sources[path]

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uniframe_interface import ComputeBackend, Space, Transform, get_backend
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import KeyPath, Leaves, Pattern, Tree, describe_key, match_leaves, path_text
-from uniframe_interface.backends._lookup import backend_of, warn_if_traced
+from uniframe_interface.arrays import Host, KeyPath, Leaves, Pattern, Tree, describe_key, match_leaves, path_text
+from uniframe_interface.backends import backend_of, warn_if_traced
 
-from .._rows import Request, Rows
+from ..common import Request, Rows
 from ._episodes import Episodes
 from ._index import check_index
 from ._live import Live, while_held
@@ -112,10 +111,10 @@ class Batch(ABC):
 
     def keys(self) -> list[Any]:
         """The path of each leaf, with levels joined by "/". A path that this would confuse with another is a tuple."""
-        texts = [path_text(path) for path in self.space._leaves]
+        texts = [path_text(path) for path in self.space.leaves]
         return [
             path if texts.count(text) > 1 and "/" in "".join(path) else text
-            for path, text in zip(self.space._leaves, texts, strict=True)
+            for path, text in zip(self.space.leaves, texts, strict=True)
             if path
         ]
 
@@ -130,30 +129,30 @@ class Batch(ABC):
             return self._read(rows)
         leaves = self._read_leaves(rows.reshape(-1))
         leaves = {path: value.reshape(rows.shape + tuple(value.shape[1:])) for path, value in leaves.items()}
-        leaves = self.backend._hand_over(leaves)
+        leaves = self.backend.hand_over(leaves)
         if rows.ndim == 0:
             leaves = {path: value[()] if isinstance(value, np.ndarray) else value for path, value in leaves.items()}
-        return self.space._assemble(leaves)
+        return self.space.assemble(leaves)
 
     def _read(self, rows: Rows) -> Tree:
         """Reads a vector of rows that are known to be valid."""
-        return self.space._assemble(self.backend._hand_over(self._read_leaves(rows)))
+        return self.space.assemble(self.backend.hand_over(self._read_leaves(rows)))
 
     def _read_leaves(self, rows: Rows) -> Leaves:
         """The leaves as the storages and views give them, before the hand-over to `backend`."""
-        return self._plan(dict.fromkeys(self.space._leaves, rows), ReadPlan())()
+        return self._plan(dict.fromkeys(self.space.leaves, rows), ReadPlan())()
 
     def __setitem__(self, index: Any, values: Tree) -> None:
         while_held(self._live, self._write, index, values)
 
     def _write(self, index: Any, values: Tree) -> None:
         rows = check_index(index, len(self))
-        leaves = self.space._coerce(values, rows.shape)
+        leaves = self.space.coerce(values, rows.shape)
         # As in numpy, the last value for a repeated row wins; on a device that would be left to chance.
         distinct, from_end = np.unique(rows.reshape(-1)[::-1], return_index=True)
         for path, value in leaves.items():
-            value = value.reshape((rows.size, *self.space._leaves[path].shape))
-            leaves[path] = backend_of(value)._take(value, rows.size - 1 - from_end)
+            value = value.reshape((rows.size, *self.space.leaves[path].shape))
+            leaves[path] = backend_of(value).take_rows(value, rows.size - 1 - from_end)
         writes = self._route_write(distinct, leaves)
         for write in writes:
             for path in write.leaves:
@@ -186,14 +185,14 @@ class Batch(ABC):
         """Only these leaves or subtrees. `*` matches any characters; no match is a KeyError."""
         from ._view import View
 
-        return View(self, self.space._keep(match_leaves(self.space._leaves, list(paths))))
+        return View(self, self.space.with_only(match_leaves(self.space.leaves, list(paths))))
 
     def exclude(self, *paths: Pattern) -> "Batch":
         """All but these leaves or subtrees."""
         from ._view import View
 
-        unwanted = match_leaves(self.space._leaves, list(paths))
-        return View(self, self.space._keep([path for path in self.space._leaves if path not in unwanted]))
+        unwanted = match_leaves(self.space.leaves, list(paths))
+        return View(self, self.space.with_only([path for path in self.space.leaves if path not in unwanted]))
 
     def to(self, backend: str | ComputeBackend | None = None, device: Any = None) -> "Batch":
         """The same rows as arrays of another backend, or on another device."""
@@ -244,7 +243,7 @@ class Batch(ABC):
 
     def cache(self, keys: Pattern | Iterable[Pattern] | None = None) -> "Batch":
         """The same rows, with `keys` (all by default) loaded into memory now. What was compressed stays so."""
-        return self._cached(match_leaves(self.space._leaves, keys))
+        return self._cached(match_leaves(self.space.leaves, keys))
 
     def with_indices(self, episode: str | None = "episode_index", step: str | None = "step_index") -> "Batch":
         """Adds the number of each row's episode, and that of its step in it, under these names; None leaves one out."""

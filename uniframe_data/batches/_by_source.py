@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from uniframe_interface._trees import KeyPath
+from uniframe_interface.arrays import KeyPath
 
-from .._rows import Request, Rows
+from ..common import Request, Rows
 from ._base import Batch
 from ._combined import CombinedBatch
 from ._plan import Finish, ReadPlan

@@ -6,11 +6,11 @@ from collections.abc import Collection
 
 import numpy as np
 
-from uniframe_interface._trees import KeyPath
-from uniframe_interface.backends._lookup import NUMPY, to_host
-from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.arrays import KeyPath
+from uniframe_interface.backends import NUMPY, to_host
+from uniframe_interface.spaces import LeafSpace
 
-from .._rows import ranges, spans
+from ..common import ranges, spans
 from ..storages import CompressedStorage, DictStorage, Storage, TensorStorage
 from ..storages._joined import JoinedStorage
 from ..storages._later import LaterStorage
@@ -38,7 +38,7 @@ def _decoded(batch: Batch, path: KeyPath, leaf: LeafSpace, origin: Storage | Non
 
 
 def _in_memory(batch: Batch, path: KeyPath) -> Storage:
-    leaf, origin = batch.space._leaves[path], first_origin(batch, path)
+    leaf, origin = batch.space.leaves[path], first_origin(batch, path)
     if origin is None or origin._in_memory(np.zeros(1, np.int64)) is None:
         return _decoded(batch, path, leaf, origin)
     episodes, parts = batch.episodes, []
@@ -57,12 +57,14 @@ def cached(batch: Batch, paths: Collection[KeyPath]) -> Batch:
         raise TypeError("the rows of a replay buffer change, and are in memory already")
     if not paths:
         return View(batch)
-    storage = DictStorage._of(batch.space._keep(paths), {path: _in_memory(batch.select(path), path) for path in paths})
+    storage = DictStorage._of(
+        batch.space.with_only(paths), {path: _in_memory(batch.select(path), path) for path in paths}
+    )
     memory, parts, later = StorageBatch(storage, batch.episodes), batch.episodes._parts, {}
     for path in paths:
         if (following := batch._one_step_on([path])) is not None and parts.lengths.all():
             last = to_host(following.select(path)._read_leaves(parts.ends - 1)[path])
-            later[path] = LaterStorage(storage, path, parts, functools.partial(NUMPY._take, last))
+            later[path] = LaterStorage(storage, path, parts, functools.partial(NUMPY.take_rows, last))
     memory._later = later
-    sources = {path: Source(memory if path in paths else batch, path) for path in batch.space._leaves}
+    sources = {path: Source(memory if path in paths else batch, path) for path in batch.space.leaves}
     return AssembledBatch(batch, batch.space, sources)

@@ -5,12 +5,10 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 
 from uniframe_interface import Resize, Space
-from uniframe_interface._buffers import empty
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import Array, KeyPath, Leaves, describe_key, path_text
-from uniframe_interface.backends._lookup import backend_of
+from uniframe_interface.arrays import Array, Host, KeyPath, Leaves, describe_key, empty, path_text
+from uniframe_interface.backends import backend_of
 
-from .._rows import Parts, Request, Rows, groups, map_shared
+from ..common import Parts, Request, Rows, groups, map_shared
 from ._base import Batch, RowsBelow
 from ._episodes import Episodes
 from ._live import all_of
@@ -21,19 +19,19 @@ from ._view import check_batch
 
 def common_space(spaces: Sequence[Space]) -> Space:
     """The space of the rows of all sources: bounds may differ, but not shapes, types or declared meanings."""
-    leaves = dict(spaces[0]._leaves)
+    leaves = dict(spaces[0].leaves)
     for number, space in enumerate(spaces):
         if space is spaces[0]:
             continue
-        if difference := leaves.keys() ^ space._leaves.keys():
+        if difference := leaves.keys() ^ space.leaves.keys():
             names = sorted(map(path_text, difference))
             raise ValueError(f"cannot combine: the keys {names} are in only one of source 0 and source {number}")
-        for path, leaf in space._leaves.items():
+        for path, leaf in space.leaves.items():
             try:
-                leaves[path] = leaves[path]._union(leaf)
+                leaves[path] = leaves[path].union(leaf)
             except ValueError as error:
                 raise ValueError(f"cannot combine: {describe_key(path)} differs in source {number}: {error}") from None
-    return spaces[0]._replace(leaves)
+    return spaces[0].with_leaves(leaves)
 
 
 def interleave(pieces: list[tuple[Rows, Array]]) -> Array:
@@ -44,7 +42,7 @@ def interleave(pieces: list[tuple[Rows, Array]]) -> Array:
     on_device = next((value for value in values if not isinstance(value, np.ndarray)), None)
     if on_device is not None:
         backend = backend_of(on_device)
-        return backend._take(backend.concatenate(backend.convert(tuple(values))), positions.argsort())
+        return backend.take_rows(backend.concatenate(backend.convert(tuple(values))), positions.argsort())
     out = empty((len(positions), *values[0].shape[1:]), np.result_type(*{value.dtype for value in values}))
     for where, value in pieces:
         out[where] = value
@@ -165,6 +163,6 @@ class CombinedBatch(Batch):
     def _route_write(self, rows: Rows, leaves: Leaves) -> list[Write]:
         writes = []
         for source, positions, local in self._parts.split(rows):
-            share = {path: backend_of(value)._take(value, positions) for path, value in leaves.items()}
+            share = {path: backend_of(value).take_rows(value, positions) for path, value in leaves.items()}
             writes += self._sources[source]._route_write(local, share)
         return writes

@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import BoxSpace, DictSpace, TextSpace, infer_space
-from uniframe_interface._dtypes import Host, is_float
-from uniframe_interface._trees import Array, KeyPath, describe_key, match_leaves
-from uniframe_interface.backends._lookup import NUMPY, to_host
-from uniframe_interface.spaces._base import LeafSpace
-from uniframe_interface.spaces._composite import merge
+from uniframe_interface.arrays import Array, Host, KeyPath, describe_key, is_float, match_leaves
+from uniframe_interface.backends import NUMPY, to_host
+from uniframe_interface.spaces import LeafSpace, merge
 
-from .._rows import Rows, groups, ranges
-from ..files._pool import Pool
+from ..common import Rows, groups, ranges
+from ..files import Pool
 from ._assembled import AssembledBatch, Source
 from ._base import Batch
 from ._plan import ReadPlan
@@ -30,7 +28,7 @@ def _with(batch: Batch, added: Mapping[str, Added]) -> Batch:
         space = merge(batch.space, DictSpace({name: entry[0] for name, entry in added.items()}))
     except ValueError as error:
         raise ValueError(f"{error}; give the new key another name") from None
-    sources = {path: Source(batch, path) for path in batch.space._leaves}
+    sources = {path: Source(batch, path) for path in batch.space.leaves}
     return AssembledBatch(batch, space, sources | {(name,): Source(batch, *entry[1:]) for name, entry in added.items()})
 
 
@@ -67,16 +65,16 @@ class _MetadataColumn:
 
     def _checked(self, episode: int) -> Host:
         try:
-            return self.space._check(self._stated(episode), ())
+            return self.space.check_rows(self._stated(episode), ())
         except ValueError as error:
             raise ValueError(f"the metadata {self._name!r} of episode {episode} {error}") from None
 
     def __call__(self, rows: Rows, _: None) -> Host:
         episodes, inverse = np.unique(self._batch.episodes._parts.find(rows), return_inverse=True)
-        values = self.space._blank(len(episodes))
+        values = self.space.blank_rows(len(episodes))
         for position, episode in enumerate(episodes.tolist()):
             values[position] = self._known.get(episode, partial(self._checked, episode))[()]
-        return NUMPY._take(values, inverse)
+        return NUMPY.take_rows(values, inverse)
 
 
 def _weight(array: Host) -> int:
@@ -94,11 +92,11 @@ def _looked_up(positions: Mapping[Any, int], table: Host, path: KeyPath, rows: R
         found = np.array([positions[value] for value in values.reshape(-1).tolist()], np.int64)
     except KeyError as error:
         raise KeyError(f"the table has no entry for {error.args[0]!r}, a value of {describe_key(path)}") from None
-    return NUMPY._take(table, found).reshape(values.shape + table.shape[1:])
+    return NUMPY.take_rows(table, found).reshape(values.shape + table.shape[1:])
 
 
 def _one_leaf(batch: Batch, key: Any) -> KeyPath:
-    path, *others = match_leaves(batch.space._leaves, [key])
+    path, *others = match_leaves(batch.space.leaves, [key])
     if others:
         raise ValueError(f"{key!r} names {len(others) + 1} keys, not one")
     return path
@@ -109,20 +107,20 @@ def with_lookup(batch: Batch, name: str, table: Mapping[Any, Any], key: Any) -> 
     if not isinstance(space, BoxSpace | TextSpace):
         raise TypeError(f"the entries of the table are arrays or texts, not {space}")
     try:
-        values = space._check(
+        values = space.check_rows(
             [value if isinstance(value, str) else to_host(value) for value in table.values()], (len(table),)
         )
     except ValueError as error:
         raise ValueError(f"the table {error}") from None
     look_up = partial(_looked_up, {entry: position for position, entry in enumerate(table)}, values, path)
-    return _with(batch, {name: (space._stacked(batch.space._leaves[path].shape), path, look_up)})
+    return _with(batch, {name: (space.stacked(batch.space.leaves[path].shape), path, look_up)})
 
 
 class _Returns:
     """The returns of the episodes that were read lately are kept."""
 
     def __init__(self, batch: Batch, path: KeyPath, gamma: float) -> None:
-        leaf = batch.space._leaves[path]
+        leaf = batch.space.leaves[path]
         self._batch, self._path, self._gamma, self._known = batch, path, gamma, Pool(_KEPT_BYTES, _weight)
         self.space = BoxSpace(
             None, None, leaf.shape, leaf.dtype if is_float(leaf.dtype) and leaf.dtype.itemsize > 4 else "f4"
@@ -137,7 +135,7 @@ class _Returns:
         return returns.astype(self.space.dtype)
 
     def __call__(self, rows: Rows, _: None) -> Host:
-        (firsts, lasts), out = self._batch._bounds(rows), self.space._blank(len(rows))
+        (firsts, lasts), out = self._batch._bounds(rows), self.space.blank_rows(len(rows))
         for first, positions in groups(firsts):
             compute = partial(self._of_episode, first, lasts[positions[0]])
             out[positions] = (compute() if self._batch._live else self._known.get(first, compute))[

@@ -2,7 +2,7 @@
 
 import html
 
-from uniframe_interface._trees import path_text
+from uniframe_interface.arrays import path_text
 
 from ._base import Batch
 
@@ -18,8 +18,8 @@ def _heading(batch: Batch) -> str:
 
 
 def as_text(batch: Batch) -> str:
-    width = max((len(path_text(path)) for path in batch.space._leaves), default=0)
-    lines = [f"  {path_text(path):{width}}  {leaf._summary()}" for path, leaf in batch.space._leaves.items()]
+    width = max((len(path_text(path)) for path in batch.space.leaves), default=0)
+    lines = [f"  {path_text(path):{width}}  {leaf.summary()}" for path, leaf in batch.space.leaves.items()]
     return "\n".join([_heading(batch), *lines])
 
 
@@ -29,6 +29,6 @@ def _html_row(tag: str, *cells: str) -> str:
 
 def as_html(batch: Batch) -> str:
     rows = [_html_row("th", "key", "each row", "dimensions")]
-    for path, leaf in batch.space._leaves.items():
-        rows.append(_html_row("td", path_text(path), leaf._summary(), ", ".join(getattr(leaf, "names", None) or ())))
+    for path, leaf in batch.space.leaves.items():
+        rows.append(_html_row("td", path_text(path), leaf.summary(), ", ".join(getattr(leaf, "names", None) or ())))
     return f"<table><caption>{html.escape(_heading(batch))}</caption>{''.join(rows)}</table>"

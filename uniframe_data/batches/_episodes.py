@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._rows import Parts, Rows
+from ..common import Parts, Rows
 from ._index import check_index
 
 # Gives the metadata of an episode by number. It is called on demand, and must pickle.

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface.backends._lookup import to_host
+from uniframe_interface.backends import to_host
 
-from .._rows import Rows
+from ..common import Rows
 
 
 def check_index(index: Any, length: int, what: str = "rows") -> Rows:

@@ -6,14 +6,12 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import Space, Transform, infer_space
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import KeyPath, Leaves, Pattern, Tree, describe_key, map_tree, match_leaves
-from uniframe_interface.backends._lookup import backend_of, framework_of
-from uniframe_interface.spaces._composite import beside
-from uniframe_interface.spaces._infer import as_array
-from uniframe_interface.transforms._layout import is_picture, still_a_picture
+from uniframe_interface.arrays import Host, KeyPath, Leaves, Pattern, Tree, describe_key, map_tree, match_leaves
+from uniframe_interface.backends import backend_of, framework_of
+from uniframe_interface.spaces import as_array, beside
+from uniframe_interface.transforms import is_picture, still_a_picture
 
-from .._rows import Request, Rows, map_shared
+from ..common import Request, Rows, map_shared
 from ._base import Batch
 from ._live import while_held
 from ._plan import Finish, ReadPlan
@@ -42,8 +40,8 @@ class MapBatch(ComputedView):
     ) -> None:
         super().__init__(parent)
         self._reads_in_bulk = False  # The function may treat a batch as a whole.
-        inputs = match_leaves(parent.space._leaves, keys)
-        self._input = parent.space._keep(inputs)
+        inputs = match_leaves(parent.space.leaves, keys)
+        self._input = parent.space.with_only(inputs)
         self._transform = fn if isinstance(fn, Transform) else None
         if isinstance(fn, Transform):
             self._output = fn.output_space(self._input)
@@ -55,18 +53,18 @@ class MapBatch(ComputedView):
         self.space = beside(parent.space, self._input, self._output)
 
     def _passes_on(self, path: KeyPath) -> bool:
-        return path not in self._output._leaves
+        return path not in self._output.leaves
 
     def _one_step_on(self, paths: Collection[KeyPath]) -> Batch | None:
         plain = [path for path in paths if self._passes_on(path)]
-        return super()._one_step_on([*plain, *self._input._leaves] if len(plain) < len(paths) else plain)
+        return super()._one_step_on([*plain, *self._input.leaves] if len(plain) < len(paths) else plain)
 
     def _padding(self, path: KeyPath, rows: Rows) -> Host | None:
         """A key is taken to keep its padding if it keeps its name and its window."""
-        padding = self._parent._padding(path, rows) if path in self._parent.space._leaves else None
+        padding = self._parent._padding(path, rows) if path in self._parent.space.leaves else None
         return (
             padding
-            if padding is None or self.space._leaves[path].shape[: padding.ndim - 1] == padding.shape[1:]
+            if padding is None or self.space.leaves[path].shape[: padding.ndim - 1] == padding.shape[1:]
             else None
         )
 
@@ -75,19 +73,19 @@ class MapBatch(ComputedView):
 
     def _probe(self) -> Space:
         if len(self._parent):
-            request = dict.fromkeys(self._input._leaves, np.zeros(1, np.int64))
+            request = dict.fromkeys(self._input.leaves, np.zeros(1, np.int64))
             example = while_held(self._live, lambda: self._parent._plan(request, ReadPlan())())
         else:
-            example = {path: leaf._blank(1) for path, leaf in self._input._leaves.items()}
+            example = {path: leaf.blank_rows(1) for path, leaf in self._input.leaves.items()}
         made = infer_space(self._call(example), batched=True)
         # A picture is taken to stay one if it keeps its name and its shape.
-        given = self._input._leaves
-        same = [path for path, leaf in made._leaves.items() if path in given and given[path].shape == leaf.shape]
-        pictures = {path: still_a_picture(given[path], made._leaves[path]) for path in same if is_picture(given[path])}
-        return made._replace(made._leaves | pictures) if pictures else made
+        given = self._input.leaves
+        same = [path for path, leaf in made.leaves.items() if path in given and given[path].shape == leaf.shape]
+        pictures = {path: still_a_picture(given[path], made.leaves[path]) for path in same if is_picture(given[path])}
+        return made.with_leaves(made.leaves | pictures) if pictures else made
 
     def _call(self, leaves: Leaves) -> Tree:
-        rows = self._input._assemble(self.backend._hand_over(leaves))
+        rows = self._input.assemble(self.backend.hand_over(leaves))
         result = self._function.call(rows) if self._transform is None else self._transform.apply(rows, self._input)
         return map_tree(self._as_known_array, result)
 
@@ -101,16 +99,16 @@ class MapBatch(ComputedView):
         return value
 
     def _apply(self, leaves: Leaves, count: int) -> Leaves:
-        result = self._output._split(self._call(leaves))
+        result = self._output.split(self._call(leaves))
         for path, value in result.items():
-            expected = (count, *self._output._leaves[path].shape)
+            expected = (count, *self._output.leaves[path].shape)
             if tuple(value.shape) != expected:
                 got = tuple(value.shape)
                 raise ValueError(f"the mapped function gave {describe_key(path)} the shape {got}, expected {expected}")
         return result
 
     def _plan(self, request: Request, plan: ReadPlan) -> Finish:
-        mapped = {path: rows for path, rows in request.items() if path in self._output._leaves}
+        mapped = {path: rows for path, rows in request.items() if path in self._output.leaves}
         others = self._parent._plan({path: rows for path, rows in request.items() if path not in mapped}, plan)
         if not mapped:
             return others
@@ -120,14 +118,16 @@ class MapBatch(ComputedView):
             needed, firsts = np.unique(np.concatenate(distinct), return_index=True)
             plan.hand_down(needed, np.concatenate(list(map(plan.owners, distinct)))[firsts])
         if len(needed) == 0:  # Few functions expect to get no rows.
-            return lambda: others() | {path: self._output._leaves[path]._blank(0) for path in mapped}
-        inputs = self._parent._plan(dict.fromkeys(self._input._leaves, needed), plan)
+            return lambda: others() | {path: self._output.leaves[path].blank_rows(0) for path in mapped}
+        inputs = self._parent._plan(dict.fromkeys(self._input.leaves, needed), plan)
 
         def finish() -> Leaves:
             outputs = self._apply(inputs(), len(needed))
             if len(distinct) == 1:
                 return others() | {path: outputs[path] for path in mapped}
             picks = map_shared(needed.searchsorted, mapped)
-            return others() | {path: backend_of(outputs[path])._take(outputs[path], at) for path, at in picks.items()}
+            return others() | {
+                path: backend_of(outputs[path]).take_rows(outputs[path], at) for path, at in picks.items()
+            }
 
         return finish

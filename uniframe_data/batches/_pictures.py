@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from uniframe_interface._trees import KeyPath
-from uniframe_interface.transforms._pictures import looks_like_pictures
+from uniframe_interface.arrays import KeyPath
+from uniframe_interface.transforms import looks_like_pictures
 
 from ..storages import ImageStorage, Storage, VideoStorage
 from ._base import Batch
@@ -17,6 +17,6 @@ def first_origin(batch: Batch, path: KeyPath) -> Storage | None:
 def pictures(batch: Batch) -> list[KeyPath]:
     return [
         path
-        for path, leaf in batch.space._leaves.items()
+        for path, leaf in batch.space.leaves.items()
         if looks_like_pictures(leaf) or isinstance(first_origin(batch, path), ImageStorage | VideoStorage)
     ]

@@ -7,9 +7,9 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from uniframe_interface._trees import KeyPath, Leaves
+from uniframe_interface.arrays import KeyPath, Leaves
 
-from .._rows import Request, Rows, map_shared
+from ..common import Request, Rows, map_shared
 from ..storages import Storage
 
 # The second half of a read. It is called once, after every view has said what it wants.

@@ -9,14 +9,21 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from uniframe_interface import BoxSpace, DictSpace
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import Array, KeyPath, Leaves, Pattern, is_under, match_leaves, match_nodes, path_text
-from uniframe_interface.backends._lookup import NUMPY, backend_of
-from uniframe_interface.spaces._base import LeafSpace
-from uniframe_interface.spaces._composite import CompositeSpace, merge, nest
+from uniframe_interface.arrays import (
+    Array,
+    Host,
+    KeyPath,
+    Leaves,
+    Pattern,
+    is_under,
+    match_leaves,
+    match_nodes,
+    path_text,
+)
+from uniframe_interface.backends import NUMPY, backend_of
+from uniframe_interface.spaces import CompositeSpace, LeafSpace, merge, nest
 
-from .._errors import DataWarning
-from .._rows import Request, Rows
+from ..common import DataWarning, Request, Rows
 from ._base import Batch
 from ._episodes import Episodes
 from ._plan import Finish, ReadPlan
@@ -91,8 +98,8 @@ class _WindowBatch(ComputedView):
     ) -> None:
         if pad not in ("edge", "zero", "drop"):
             raise ValueError(f"pad is 'edge', 'zero' or 'drop', got {pad!r}")
-        stacked = {path: parent.space._leaves[path]._stacked((len(steps),)) for path, steps in windows.items()}
-        space = parent.space._replace(parent.space._leaves | stacked)
+        stacked = {path: parent.space.leaves[path].stacked((len(steps),)) for path, steps in windows.items()}
+        space = parent.space.with_leaves(parent.space.leaves | stacked)
         if masks:
             mask_spaces = {path: BoxSpace(None, None, len(steps), bool) for path, steps in masks.items()}
             space = merge(space, nest(mask_spaces))
@@ -210,7 +217,7 @@ class _WindowBatch(ComputedView):
                     continue
                 value = leaves[path]
                 if self._pad == "zero" and padding.any():
-                    value = blank_out(value, padding.reshape(-1), self._parent.space._leaves[path])
+                    value = blank_out(value, padding.reshape(-1), self._parent.space.leaves[path])
                 leaves[path] = value.reshape((len(request[path]), len(self._offsets[path]), *value.shape[1:]))
             return leaves
 
@@ -220,13 +227,13 @@ class _WindowBatch(ComputedView):
 def blank_out(value: Array, padding: Host, space: LeafSpace) -> Array:
     """A copy with blank rows as padding. A mapped function may have returned one array under two keys."""
     if isinstance(value, np.ndarray):
-        value = NUMPY._take(value, np.arange(len(value)))
-        value[padding] = space._blank(int(padding.sum()))
+        value = NUMPY.take_rows(value, np.arange(len(value)))
+        value[padding] = space.blank_rows(int(padding.sum()))
         return value
     # A gather keeps the shapes the same from read to read, so jax compiles it once.
     backend = backend_of(value)
     extended = backend.concatenate([value, backend.zeros((1, *space.shape), value.dtype)])
-    return backend._take(extended, np.where(padding, len(value), np.arange(len(value))))
+    return backend.take_rows(extended, np.where(padding, len(value), np.arange(len(value))))
 
 
 class FrameStackBatch(_WindowBatch):
@@ -240,7 +247,7 @@ class FrameStackBatch(_WindowBatch):
     ) -> None:
         if operator.index(size) < 1:
             raise ValueError(f"a frame stack holds at least one frame, got {size}")
-        leaves = match_leaves(check_batch(batch).space._leaves, keys)
+        leaves = match_leaves(check_batch(batch).space.leaves, keys)
         super().__init__(batch, dict.fromkeys(leaves, tuple(range(1 - size, 1))), {}, pad)
 
 
@@ -274,7 +281,7 @@ class SliceStackBatch(_WindowBatch):
         if isinstance(offsets, Mapping):
             for pattern, given in offsets.items():
                 steps = _checked_offsets(given, rates, keep_seconds=timeline is not None)
-                for node in match_nodes(space._leaves, pattern):
+                for node in match_nodes(space.leaves, pattern):
                     if any(is_under(node, other) or is_under(other, node) for other in nodes):
                         raise ValueError(f"{path_text(node)!r} is given offsets twice")
                     nodes[node] = steps
@@ -288,7 +295,7 @@ class SliceStackBatch(_WindowBatch):
                 f"the padding mask would hide the key {mask_key!r}; rename the mask with mask_key='...', "
                 f"rename the key with map(), or drop it with exclude({mask_key!r})"
             )
-        windows = {leaf: steps for node, steps in nodes.items() for leaf in space._leaves if is_under(leaf, node)}
+        windows = {leaf: steps for node, steps in nodes.items() for leaf in space.leaves if is_under(leaf, node)}
         super().__init__(batch, windows, masks, pad, timeline)
         if seconds and any(self._reach) and not batch._live and 1 < len(batch) == len(batch.episodes):
             warnings.warn(

@@ -10,17 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host, is_numeric
-from uniframe_interface._trees import KeyPath, Pattern, match_leaves, path_text
-from uniframe_interface.backends._lookup import to_host
-from uniframe_interface.spaces._base import LeafSpace
-from uniframe_interface.transforms._pictures import looks_like_pictures
+from uniframe_interface.arrays import Host, KeyPath, Pattern, is_numeric, match_leaves, path_text
+from uniframe_interface.backends import to_host
+from uniframe_interface.spaces import LeafSpace
+from uniframe_interface.transforms import looks_like_pictures
 
-from .._errors import DataWarning, some_of
-from .._permutation import Permutation
-from .._rows import Rows, spans
-from ..files._atomic import replacing
-from ..files._cache import cache_path
+from ..common import DataWarning, Permutation, Rows, some_of, spans
+from ..files import cache_path, replacing
 from ._base import Batch
 from ._live import while_held
 from ._moments import Histogram, Moments
@@ -47,7 +43,7 @@ def _chunks(batch: Batch, paths: list[KeyPath], rows: Rows | None) -> Iterator[t
 
 
 def _of_numbers(batch: Batch, paths: list[KeyPath]) -> dict[KeyPath, Figures]:
-    leaves = {path: batch.space._leaves[path] for path in paths}
+    leaves = {path: batch.space.leaves[path] for path in paths}
     moments = {path: Moments(leaf.shape) for path, leaf in leaves.items()}
     counts: dict[KeyPath, Any] = dict.fromkeys(paths, 0)
     room = {path: _QUANTILE_BYTES // max(8, 8 * math.prod(leaf.shape)) for path, leaf in leaves.items()}
@@ -63,7 +59,7 @@ def _of_numbers(batch: Batch, paths: list[KeyPath]) -> dict[KeyPath, Figures]:
 
 
 def _of_pictures(batch: Batch, path: KeyPath, frames: int) -> Figures:
-    leaf, rows, count = batch.space._leaves[path], _sample(len(batch), frames), 0
+    leaf, rows, count = batch.space.leaves[path], _sample(len(batch), frames), 0
     channels = leaf.shape[-3 if _is_channels_first(leaf) else -1]
     is_whole = leaf.dtype in (np.uint8, np.uint16)
     gathered = Histogram(channels, 256**leaf.dtype.itemsize) if is_whole else Moments((channels,))
@@ -96,7 +92,7 @@ def _plain(figures: Figures) -> Figures:
 
 
 def measure(batch: Batch, paths: list[KeyPath], frames: int) -> dict[KeyPath, Figures]:
-    leaves = batch.space._leaves
+    leaves = batch.space.leaves
     shown = [path for path in paths if looks_like_pictures(leaves[path]) or _is_channels_first(leaves[path])]
     numbers = [path for path in paths if path not in shown]
     found = (_of_numbers(batch, numbers) if numbers else {}) | {
@@ -106,7 +102,7 @@ def measure(batch: Batch, paths: list[KeyPath], frames: int) -> dict[KeyPath, Fi
 
 
 def stats(batch: Batch, keys: Pattern | Iterable[Pattern] | None, frames: int) -> dict[str, Figures]:
-    leaves = batch.space._leaves
+    leaves = batch.space.leaves
     paths = [p for p in match_leaves(leaves, keys) if is_numeric(leaves[p].dtype) and leaves[p].dtype.kind != "c"]
     if not paths or not len(batch) or operator.index(frames) < 1:
         raise ValueError(f"statistics need rows, frames of 1 or more, and a key of real numbers; this is {batch!r}")

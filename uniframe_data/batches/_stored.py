@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from uniframe_interface import ComputeBackend, get_backend, infer_space
-from uniframe_interface._trees import KeyPath, Leaves, Tree
-from uniframe_interface.backends._lookup import to_host
+from uniframe_interface.arrays import KeyPath, Leaves, Tree
+from uniframe_interface.backends import to_host
 
-from .._rows import Request, Rows
+from ..common import Request, Rows
 from ..storages import DictStorage, Storage, TensorStorage, VideoStorage
 from ._base import Batch
 from ._episodes import Episodes
@@ -53,7 +53,7 @@ class StorageBatch(Batch):
     def _one_step_on(self, paths: Collection[KeyPath]) -> Batch | None:
         if not paths or not all(path in self._later for path in paths):
             return None
-        storage = DictStorage._of(self.space._keep(paths), {path: self._later[path] for path in paths})
+        storage = DictStorage._of(self.space.with_only(paths), {path: self._later[path] for path in paths})
         return StorageBatch(storage, self._episodes, backend=self.backend)
 
     def _scaled(self, path: KeyPath, size: tuple[int, int]) -> Batch | None:
@@ -61,7 +61,7 @@ class StorageBatch(Batch):
         if not isinstance(part, VideoStorage) or not path or part.space.shape[2:] != (3,):
             return None
         video = part._scaled(size)
-        return StorageBatch(DictStorage._of(self.space._replace({path: video.space}), {path: video}), self._episodes)
+        return StorageBatch(DictStorage._of(self.space.with_leaves({path: video.space}), {path: video}), self._episodes)
 
     def _provenance(self) -> object:
         return self._stamp and self._stamp()
@@ -76,5 +76,5 @@ class StorageBatch(Batch):
 def from_arrays(tree: Tree, episode_lengths: Any = None) -> Batch:
     """A Batch over a tree of arrays of any framework, stacked on axis 0. They are not copied."""
     space = infer_space(tree, batched=True)
-    parts = {path: TensorStorage(array, space._leaves[path]) for path, array in space._split(tree).items()}
+    parts = {path: TensorStorage(array, space.leaves[path]) for path, array in space.split(tree).items()}
     return StorageBatch(parts[()] if () in parts else DictStorage._of(space, parts), episode_lengths)

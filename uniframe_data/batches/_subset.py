@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import KeyPath, Leaves
+from uniframe_interface.arrays import Host, KeyPath, Leaves
 
-from .._permutation import Permutation
-from .._rows import Request, Rows
+from ..common import Permutation, Request, Rows
 from ._base import Batch
 from ._episodes import Episodes
 from ._index import check_index

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
-from .._errors import DataWarning
-from .._rows import Rows, ranges
+from ..common import DataWarning, Rows, ranges
 from ._base import Batch
 from ._timing import rates_of, timestamps_of
 

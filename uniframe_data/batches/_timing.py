@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import KeyPath
-from uniframe_interface.backends._lookup import to_host
+from uniframe_interface.arrays import Host, KeyPath
+from uniframe_interface.backends import to_host
 
-from .._rows import Rows
+from ..common import Rows
 from ._base import Batch
 from ._plan import ReadPlan
 
@@ -44,7 +43,7 @@ def _timestamp_path(batch: Batch) -> KeyPath | None:
     """The key of the timestamps: one at the top level, or else the only nested one."""
     paths = [
         path
-        for path, leaf in batch.space._leaves.items()
+        for path, leaf in batch.space.leaves.items()
         if path and path[-1] in _TIMESTAMP_NAMES and leaf.shape in ((), (1,)) and leaf.dtype.kind in "fiu"
     ]
     paths.sort(key=len)

@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import Chain, ComputeBackend, Resize, Transform
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import Array, KeyPath, Pattern, Tree, match_leaves
-from uniframe_interface.transforms._chance import Stream
-from uniframe_interface.transforms._compose import On
-from uniframe_interface.transforms._layout import is_channels_first
-from uniframe_interface.transforms._random import RandomTransform
-from uniframe_interface.transforms._routed import Route, RoutedTransform, space_of
+from uniframe_interface.arrays import Array, Host, KeyPath, Pattern, Tree, match_leaves
+from uniframe_interface.transforms import (
+    On,
+    RandomTransform,
+    Route,
+    RoutedTransform,
+    Stream,
+    is_channels_first,
+    space_of,
+)
 
-from .._rows import Request
+from ..common import Request
 from ._assembled import AssembledBatch, Source
 from ._base import Batch
 from ._map import MapBatch
@@ -24,7 +27,7 @@ from ._view import View, check_batch
 
 
 def _on_device(backend: ComputeBackend, compute: Any, draws: Host, values: Array) -> Array:
-    return compute(draws, backend._adopt(values))
+    return compute(draws, backend.adopt_array(values))
 
 
 def _noise(transform: RandomTransform, turn: int, request: Request, plan: ReadPlan) -> dict[KeyPath, Host]:
@@ -54,7 +57,7 @@ def _source(batch: Batch, transform: RoutedTransform, route: Route, is_on_host: 
 
 def _routed(batch: Batch, transform: RoutedTransform, keys: Pattern | Iterable[Pattern] | None) -> Batch:
     routes = transform._routes(check_batch(batch).space, keys)
-    is_on_host = batch.backend._is_on_host(batch.backend.zeros((0,), "uint8"))
+    is_on_host = batch.backend.is_on_host(batch.backend.zeros((0,), "uint8"))
     sources = {path: _source(batch, transform, route, is_on_host) for path, route in routes.items()}
     view = AssembledBatch(batch, space_of(routes, batch.space), sources)
     if isinstance(transform, RandomTransform):
@@ -70,14 +73,14 @@ def mapped(batch: Batch, fn: Transform | Callable[[Tree], Tree], keys: Pattern |
     if isinstance(fn, Transform) and type(fn).__module__.startswith("uniframe_interface."):
         fn._is_in_a_view = True
     if isinstance(fn, On):
-        within = match_leaves(batch.space._leaves, keys)
+        within = match_leaves(batch.space.leaves, keys)
         return mapped(batch, fn.transform, fn.keys if keys is None else match_leaves(within, fn.keys))
     if isinstance(fn, Chain):
-        others = set(batch.space._leaves) - set(match_leaves(batch.space._leaves, keys))
+        others = set(batch.space.leaves) - set(match_leaves(batch.space.leaves, keys))
         for step in fn.transforms:
             batch = mapped(batch, step, keys)
             if keys is not None and isinstance(batch, MapBatch | AssembledBatch):
-                keys = _outermost(list(batch.space._leaves), others)
+                keys = _outermost(list(batch.space.leaves), others)
         return batch if fn.transforms else View(batch)
     return _routed(batch, fn, keys) if isinstance(fn, RoutedTransform) else MapBatch(batch, fn, keys)
 

@@ -7,15 +7,12 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import BoxSpace, DictSpace, Space
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import Array, KeyPath, find_nodes, is_under, match_nodes
-from uniframe_interface.backends._lookup import to_host
-from uniframe_interface.spaces._base import LeafSpace
-from uniframe_interface.spaces._composite import CompositeSpace
+from uniframe_interface.arrays import Array, Host, KeyPath, find_nodes, is_under, match_nodes
+from uniframe_interface.backends import to_host
+from uniframe_interface.spaces import CompositeSpace, LeafSpace
 
-from .. import _step_names as names
-from .._errors import DataWarning
-from .._rows import Rows
+from ..common import DataWarning, Rows
+from ..common import step_names as names
 from ..storages._spec import subspace
 from ._assembled import AssembledBatch, Source, reshaped
 from ._base import Batch
@@ -54,7 +51,7 @@ Part = tuple[Space, dict[KeyPath, KeyPath]]  # A space, and the leaf of the sour
 
 def _part(space: Space, nodes: dict[str, KeyPath] | KeyPath) -> Part:
     if isinstance(nodes, tuple):
-        return subspace(space, nodes), {leaf[len(nodes) :]: leaf for leaf in space._leaves if is_under(leaf, nodes)}
+        return subspace(space, nodes), {leaf[len(nodes) :]: leaf for leaf in space.leaves if is_under(leaf, nodes)}
     parts = {name: _part(space, node) for name, node in nodes.items()}
     leaves = {(name, *path): leaf for name, part in parts.items() for path, leaf in part[1].items()}
     return DictSpace({name: part[0] for name, part in parts.items()}), leaves
@@ -63,17 +60,17 @@ def _part(space: Space, nodes: dict[str, KeyPath] | KeyPath) -> Part:
 def _find(space: CompositeSpace, role: str, given: Any = None) -> Part | None:
     if given is not None:
         patterns = given if isinstance(given, list) else [given]
-        nodes = [node for pattern in patterns for node in match_nodes(space._leaves, pattern)]
+        nodes = [node for pattern in patterns for node in match_nodes(space.leaves, pattern)]
         is_one = len(nodes) == 1 and not isinstance(given, list)
         return _part(space, nodes[0] if is_one else {"/".join(node): node for node in nodes})
     for name in _NAMES[role] if role in _OF_THE_OUTCOME else ():
-        if ("next", name) in space._leaves:  # As TorchRL has them.
+        if ("next", name) in space.leaves:  # As TorchRL has them.
             return _part(space, ("next", name))
     for name in _NAMES[role]:
-        if name in space._children:
+        if name in space.children:
             return _part(space, (name,))
     for name in _NAMES[role] if role in ("obs", "action") else ():
-        if dotted := [key for key in space._children if key.startswith(f"{name}.")]:
+        if dotted := [key for key in space.children if key.startswith(f"{name}.")]:
             return _part(space, {key.removeprefix(f"{name}."): (key,) for key in dotted})
     return None
 
@@ -87,12 +84,12 @@ def usual_reward(batch: Batch) -> KeyPath:
 
 def _other_keys(space: CompositeSpace, action: Part) -> Part:
     taken = _NO_OBSERVATION | {leaf[0] for leaf in action[1].values()}
-    if isinstance(outcome := space._children.get("next"), CompositeSpace) and set(outcome._children) - taken:
-        taken |= set(space._children) - set(outcome._children)  # What a policy adds has no next value.
-    taken |= {f"next_{name}" for name in space._children}
-    keys = [name for name in space._children if name not in taken]
+    if isinstance(outcome := space.children.get("next"), CompositeSpace) and set(outcome.children) - taken:
+        taken |= set(space.children) - set(outcome.children)  # What a policy adds has no next value.
+    taken |= {f"next_{name}" for name in space.children}
+    keys = [name for name in space.children if name not in taken]
     if not keys:
-        raise KeyError(f"no key holds the observation; name it with obs=. The keys are {list(space._children)}")
+        raise KeyError(f"no key holds the observation; name it with obs=. The keys are {list(space.children)}")
     return _part(space, (keys[0],) if len(keys) == 1 else {name: (name,) for name in keys})
 
 
@@ -100,13 +97,13 @@ def _stored_next(space: CompositeSpace, obs: Part) -> dict[KeyPath, KeyPath] | N
     """The source's own next observation, if it has one for each leaf."""
     for name in _NAMES["next_obs"]:
         leaves = {path: (name, *leaf[1:]) for path, leaf in obs[1].items() if leaf[0] in _NAMES["obs"]}
-        if len(leaves) == len(obs[1]) and all(leaf in space._leaves for leaf in leaves.values()):
+        if len(leaves) == len(obs[1]) and all(leaf in space.leaves for leaf in leaves.values()):
             return leaves
     leaves = {path: (f"next_{leaf[0]}", *leaf[1:]) for path, leaf in obs[1].items()}
-    if all(leaf in space._leaves for leaf in leaves.values()):
+    if all(leaf in space.leaves for leaf in leaves.values()):
         return leaves
     leaves = {path: ("next", *leaf) for path, leaf in obs[1].items()}
-    return leaves if all(leaf in space._leaves for leaf in leaves.values()) else None
+    return leaves if all(leaf in space.leaves for leaf in leaves.values()) else None
 
 
 def _constant(value: Any, dtype: type, rows: Rows, _: None) -> Host:
@@ -229,11 +226,11 @@ def _mind_last_rewards(batch: Batch, paths: dict[str, KeyPath], arriving: set[st
         if ended.all():  # These steps are kept, or else get a warning of their own.
             return arriving - {"terminated"}
     is_sparse = _is_set(batch, paths["reward"], np.arange(len(batch))).sum() == len(paid)
-    closing = [(name,) for name in ("is_last", "is_terminal") if (name,) in batch.space._leaves]
+    closing = [(name,) for name in ("is_last", "is_terminal") if (name,) in batch.space.leaves]
     is_closed = bool(closing) and bool(np.any([_is_set(batch, path, paid) for path in closing], 0).all())
     if is_sparse and is_closed and batch.metadata.get("pairing") != LEAVING and batch.episodes.lengths.min() != 1:
         return arriving | set(paths)
-    if is_sparse or (is_closed and ("is_first",) in batch.space._leaves):
+    if is_sparse or (is_closed and ("is_first",) in batch.space.leaves):
         _warn(
             f"the last step of {len(paid)} episodes has a reward but no next observation, and is left out; if a row's "
             f"reward is for reaching its observation, open the dataset with pairing={REWARD_ARRIVING!r}"
@@ -275,7 +272,7 @@ def transitions(batch: Batch, obs: Any, action: Any, reward: Any, keep_terminal:
     space = batch.space
     usual = batch.metadata.get("transition_keys", {})
     obs, action = (
-        given or [pattern for pattern in usual.get(role, ()) if find_nodes(space._leaves, pattern)] or None
+        given or [pattern for pattern in usual.get(role, ()) if find_nodes(space.leaves, pattern)] or None
         for role, given in (("obs", obs), ("action", action))
     )
     if not isinstance(space, CompositeSpace) or (actions := _find(space, "action", action)) is None:
@@ -305,11 +302,11 @@ def transitions(batch: Batch, obs: Any, action: Any, reward: Any, keep_terminal:
     sources |= {("action", *path): Source(rows_of("action"), leaf) for path, leaf in actions[1].items()}
     next_leaves = following or observations[1]
     for path, leaf in next_leaves.items():
-        blank = partial(_blanked, absent, space._leaves[leaf]) if len(absent) else None
+        blank = partial(_blanked, absent, space.leaves[leaf]) if len(absent) else None
         sources["next_obs", *path] = Source(later, leaf, blank)
     spaces: dict[str, Space] = {"reward": BoxSpace(None, None, ()), "terminated": _FLAG, "truncated": _FLAG}
     for role, found in paths.items():
-        stored = space._leaves[found]
+        stored = space.leaves[found]
         shape = () if stored.shape == (1,) else stored.shape
         dtype = stored.dtype if role == "reward" else bool
         spaces[role] = BoxSpace(None, None, shape, dtype)
@@ -324,7 +321,7 @@ def transitions(batch: Batch, obs: Any, action: Any, reward: Any, keep_terminal:
     sources.setdefault(("terminated",), Source(now, None, partial(_constant, False, bool)))
     sources.setdefault(("truncated",), sources["terminated",]._replace(compute=partial(_cut_off, now)))
 
-    next_space = observations[0]._replace({path: space._leaves[leaf] for path, leaf in next_leaves.items()})
+    next_space = observations[0].with_leaves({path: space.leaves[leaf] for path, leaf in next_leaves.items()})
     spaces |= {"obs": observations[0], "action": actions[0], "next_obs": next_space}
     steps = AssembledBatch(now, DictSpace({role: spaces[role] for role in _NAMES}), sources)
     steps.metadata = {name: value for name, value in batch.metadata.items() if name not in CONVENTIONS}

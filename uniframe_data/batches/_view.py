@@ -4,11 +4,10 @@ import copy
 from collections.abc import Collection
 
 from uniframe_interface import ComputeBackend, Space
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import KeyPath, Leaves
-from uniframe_interface.transforms._pictures import with_size
+from uniframe_interface.arrays import Host, KeyPath, Leaves
+from uniframe_interface.transforms import with_size
 
-from .._rows import Request, Rows
+from ..common import Request, Rows
 from ._base import Batch, RowsBelow
 from ._episodes import Episodes
 from ._metadata import own_copy
@@ -18,7 +17,7 @@ from ._plan import Finish, Origin, ReadPlan, Write
 def check_batch(batch: object) -> Batch:
     if not isinstance(batch, Batch):
         raise TypeError(f"expected a Batch, got {type(batch).__name__}; see from_arrays and StorageBatch")
-    if batch._live and not batch.space._leaves:
+    if batch._live and not batch.space.leaves:
         raise ValueError("the buffer has no keys yet; give it space=, or add a step first")
     return batch
 
@@ -73,7 +72,7 @@ class View(Batch):
         if (parent := self._parent._scaled(path, size)) is None:
             return None
         view = self._over(parent)
-        view.space = self.space._replace({path: with_size(self.space._leaves[path], size)})
+        view.space = self.space.with_leaves({path: with_size(self.space.leaves[path], size)})
         return view
 
     def _padding(self, path: KeyPath, rows: Rows) -> Host | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
 from ..batches import SliceStackBatch
 from ..datasets import DatasetWriter
@@ -44,7 +44,7 @@ def run_demo(path: Path) -> Iterator[str]:
     """Does the job, and says what it did."""
     _record(path)
     dataset = open_dataset(path)
-    raw = len(dataset) * dataset.space._leaves["camera",]._row_bytes
+    raw = len(dataset) * dataset.space.leaves["camera",].row_bytes
     size = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
     yield f"Recorded {_EPISODES} episodes: {raw / 1e6:.0f} MB of frames in {size / 1e6:.2f} MB, as lossy H.264."
     yield repr(dataset)

@@ -4,7 +4,7 @@ import argparse
 import json
 from typing import Any
 
-from uniframe_interface._trees import path_text
+from uniframe_interface.arrays import path_text
 
 from ..formats._open import open_to_inspect
 from ..storages import video_devices
@@ -30,7 +30,7 @@ def _run(options: argparse.Namespace) -> None:
     leaves, devices = {}, video_devices()
     if options.path is not None:
         dataset = open_to_inspect(options.path, **source_options(options))
-        leaves = {path_text(path): leaf for path, leaf in dataset.space._leaves.items()}
+        leaves = {path_text(path): leaf for path, leaf in dataset.space.leaves.items()}
         lengths, metadata = dataset.episodes.lengths, dataset.metadata
         summary = {"format": metadata["format"], "steps": len(dataset), "episodes": len(lengths)}
         summary |= {name: metadata[name] for name in ("version", "fps", "splits") if metadata.get(name)}
@@ -44,4 +44,4 @@ def _run(options: argparse.Namespace) -> None:
     print_table([[name, ", ".join(map(str, v)) if isinstance(v, list) else v] for name, v in summary.items()])
     if leaves:
         print("keys")
-        print_table([[key, leaf._summary()] for key, leaf in leaves.items()], "  ")
+        print_table([[key, leaf.summary()] for key, leaf in leaves.items()], "  ")

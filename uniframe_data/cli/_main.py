@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 
 from .. import __version__
-from .._errors import DataWarning, UniframeError
+from ..common import DataWarning, UniframeError
 from . import _convert, _demo, _info, _stats, _verify, _view
 from ._printing import one_line
 

@@ -38,7 +38,7 @@ def _run(options: argparse.Namespace) -> None:
             key: {n: _json_value(np.asarray(v).tolist()) for n, v in entry.items()} for key, entry in stats.items()
         }
         return print(json.dumps(plain, indent=1))
-    names = {"/".join(path): getattr(leaf, "names", None) for path, leaf in dataset.space._leaves.items()}
+    names = {"/".join(path): getattr(leaf, "names", None) for path, leaf in dataset.space.leaves.items()}
     lines: list[list[object]] = [["key", "dimension", "count", *_COLUMNS]]
     for key, entry in stats.items():
         shape, known = entry["mean"].shape, names[key]

@@ -27,7 +27,7 @@ def register(commands: Any) -> None:
 
 def _run(options: argparse.Namespace) -> None:
     dataset = open_to_inspect(options.path, **source_options(options))
-    dataset = dataset.exclude(*(path for path, leaf in dataset.space._leaves.items() if isinstance(leaf, ObjectSpace)))
+    dataset = dataset.exclude(*(path for path, leaf in dataset.space.leaves.items() if isinstance(leaf, ObjectSpace)))
     if options.out is not None:
         write_film(dataset, options.episode, options.out)
         return print(f"wrote {options.out}")

@@ -5,10 +5,10 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from uniframe_interface._trees import Pattern
+from uniframe_interface.arrays import Pattern
 
 from ..batches import Batch
-from ..files._source import PathLike, absolute
+from ..files import PathLike, absolute
 from ..storages._persist import plain_options
 from ..storages._spec import Choices, as_specs
 from ._report import KeyReport, Notes

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._trees import KeyPath, Leaves
-from uniframe_interface.backends._lookup import to_host
+from uniframe_interface.arrays import KeyPath, Leaves
+from uniframe_interface.backends import to_host
 
-from .._rows import spans
 from ..batches import Batch
+from ..common import spans
 from ..datasets._last_values import LAST_VALUES
 from ..datasets._metadata import check_metadata
 from ..storages._kept_dict import KeptDict

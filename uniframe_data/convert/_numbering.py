@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import BoxSpace, TextSpace
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import KeyPath
-from uniframe_interface.backends._lookup import to_host
+from uniframe_interface.arrays import Host, KeyPath
+from uniframe_interface.backends import to_host
 
-from .._rows import Rows, spans
 from ..batches import Batch
 from ..batches._assembled import AssembledBatch, Source
+from ..common import Rows, spans
 
 Note = Callable[[str], None]
 TASK = ("task",)
@@ -30,17 +29,17 @@ def task_list(batch: Batch) -> dict[int, str]:
 
 
 def has_integers(batch: Batch, path: KeyPath) -> bool:
-    leaf = batch.space._leaves.get(path)
+    leaf = batch.space.leaves.get(path)
     return leaf is not None and leaf.dtype.kind in "iu" and leaf.shape in ((), (1,))
 
 
 def has_task_texts(batch: Batch) -> bool:
-    return batch.space._leaves.get(TASK) == TextSpace()
+    return batch.space.leaves.get(TASK) == TextSpace()
 
 
 def annotation_keys(batch: Batch) -> list[KeyPath]:
     """The keys other than task_index that point into the list of tasks, as GR00T's annotations do."""
-    named = (path for path in batch.space._leaves if len(path) == 1)
+    named = (path for path in batch.space.leaves if len(path) == 1)
     pointing = (path for path in named if path[0].startswith("annotation.") or path[0].endswith("_task_index"))
     return [path for path in pointing if has_integers(batch, path)]
 
@@ -57,13 +56,13 @@ def _replaced(batch: Batch, sources: Mapping[KeyPath, Source], highest: int) -> 
     leaves = {}
     cast = {}
     for path, source in sources.items():
-        leaf = batch.space._leaves[path]
+        leaf = batch.space.leaves[path]
         dtype = leaf.dtype if highest <= np.iinfo(leaf.dtype).max else np.dtype(np.int64)
         leaves[path] = BoxSpace(None, None, leaf.shape, dtype)
         cast[path] = source._replace(compute=functools.partial(_shaped, source.compute, leaf.shape, dtype))
-    unchanged = {path: Source(batch, path) for path in batch.space._leaves}
+    unchanged = {path: Source(batch, path) for path in batch.space.leaves}
     return (
-        AssembledBatch(batch, batch.space._replace(batch.space._leaves | leaves), unchanged | cast)
+        AssembledBatch(batch, batch.space.with_leaves(batch.space.leaves | leaves), unchanged | cast)
         if sources
         else batch
     )

@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from uniframe_interface._trees import KeyPath
+from uniframe_interface.arrays import KeyPath
 
-from .._extras import need
+from ..common import need
 from ..storages._kept import chunks
 from ._episode import Episodes
 

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from uniframe_interface._trees import KeyPath
-from uniframe_interface.backends._lookup import to_host
+from uniframe_interface.arrays import KeyPath
+from uniframe_interface.backends import to_host
 
-from .._errors import DataWarning
-from .._rows import spans
 from ..batches import Batch
+from ..common import DataWarning, spans
 
 PSNR_ROWS = 512
 
@@ -44,18 +43,18 @@ class Notes:
 
 def stored_bytes(batch: Batch, path: KeyPath) -> int:
     """What a key takes in its files. Where they do not tell, as for a computed key, what it takes in memory."""
-    total, leaf = 0, batch.space._leaves[path]
+    total, leaf = 0, batch.space.leaves[path]
     # A sample of the episodes will do, where there are very many.
     chosen = np.flatnonzero(batch.episodes.lengths)[:: max(1, len(batch.episodes) // 1000)]
     for start, length in zip(batch.episodes.starts[chosen], batch.episodes.lengths[chosen], strict=True):
         origin = batch._origin(path, np.arange(start, start + length))
-        total += int(length) * leaf._row_bytes if origin is None else origin[0]._stored_bytes(origin[1])
+        total += int(length) * leaf.row_bytes if origin is None else origin[0]._stored_bytes(origin[1])
     return total * len(batch) // max(1, int(batch.episodes.lengths[chosen].sum()))
 
 
 def psnr_between(source: Batch, result: Batch) -> float | None:
     """Of their one key, over up to PSNR_ROWS evenly spaced rows. The peak is 255 for uint8, else the range seen."""
-    (leaf,) = source.space._leaves.values()
+    (leaf,) = source.space.leaves.values()
     if leaf.dtype.hasobject or not len(source):
         return None
     chosen = np.unique(np.linspace(0, len(source) - 1, PSNR_ROWS).astype(np.int64))

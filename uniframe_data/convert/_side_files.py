@@ -4,10 +4,8 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from .._errors import CorruptDataError, MissingFileError, some_of
-from ..files._atomic import replacing
-from ..files._destination import is_clutter
-from ..files._source import SourceFile, children, walk
+from ..common import CorruptDataError, MissingFileError, some_of
+from ..files import SourceFile, children, is_clutter, replacing, walk
 from ..formats._splits import Opened
 from ..formats.lerobot import EXTRAS, MODALITY
 from ._numbering import Note

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import Resize
-from uniframe_interface._trees import Pattern
+from uniframe_interface.arrays import Pattern
 
-from .._rows import spans
 from ..batches import Batch
 from ..batches._index import check_index
 from ..batches._pictures import pictures
-from ..files._folder import as_bytes
-from ..files._source import PathLike, SourceFile, absolute, is_url
+from ..common import spans
+from ..files import PathLike, SourceFile, absolute, as_bytes, is_url
 from ..formats._splits import Opened, open_with_splits
 from ..storages._row_bytes import to_bytes
 from ._merge import is_merged, merge, numbered_anew
@@ -129,10 +128,10 @@ def fingerprint(batch: Batch, sources: Sequence[Source], settings: object) -> st
     paths = [str(source if is_url(source) else absolute(source)) for source in sources if not isinstance(source, Batch)]
     digest = hashlib.sha256(repr((paths, settings, batch.space.to_json())).encode())
     digest.update(as_bytes(batch.episodes.lengths))
-    small = batch.exclude(*(p for p, leaf in batch.space._leaves.items() if leaf._row_bytes > 4096))
+    small = batch.exclude(*(p for p, leaf in batch.space.leaves.items() if leaf.row_bytes > 4096))
     for part, rows in ((batch, np.array([0, len(batch) - 1])), (small, batch.episodes.starts)):
         for at in spans(0, len(rows), part.space):
             for path, values in part._read_leaves(rows[at]).items():
-                if not (leaf := part.space._leaves[path]).dtype.hasobject or leaf._tag != "object":
+                if not (leaf := part.space.leaves[path]).dtype.hasobject or leaf.type_name != "object":
                     digest.update(b"".join(to_bytes(leaf, np.asarray(values))))
     return digest.hexdigest()[:32]

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import ObjectSpace
-from uniframe_interface._trees import KeyPath, is_under, path_text
+from uniframe_interface.arrays import KeyPath, is_under, path_text
 
-from .._errors import PathTakenError
 from ..batches import Batch
 from ..batches._pictures import first_origin
+from ..common import PathTakenError
 from ..datasets import DatasetWriter
 from ..datasets._manifest import MANIFEST, read_manifest, splits_as_runs
-from ..files._folder import writing
+from ..files import writing
 from ..formats._open import open_to_inspect
 from ..storages import ImageStorage, VideoStorage
 from ..storages._kept_dict import KeptDict
@@ -34,13 +34,13 @@ _MOST_TASKS = 1000
 
 def _choose(source: Batch, storage: Choices) -> tuple[dict[KeyPath, StorageSpec], set[KeyPath], set[KeyPath]]:
     """A spec for each key; the keys whose encoded data may be copied; and those that the caller named."""
-    nodes, specs, copyable, named = chosen_nodes(source.space._leaves, storage), {}, set(), set()
+    nodes, specs, copyable, named = chosen_nodes(source.space.leaves, storage), {}, set(), set()
     for path, spec in assign(source.space, storage).items():
-        origin = first_origin(source, path) if path in source.space._leaves else None
+        origin = first_origin(source, path) if path in source.space.leaves else None
         like = as_spec("tensor" if origin is None else origin._like)
         if any(is_under(path, node) for node in nodes):
             named.add(path)
-        elif isinstance(source.space._leaves[path], ObjectSpace):
+        elif isinstance(source.space.leaves[path], ObjectSpace):
             spec = as_spec("object")
         else:
             spec = like
@@ -114,7 +114,7 @@ def to_native(
     if manifest.get("steps") and manifest.get("conversion", {}).get("job") != job:
         raise PathTakenError("holds a dataset that is not from this conversion; choose another path", root)
     mode: Any = "append" if manifest.get("steps") else "create"
-    longer = [path for path in source.space._leaves if source._one_step_on([path]) is not None]
+    longer = [path for path in source.space.leaves if source._one_step_on([path]) is not None]
     changes: dict[str, Any] = {"conversion": {"job": job, "episodes": len(source.episodes), "last_values": longer}}
     if gathered.splits:
         changes["splits"] = splits_as_runs(gathered.splits)
@@ -147,7 +147,7 @@ def _report(
 ) -> list[KeyReport]:
     result, reports = open_to_inspect(root), []
     for path, part in columns._kept.items():
-        leaves = [leaf for leaf in source.space._leaves if is_under(leaf, path)]
+        leaves = [leaf for leaf in source.space.leaves if is_under(leaf, path)]
         before = sum(stored_bytes(source, leaf) for leaf in leaves)
         after = sum(size for storage in part._leaf_storages() for size in storage._sizes().values())
         measured = [

@@ -8,14 +8,11 @@ import numpy as np
 
 from uniframe_interface import ObjectSpace, Space
 
-from .._errors import CorruptDataError, UniframeError
-from .._rows import run_starts, spans
 from ..batches import Batch
+from ..common import CorruptDataError, UniframeError, run_starts, spans
 from ..datasets._log import EpisodeLog
 from ..datasets._manifest import MANIFEST, check_whole, read_manifest
-from ..files._folder import Access, Extent, Folder
-from ..files._locate import locate
-from ..files._source import PathLike
+from ..files import Access, Extent, Folder, PathLike, locate
 from ..formats._native import restore_columns
 from ..formats._open import open_to_inspect
 from ..storages._kept import KeptStorage
@@ -68,7 +65,7 @@ def _check_bytes(root: Path, faults: _Faults, progress: bool) -> None:
     owners: dict[str, tuple[str, KeptStorage]] = {}
     lengths = log.lengths().tolist()
     if manifest["space"] is not None:
-        columns = restore_columns(manifest, access, list(Space.from_json(manifest["space"])._leaves))
+        columns = restore_columns(manifest, access, list(Space.from_json(manifest["space"]).leaves))
         for path, part in columns._kept.items():
             owners |= {storage._folder.prefix: ("/".join(path), storage) for storage in part._leaf_storages()}
     for key, storage in [("", None), *owners.values()]:
@@ -131,7 +128,7 @@ def verify_dataset(path: PathLike, *, progress: bool = False, **options: Any) ->
     except UniframeError as error:
         return faults.errors() or [error if "episodes" in error.cause else _for_all(error)]
     if not options.get("allow_pickle"):
-        dataset = dataset.exclude(*(p for p, leaf in dataset.space._leaves.items() if isinstance(leaf, ObjectSpace)))
+        dataset = dataset.exclude(*(p for p, leaf in dataset.space.leaves.items() if isinstance(leaf, ObjectSpace)))
     _read_rows(dataset, faults, progress)
     return faults.errors()
 

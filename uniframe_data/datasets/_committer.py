@@ -5,9 +5,7 @@ import time
 from collections import deque
 from typing import Any
 
-from .._errors import UniframeError
-from .._interrupts import Latch, uninterrupted
-from .._threads import ThreadPool
+from ..common import Latch, ThreadPool, UniframeError, uninterrupted
 from ._draft import PAUSE_SECONDS, Draft, as_write_error
 from ._store import Store
 

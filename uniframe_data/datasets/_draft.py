@@ -13,11 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._trees import KeyPath, Leaves, path_text
+from uniframe_interface.arrays import KeyPath, Leaves, path_text
 
-from .._errors import UniframeError, WriteError
-from .._threads import ThreadPool, thread_count
-from ..files._spool import Spool
+from ..common import ThreadPool, UniframeError, WriteError, thread_count
+from ..files import Spool
 from ..storages._kept import Encoder
 from ..storages._kept_dict import KeptDict
 

@@ -4,11 +4,8 @@ import json
 import os
 from pathlib import Path
 
-from .._errors import CorruptDataError, MissingFileError
-from ..files._folder import Extent, crc32
-from ..files._pool import INDEXES
-from ..files._snapshot import Snapshot
-from ..files._source import SourceFile
+from ..common import CorruptDataError, MissingFileError
+from ..files import INDEXES, Extent, Snapshot, SourceFile, crc32
 
 _LOG = "episodes/log.jsonl"
 _LOG_INDEX = "episodes/log.npy"

@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import CorruptDataError
-from .._rows import Rows
-from ..files._folder import Extent, Folder, as_bytes, crc32
-from ..files._npy import GrowingArray
+from ..common import CorruptDataError, Rows
+from ..files import Extent, Folder, GrowingArray, as_bytes, crc32
 from ._metadata import from_plain
 
 FOLDER = "episodes"

@@ -6,11 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import CorruptDataError, UnknownFormatError
-from .._rows import run_starts
-from ..files._atomic import replacing
-from ..files._folder import crc32, writing
-from ..files._json import read_json
+from ..common import CorruptDataError, UnknownFormatError, run_starts
+from ..files import crc32, read_json, replacing, writing
 from ..storages._kept import FORMAT_VERSION
 from ..storages._persist import check_version
 

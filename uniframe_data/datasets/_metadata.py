@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._dtypes import as_dtype, is_numeric
-from uniframe_interface.backends._lookup import framework_of, to_host
+from uniframe_interface.arrays import as_dtype, is_numeric
+from uniframe_interface.backends import framework_of, to_host
 
 
 def to_plain(value: Any, where: str = "metadata") -> Any:

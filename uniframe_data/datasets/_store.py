@@ -6,12 +6,10 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from uniframe_interface import Space
-from uniframe_interface._trees import KeyPath, path_text
+from uniframe_interface.arrays import KeyPath, path_text
 
-from .._errors import PathTakenError, WriteError, naming_key
-from ..files._atomic import remove_unfinished
-from ..files._destination import claim_for_writing, prepare_destination
-from ..files._folder import Access, Folder
+from ..common import PathTakenError, WriteError, naming_key
+from ..files import Access, Folder, claim_for_writing, prepare_destination, remove_unfinished
 from ..storages import DictStorage
 from ..storages._kept_dict import KeptDict
 from ..storages._persist import build, described_in, restore

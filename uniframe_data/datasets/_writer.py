@@ -11,13 +11,12 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from uniframe_interface import DictSpace, Space
-from uniframe_interface._trees import KeyPath, Leaves, Tree, describe_key
-from uniframe_interface.backends._lookup import to_host
+from uniframe_interface.arrays import KeyPath, Leaves, Tree, describe_key
+from uniframe_interface.backends import to_host
 
-from .._errors import UniframeError
-from .._interrupts import Lock, completely, locked, uninterrupted
 from ..batches._combined import common_space
-from ..files._source import PathLike, absolute
+from ..common import Lock, UniframeError, completely, locked, uninterrupted
+from ..files import PathLike, absolute
 from ..storages._first_row import space_of_first
 from ..storages._kept import KeptStorage, chunks
 from ..storages._kept_dict import KeptDict
@@ -99,7 +98,7 @@ class DatasetWriter:
             return
         if space is not None:
             common_space([store.columns.space, space])
-        named = chosen_nodes(store.columns.space._leaves, self._choices)
+        named = chosen_nodes(store.columns.space.leaves, self._choices)
         for path, spec in assign(store.columns.space, self._choices).items():
             if any(path[: len(node)] == node for node in named):
                 _match_storage(store.columns._kept.get(path), spec, path)
@@ -117,7 +116,7 @@ class DatasetWriter:
         """
         self._check_usable()
         columns = self._columns_for(row, 0)
-        leaves = {path: to_host(value)[None].copy() for path, value in columns.space._coerce(row, ()).items()}
+        leaves = {path: to_host(value)[None].copy() for path, value in columns.space.coerce(row, ()).items()}
         prepared = columns._prepare(leaves)
         draft = self._open.get(stream)
         if draft is None:
@@ -179,7 +178,7 @@ class DatasetWriter:
     def _add_episode(self, rows: Tree, metadata: Any, wait: bool) -> Commit:
         self._check_usable()
         columns = self._columns_for(rows, 1)
-        leaves = {path: to_host(value) for path, value in columns.space._coerce(rows, None).items()}
+        leaves = {path: to_host(value) for path, value in columns.space.coerce(rows, None).items()}
         length = len(next(iter(leaves.values())))
         if not length:
             raise ValueError("an episode needs at least one step")

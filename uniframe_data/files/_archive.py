@@ -4,9 +4,7 @@ import io
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from .._errors import CorruptDataError, MissingFileError, UniframeError
-from .._extras import need
-from .._threads import NO_COLLECTION, Lock
+from ..common import NO_COLLECTION, CorruptDataError, Lock, MissingFileError, UniframeError, need
 from ._faults import hiding_no_fault
 from ._fsspec import FsspecStore
 from ._remote import Entry

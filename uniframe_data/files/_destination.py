@@ -4,7 +4,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from .._errors import PathTakenError, WriteError, some_of
+from ..common import PathTakenError, WriteError, some_of
 from ._atomic import sync_directory
 from ._claim import Claim, owner_of
 from ._folder import writing

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from types import FrameType
 
-from .._errors import ReadError, UniframeError
+from ..common import ReadError, UniframeError
 
 # These say what is at a path, or that a library asked for an offset that damaged data gave it.
 _FACTS = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL, errno.EOVERFLOW}

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from .._errors import CorruptDataError, MissingFileError, PathTakenError, WriteError
+from ..common import CorruptDataError, MissingFileError, PathTakenError, WriteError
 from ._atomic import sync, sync_directory
 from ._faults import raise_if_fault
 from ._remote import RemotePath

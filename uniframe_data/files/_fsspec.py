@@ -7,9 +7,7 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any, TypeVar
 
-from .._errors import MissingFileError, UniframeError, changed
-from .._extras import need
-from .._threads import NO_COLLECTION
+from ..common import NO_COLLECTION, MissingFileError, UniframeError, changed, need
 from ._faults import read_error
 from ._mirror import Mirror
 from ._ranged import RangedFile

@@ -14,8 +14,7 @@ from html.parser import HTMLParser
 from typing import Any
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
-from .._errors import MissingFileError, UniframeError, changed
-from .._extras import need
+from ..common import MissingFileError, UniframeError, changed, need
 from ._fsspec import FsspecStore
 from ._mirror import Mirror
 from ._ranged import RangedFile

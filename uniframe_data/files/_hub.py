@@ -12,8 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
-from .._errors import CorruptDataError, MissingFileError, ReadError
-from .._extras import need
+from ..common import CorruptDataError, MissingFileError, ReadError, need
 from ._atomic import replacing
 from ._cache import cache_path
 from ._faults import read_error

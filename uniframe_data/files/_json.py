@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from .._errors import CorruptDataError
+from ..common import CorruptDataError
 from ._source import PathLike, SourceFile
 
 

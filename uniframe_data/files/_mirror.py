@@ -14,9 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import WriteError
-from .._interrupts import Lock, locked
-from .._rows import Rows, ranges, run_starts
+from ..common import Lock, Rows, WriteError, locked, ranges, run_starts
 from ._atomic import sync
 from ._cache import cache_path
 from ._faults import note_fault

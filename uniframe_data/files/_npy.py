@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._dtypes import DType, Host, is_extended
+from uniframe_interface.arrays import DType, Host, is_extended
 
-from .._errors import CorruptDataError
-from .._rows import Rows, run_starts
+from ..common import CorruptDataError, Rows, run_starts
 from ._folder import Folder
 from ._source import SourceFile
 

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from .._interrupts import Lock, locked
+from ..common import Lock, locked
 
 T = TypeVar("T")
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._errors import MissingFileError, changed
+from ..common import MissingFileError, changed
 
 if TYPE_CHECKING:
     from ._source import SourceFile

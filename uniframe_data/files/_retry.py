@@ -7,7 +7,7 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 
-from .._errors import MissingFileError, UniframeError
+from ..common import MissingFileError, UniframeError
 from ._faults import raise_earlier_fault, read_error
 
 T = TypeVar("T")

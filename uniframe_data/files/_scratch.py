@@ -8,7 +8,7 @@ import weakref
 from contextlib import suppress
 from pathlib import Path
 
-from .._interrupts import uninterrupted
+from ..common import uninterrupted
 from ._claim import Claim, owner_of
 
 SCRATCH_PREFIX = "uniframe-scratch-"

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .._errors import changed
+from ..common import changed
 from ._local import status_of
 from ._remote import RemotePath
 from ._source import PathLike, SourceFile

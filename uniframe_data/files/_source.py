@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
-from .._errors import CorruptDataError, MissingFileError, UniframeError
-from .._errors import changed as changed
+from ..common import CorruptDataError, MissingFileError, UniframeError
+from ..common import changed as changed
 from ._faults import raise_if_fault, reading
 from ._local import LocalPath
 from ._pool import HANDLES

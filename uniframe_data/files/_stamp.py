@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from .._errors import UniframeError
+from ..common import UniframeError
 from ._remote import RemotePath
 from ._source import SourceFile, files_below
 

@@ -14,4 +14,4 @@ def open_added(plugin: Any, request: OpenRequest) -> Batch:
     request.split, request.is_self_contained = None, False
     if request.episodes is not None:
         batch = batch.subset(episodes=request.choose_episodes(len(batch.episodes)))
-    return batch.select(*request.choose_keys(batch.space._leaves))
+    return batch.select(*request.choose_keys(batch.space.leaves))

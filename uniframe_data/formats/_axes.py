@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
-from .. import _step_names as names
-from .._rows import Rows
+from ..common import Rows
+from ..common import step_names as names
 from ._base import OpenRequest
 from ._marks import END_FLAGS, MOST_COMPARED, Arrays, is_mark
 

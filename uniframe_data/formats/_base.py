@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from uniframe_interface._trees import KeyPath, Pattern, match_leaves
-from uniframe_interface.spaces._composite import nest
+from uniframe_interface.arrays import KeyPath, Pattern, match_leaves
+from uniframe_interface.spaces import nest
 
-from .._errors import CorruptDataError, MissingFileError, UniframeError, UnknownFormatError, some_of
 from ..batches import Batch
 from ..batches._episodes import Describe
 from ..batches._index import check_index
+from ..common import CorruptDataError, MissingFileError, UniframeError, UnknownFormatError, some_of
 from ..storages import DictStorage, Storage
 from ..storages.video._hardware import check_hwaccel
 from ..storages.video._storage import check_size

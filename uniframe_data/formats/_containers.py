@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from uniframe_interface._trees import path_text
+from uniframe_interface.arrays import path_text
 
-from .. import _step_names as names
-from .._errors import UniframeError
+from ..common import UniframeError
+from ..common import step_names as names
 from ._base import DATA_FAULTS, Contents, OpenRequest
 from ._cut import Cut
 from ._flat import arrays_of, cut_group, open_flat

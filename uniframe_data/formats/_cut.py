@@ -6,12 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import KeyPath, match_leaves
+from uniframe_interface.arrays import Host, KeyPath, match_leaves
 
-from .. import _step_names as names
-from .._errors import CorruptDataError
-from .._rows import Parts, Rows
+from ..common import CorruptDataError, Parts, Rows
+from ..common import step_names as names
 from ._axes import (
     AXES_REMEDY,
     ENVS_FIRST,

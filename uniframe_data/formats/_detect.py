@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from .._errors import ReadError, UnknownFormatError, some_of
-from ..files._source import SourceFile, children
+from ..common import ReadError, UnknownFormatError, some_of
+from ..files import SourceFile, children
 from ._base import Format
 
 # In the order of detection: where each is defined. A module is imported only when its turn comes.

@@ -8,12 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import KeyPath, path_text
+from uniframe_interface.arrays import Host, KeyPath, path_text
 
-from .. import _step_names as names
-from .._errors import CorruptDataError, UniframeError, UnknownFormatError, naming_key
-from .._rows import Parts, Rows
+from ..common import CorruptDataError, Parts, Rows, UniframeError, UnknownFormatError, naming_key
+from ..common import step_names as names
 from ..storages import Storage
 from ..storages._joined import JoinedStorage
 from ..storages._picked import LastStepFlag, PickedStorage, UnfoldedStorage
@@ -103,7 +101,7 @@ def _placed_column(medium: Medium, arrays: Sequence[_Placed], lengths: Sequence[
     for part in parts:
         if part.space != parts[0].space:
             raise CorruptDataError(f"it holds {parts[0].space} in some files and {part.space} in others")
-    return parts[0] if len(parts) == 1 else JoinedStorage(parts, parts[0].space._leaves[()])
+    return parts[0] if len(parts) == 1 else JoinedStorage(parts, parts[0].space.leaves[()])
 
 
 def _as_placed(request: OpenRequest, group: Group, cut: Cut) -> Group:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from uniframe_interface._trees import KeyPath, path_text
+from uniframe_interface.arrays import KeyPath, path_text
 
-from .. import _step_names as names
-from .._errors import CorruptDataError, MissingFileError, UniframeError, naming_key, some_of
-from ..files._source import SourceFile
+from ..common import CorruptDataError, MissingFileError, UniframeError, naming_key, some_of
+from ..common import step_names as names
+from ..files import SourceFile
 from ..storages import Storage
 from ..storages._lookup import EpisodeText
 from ..storages._picked import LastStepFlag

@@ -10,12 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import KeyPath, match_leaves, path_text
+from uniframe_interface.arrays import Host, KeyPath, match_leaves, path_text
 
-from .. import _step_names as names
-from .._errors import CorruptDataError, UnknownFormatError
-from .._rows import Rows
+from ..common import CorruptDataError, Rows, UnknownFormatError
+from ..common import step_names as names
 from ._base import OpenRequest
 
 MARK_OPTIONS = ("end_flags", "start_flags", "episode_ids", "episode_lengths", "episode_offsets")

@@ -6,11 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from uniframe_interface._trees import KeyPath
+from uniframe_interface.arrays import KeyPath
 
-from .._errors import CorruptDataError, MissingFileError, ReadError, UniframeError, naming_key, some_of
-from ..files._snapshot import Snapshot
-from ..files._source import SourceFile, files_below
+from ..common import CorruptDataError, MissingFileError, ReadError, UniframeError, naming_key, some_of
+from ..files import Snapshot, SourceFile, files_below
 from ..storages import ImageStorage, Storage, VideoStorage
 from ..storages._blobs import ListedBlobs
 from ..storages._image import opening_pictures

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from .._errors import CorruptDataError, UnknownFormatError, some_of
-from ..files._source import SourceFile, walk
+from ..common import CorruptDataError, UnknownFormatError, some_of
+from ..files import SourceFile, walk
 from ..storages.video._headers import HEAD_BYTES, VIDEO_SUFFIXES, is_video
 from ._base import OpenRequest
 from ._media_names import NameGuess, episode_order

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
-from .._errors import some_of
+from ..common import some_of
 from ._media_pattern import NUMBER, Place, step_of
 
 _SENSOR_WORDS = "cam|camera|[a-z]*view|rgb|depth|colou?r|image|img|wrist|overhead|exterior|ego|mask|seg|ir"

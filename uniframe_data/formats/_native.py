@@ -8,17 +8,15 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import DictSpace, Space
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import KeyPath, is_under, path_text
+from uniframe_interface.arrays import Host, KeyPath, is_under, path_text
 
-from .._errors import CorruptDataError, MissingFileError, UniframeError, naming_key
-from .._rows import Parts, Rows
+from ..common import CorruptDataError, MissingFileError, Parts, Rows, UniframeError, naming_key
 from ..datasets._intact import snapshot_of_dataset
 from ..datasets._last_values import read_last, without_last
 from ..datasets._log import EpisodeLog
 from ..datasets._manifest import COLUMNS, MANIFEST, check_whole, read_manifest, splits_of
 from ..datasets._metadata import from_plain
-from ..files._folder import Access, Folder
+from ..files import Access, Folder
 from ..storages import Storage
 from ..storages._kept_dict import KeptDict
 from ..storages._later import LaterStorage
@@ -42,7 +40,9 @@ def restore_columns(manifest: dict[str, Any], access: Access, paths: list[KeyPat
     """Only the parts that hold these leaves, so that the others need neither their files nor their classes."""
     space, columns = Space.from_json(manifest["space"]), manifest["columns"]
     parts = [part for part in columns["state"]["parts"] if any(is_under(path, tuple(part["path"])) for path in paths)]
-    space = space._keep([leaf for leaf in space._leaves if any(is_under(leaf, tuple(part["path"])) for part in parts)])
+    space = space.with_only(
+        [leaf for leaf in space.leaves if any(is_under(leaf, tuple(part["path"])) for part in parts)]
+    )
     return restore(columns | {"state": {"parts": parts}}, space, Folder(access).sub(COLUMNS))
 
 
@@ -92,7 +92,7 @@ def _choose_what_is_there(
 
 def _add_last_values(contents: Contents, log: EpisodeLog, conversion: dict[str, Any]) -> None:
     contents.describe_episode = functools.partial(without_last, log)
-    episodes, leaves = Parts(contents.episode_lengths), contents.storage.space._leaves
+    episodes, leaves = Parts(contents.episode_lengths), contents.storage.space.leaves
     for position, path in enumerate(map(tuple, conversion["last_values"])):
         if path in leaves and len(log) <= conversion["episodes"]:  # Episodes that were appended later have none.
             last = functools.partial(read_last, log, position, leaves[path])
@@ -105,7 +105,7 @@ def _open(request: OpenRequest) -> Contents:
     access = Access(root, read_only=True, in_dataset=True, allow_pickle=request.allow_pickle, hwaccel=request.hwaccel)
     with described_in(root / MANIFEST):
         access.snapshot = snapshot_of_dataset(root, manifest["episodes"])
-        leaves = [] if manifest["space"] is None else list(Space.from_json(manifest["space"])._leaves)
+        leaves = [] if manifest["space"] is None else list(Space.from_json(manifest["space"]).leaves)
         log = EpisodeLog(Folder(access), manifest["episodes"])
         metadata = from_plain(manifest["metadata"]) | {"fps": manifest["fps"], "version": manifest["version"]}
     paths = request.choose_keys(leaves)

@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import BoxSpace
-from uniframe_interface._dtypes import Host, is_numeric
-from uniframe_interface._trees import KeyPath
+from uniframe_interface.arrays import Host, KeyPath, is_numeric
 
-from .._errors import UniframeError, UnknownFormatError
-from .._rows import Rows
-from ..files._source import SourceFile, files_below, walk
+from ..common import Rows, UniframeError, UnknownFormatError
+from ..files import SourceFile, files_below, walk
 from ..storages import Storage
 from ..storages._npz import Member, NpzStorage, members
 from ..storages._pieces import PieceColumn

@@ -2,9 +2,9 @@
 
 import re
 
-from uniframe_interface._trees import KeyPath
+from uniframe_interface.arrays import KeyPath
 
-from .. import _step_names as names
+from ..common import step_names as names
 from ._base import OpenRequest
 from ._groups import Group
 

@@ -8,15 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from uniframe_interface import ComputeBackend, get_backend
-from uniframe_interface._trees import Pattern
+from uniframe_interface.arrays import Pattern
 
-from .._errors import DataWarning, MissingFileError
 from ..batches import Batch, Episodes, StorageBatch
 from ..batches._transitions import PAIRINGS
-from ..files._faults import hiding_no_fault
-from ..files._locate import locate
-from ..files._source import PathLike, SourceFile, is_there
-from ..files._stamp import stamp
+from ..common import DataWarning, MissingFileError
+from ..files import PathLike, SourceFile, hiding_no_fault, is_there, locate, stamp
 from ._base import Contents, OpenRequest
 from ._colours import swap_red_and_blue
 from ._detect import detect, format_named, root_of
@@ -71,7 +68,7 @@ def _as_batch(contents: Contents, backend: ComputeBackend, provenance: Any) -> B
     )
     stored.metadata, stored._later, stored._stamp = contents.metadata, contents.later, provenance
     batch = stored if contents.chosen is None else stored.subset(episodes=contents.chosen)
-    return batch if contents.paths in (None, list(batch.space._leaves)) else batch.select(*contents.paths or ())
+    return batch if contents.paths in (None, list(batch.space.leaves)) else batch.select(*contents.paths or ())
 
 
 def _open(request: OpenRequest, backend: ComputeBackend) -> Batch:

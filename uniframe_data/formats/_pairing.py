@@ -5,11 +5,11 @@ import re
 import numpy as np
 
 from uniframe_interface import BoxSpace
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
-from .. import _step_names as names
-from .._rows import Parts, Rows
 from ..batches._transitions import ARRIVING, REWARD_ARRIVING, UNDECIDED
+from ..common import Parts, Rows
+from ..common import step_names as names
 from ..storages import DictStorage
 from ..storages._resident import FileColumn
 from ._base import DATA_FAULTS, Contents

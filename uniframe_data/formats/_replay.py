@@ -6,15 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._buffers import empty
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import KeyPath
-from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.arrays import Host, KeyPath, empty
+from uniframe_interface.spaces import LeafSpace
 
-from .._errors import MissingFileError
-from .._rows import Rows, groups
-from ..files._folder import Access, Folder
-from ..files._pool import INDEXES
+from ..common import MissingFileError, Rows, groups
+from ..files import INDEXES, Access, Folder
 from ..replay import _blocks as blocks
 from ..replay._columns import ItemColumn, split_items
 from ..replay._contents import encoded_column
@@ -95,7 +91,7 @@ class _SavedLeaf(Storage):
     def __init__(self, root: Path, manifest: Mapping[str, Any], layout: Layout, order: _Order, path: KeyPath) -> None:
         is_shared = path in layout.shared
         entry = manifest["columns"][str(list(layout.leaves).index(obs_of(path) if is_shared else path))]
-        self.space, self._frame = layout.shown_space()._leaves[path], layout.leaves[path]
+        self.space, self._frame = layout.shown_space().leaves[path], layout.leaves[path]
         self._order, self._blocks, self._depth = order, _Blocks(root, entry), layout.depth
         self._frames, self._column = layout.frame_columns(path) if is_shared else None, None
         if layout.specs[path].storage is not TensorStorage or self._frame.dtype.hasobject:
@@ -129,13 +125,13 @@ def _open(request: OpenRequest) -> Contents:
             Layout(space, specs, manifest["frame_stack"], None, manifest["shares_frames"]),
             _Order(root, manifest),
         )
-    paths = request.choose_keys(space._leaves)
+    paths = request.choose_keys(space.leaves)
     blocks.check_pickle_allowed(
-        root, {path: space._leaves[path] for path in paths}, request.allow_pickle or not request.will_read
+        root, {path: space.leaves[path] for path in paths}, request.allow_pickle or not request.will_read
     )
     with described_in(root / blocks.MANIFEST):
         parts = {path: _SavedLeaf(root, manifest, layout, order, path) for path in paths}
-        contents = Contents(DictStorage._of(layout.shown_space()._keep(paths), parts), order.episode_lengths())
+        contents = Contents(DictStorage._of(layout.shown_space().with_only(paths), parts), order.episode_lengths())
     if request.episodes is not None or request.split is not None:
         contents.chosen = request.choose_episodes(len(contents.episode_lengths))
     return contents

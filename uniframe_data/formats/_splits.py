@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 from uniframe_interface import get_backend
 
-from .._errors import UniframeError
 from ..batches import Batch
-from ..files._locate import locate
-from ..files._source import PathLike
+from ..common import UniframeError
+from ..files import PathLike, locate
 from ._base import OpenRequest
 from ._open import _open, open_dataset
 

@@ -10,15 +10,11 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import BoxSpace, TextSpace
-from uniframe_interface._buffers import empty
-from uniframe_interface._dtypes import Host, is_numeric
-from uniframe_interface._trees import KeyPath, path_text
+from uniframe_interface.arrays import Host, KeyPath, empty, is_numeric, path_text
 
-from .. import _step_names as names
-from .._errors import CorruptDataError, MissingFileError, UniframeError, naming_key
-from .._rows import Parts, Rows, ranges
-from .._threads import run_parallel
-from ..files._source import SourceFile, is_there
+from ..common import CorruptDataError, MissingFileError, Parts, Rows, UniframeError, naming_key, ranges, run_parallel
+from ..common import step_names as names
+from ..files import SourceFile, is_there
 from ..storages import Storage
 from ._base import DATA_FAULTS, Contents, OpenRequest, side_by_side
 from ._groups import Group

@@ -9,14 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uniframe_interface import BoxSpace, TextSpace
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import KeyPath, path_text
+from uniframe_interface.arrays import Host, KeyPath, path_text
 
-from .. import _step_names as names
-from .._errors import CorruptDataError, UniframeError, UnknownFormatError
-from .._rows import Parts, Rows
-from ..files._json import read_json
-from ..files._source import SourceFile, is_there
+from ..common import CorruptDataError, Parts, Rows, UniframeError, UnknownFormatError
+from ..common import step_names as names
+from ..files import SourceFile, is_there, read_json
 from ..storages import Storage
 from ..storages._mapped import gather_at
 from ..storages._persist import described_in
@@ -65,7 +62,7 @@ class _Column(Storage):
     def read(self, rows: Rows) -> Host:
         if isinstance(self._values, np.ndarray):
             return self._values.flat[self._order.stored(rows) % self._values.size]
-        offsets = self._order.stored(rows) * self.space._row_bytes
+        offsets = self._order.stored(rows) * self.space.row_bytes
         return gather_at(self._values.file, offsets, self.space.shape, self.space.dtype)
 
 
@@ -158,7 +155,7 @@ def _open_batch(request: OpenRequest, folder: Path, group: Group, shape: tuple[i
         else:
             columns[path] = _Column(values, len(shape), order)
             if path in group.faults:
-                whole_rows[path] = values.file.size // columns[path].space._row_bytes
+                whole_rows[path] = values.file.size // columns[path].space.row_bytes
                 cause = f"is cut short: it has {whole_rows[path]} rows of {math.prod(shape)}"
                 cut_short[path] = CorruptDataError(cause, values.file.path, path_text(path))
     if len(cut_short) == len(columns) or not order.steps * order.streams:

@@ -10,13 +10,10 @@ from urllib.parse import unquote
 import numpy as np
 
 from uniframe_interface import BoxSpace, TextSpace
-from uniframe_interface._dtypes import DType, Host, as_dtype
-from uniframe_interface._trees import KeyPath, path_text
+from uniframe_interface.arrays import DType, Host, KeyPath, as_dtype, path_text
 
-from .._errors import CorruptDataError, UniframeError, UnknownFormatError
-from .._rows import Rows
-from ..files._json import read_json
-from ..files._source import SourceFile, children
+from ..common import CorruptDataError, Rows, UniframeError, UnknownFormatError
+from ..files import SourceFile, children, read_json
 from ..storages import Storage
 from ..storages._mapped import gather_at
 from ..storages._persist import described_in

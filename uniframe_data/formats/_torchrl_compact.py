@@ -5,9 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .._errors import CorruptDataError
-from .._rows import Parts
-from ..files._json import read_json
+from ..common import CorruptDataError, Parts
+from ..files import read_json
 from ..storages._persist import described_in
 from ._base import Contents, OpenRequest
 from ._cut import Cut, Placement

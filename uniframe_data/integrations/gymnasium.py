@@ -11,10 +11,10 @@ import numpy as np
 from gymnasium import spaces
 
 import uniframe_interface as ui
-from uniframe_interface._trees import Tree, map_tree, tree_leaves
-from uniframe_interface.backends._lookup import framework_of, to_host
+from uniframe_interface.arrays import Tree, map_tree, tree_leaves
+from uniframe_interface.backends import framework_of, to_host
 
-from .._errors import DataWarning
+from ..common import DataWarning
 from ..datasets import DatasetWriter
 from ..replay import ReplayBuffer
 from ._gymnasium_versions import NEXT_STEP, SAME_STEP, autoreset_mode, discrete
@@ -112,10 +112,10 @@ class _Recorder:
             raise ValueError(f"the buffer has num_envs={target.num_envs}, but this environment needs num_envs={count}")
 
     def add(self, step: dict[str, Any], where: Any = None) -> None:
-        if self._target.space is None or not self._target.space._leaves:
+        if self._target.space is None or not self._target.space.leaves:
             # The first step sets the target's space, and a policy's first action may have any dtype.
             given = {name: step[name] for name in self._space}
-            step = step | self._space._assemble(self._space._coerce(given, (self._count,) if self._count else ()))
+            step = step | self._space.assemble(self._space.coerce(given, (self._count,) if self._count else ()))
         if isinstance(self._target, ReplayBuffer):
             self._target.add(where, **step)
             return

@@ -12,9 +12,9 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 
 import uniframe_interface as ui
-from uniframe_interface._trees import Tree, map_tree
+from uniframe_interface.arrays import Tree, map_tree
 
-from .._interrupts import completely
+from ..common import completely
 from ..replay import ReplayBuffer
 from ..samplers._settings import check_assignment
 from ..storages._spec import Choices

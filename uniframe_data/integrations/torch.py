@@ -9,12 +9,12 @@ import numpy as np
 from torch.utils.data import Dataset, IterableDataset, TensorDataset, default_collate
 
 from uniframe_interface import DictSpace, infer_space
-from uniframe_interface._trees import Tree, map_tree
-from uniframe_interface.backends._lookup import to_host
+from uniframe_interface.arrays import Tree, map_tree
+from uniframe_interface.backends import to_host
 
-from .._rows import Rows
 from ..batches import Batch, StorageBatch, from_arrays
 from ..batches._view import check_batch
+from ..common import Rows
 from ..storages import Storage
 
 __all__ = ["as_torch_dataset", "from_torch_dataset"]
@@ -117,16 +117,16 @@ class _DatasetStorage(Storage):
     def read(self, rows: Rows) -> Tree:
         distinct, inverse = np.unique(rows, return_inverse=True)
         several, numbers = getattr(self._dataset, "__getitems__", None), distinct.tolist()
-        leaves = {path: leaf._blank(len(numbers)) for path, leaf in self.space._leaves.items()}
+        leaves = {path: leaf.blank_rows(len(numbers)) for path, leaf in self.space.leaves.items()}
         for position, item in enumerate(
             several(numbers) if several and numbers else map(self._dataset.__getitem__, numbers)
         ):
             try:
-                for path, value in self.space._coerce(item, ()).items():
+                for path, value in self.space.coerce(item, ()).items():
                     leaves[path][position] = to_host(value)[()]
             except ValueError as error:
                 raise ValueError(f"item {numbers[position]} is not like item 0: {error}") from None
-        return self.space._assemble({path: values[inverse] for path, values in leaves.items()})
+        return self.space.assemble({path: values[inverse] for path, values in leaves.items()})
 
 
 def from_torch_dataset(dataset: Any, episode_lengths: Any = None) -> Batch:

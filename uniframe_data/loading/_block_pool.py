@@ -5,15 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from uniframe_interface._buffers import empty
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import KeyPath, Leaves
+from uniframe_interface.arrays import Host, KeyPath, Leaves, empty
 
-from .._rows import Request, Rows, run_starts
-from .._threads import run_parallel
 from ..batches import Batch
 from ..batches._plan import Finish, ReadPlan
-from ..files._pool import Pool
+from ..common import Request, Rows, run_parallel, run_starts
+from ..files import Pool
 from ..storages import Storage
 from ._block_order import BlockOrder
 
@@ -34,7 +31,7 @@ class _Recorder(ReadPlan):
     def __init__(self, batch: Batch, rows: Rows) -> None:
         super().__init__()
         self._wanted: dict[Leaf, tuple[Storage, list[Rows]]] = {}
-        batch._plan(dict.fromkeys(batch.space._leaves, rows), self)
+        batch._plan(dict.fromkeys(batch.space.leaves, rows), self)
 
     def add(self, storage: Storage, request: Request) -> Finish:
         for path, rows in request.items():
@@ -46,15 +43,15 @@ class _Recorder(ReadPlan):
 
 
 def _is_pooled(storage: Storage, path: KeyPath) -> bool:
-    leaf = storage.space._leaves[path]
-    return leaf._row_bytes >= _POOLED_ROW_BYTES and not leaf.dtype.hasobject and storage.backend.name == "numpy"
+    leaf = storage.space.leaves[path]
+    return leaf.row_bytes >= _POOLED_ROW_BYTES and not leaf.dtype.hasobject and storage.backend.name == "numpy"
 
 
 def _run_bytes(batch: Batch, length: int) -> int:
     sizes = [1]
     for start in np.linspace(0, len(batch) - length, 5).astype(np.int64).tolist():
         wanted = _Recorder(batch, np.arange(start, start + length)).wanted()
-        sizes.append(sum(len(rows) * storage.space._leaves[path]._row_bytes for storage, path, rows in wanted))
+        sizes.append(sum(len(rows) * storage.space.leaves[path].row_bytes for storage, path, rows in wanted))
     return max(sizes)
 
 
@@ -92,7 +89,7 @@ class _FromRuns(ReadPlan):
         chosen = furthest[starts.searchsorted(rows, "right") - 1]
         if (rows >= ends[chosen]).any():
             return storage._read_leaves({path: rows})[path]
-        leaf = storage.space._leaves[path]
+        leaf = storage.space.leaves[path]
         out = empty((len(rows), *leaf.shape), leaf.dtype)
         for target, number, offset in zip(out, (chosen - 1).tolist(), (rows - starts[chosen]).tolist(), strict=True):
             target[...] = held[number][1][offset]
@@ -139,4 +136,4 @@ class BlockPool:
         wanted = dict.fromkeys(now + self._order.runs_of(later))
         run_parallel(self._load_ahead, [number for number in wanted if not self._runs.has(number)])
         plan = _FromRuns(list(map(self._get, now)))
-        return self._batch._plan(dict.fromkeys(self._batch.space._leaves, rows), plan)()
+        return self._batch._plan(dict.fromkeys(self._batch.space.leaves, rows), plan)()

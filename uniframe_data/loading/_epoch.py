@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._trees import Leaves
+from uniframe_interface.arrays import Leaves
 
-from .._permutation import Permutation
-from .._rows import Rows
 from ..batches import Batch
 from ..batches._plan import READ_KEY
+from ..common import Permutation, Rows
 from ..samplers import Sampling
 from ._block_order import BlockOrder
 from ._block_pool import BATCHES_AHEAD, BlockPool, plan_blocks

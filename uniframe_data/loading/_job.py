@@ -5,7 +5,7 @@ import os
 import sys
 from typing import NamedTuple
 
-from uniframe_interface.backends._lookup import framework_rank
+from uniframe_interface.backends import framework_rank
 
 
 class Place(NamedTuple):

@@ -12,12 +12,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal
 
-from uniframe_interface._trees import Tree
-from uniframe_interface.backends._lookup import warn_if_traced
+from uniframe_interface.arrays import Tree
+from uniframe_interface.backends import warn_if_traced
 
-from .._interrupts import completely
 from ..batches import Batch
 from ..batches._view import check_batch
+from ..common import completely
 from ..samplers import Sampler, Sampling, WithoutReplacementSampler
 from ..samplers._sampling import sampling_of
 from ._block_pool import BATCHES_UNDER_WAY
@@ -124,9 +124,9 @@ class Loader:
         if self._sampling is not None and not self._sampling._is_stateless:
             workers = 0  # A batch that was drawn ahead would miss the newest rows and priorities.
         depth = max(_at_least(1, "prefetch", prefetch), workers, BATCHES_UNDER_WAY * (shuffle == "blocks"))
-        batch_bytes = batch_size * sum(leaf._row_bytes for leaf in batch.space._leaves.values())
+        batch_bytes = batch_size * sum(leaf.row_bytes for leaf in batch.space.leaves.values())
         most_per_turn = max(1, min(_MOST_PER_TURN, _TURN_BYTES // max(1, batch_bytes)))
-        is_on_host = not pin_memory and batch.backend._is_on_host(batch.backend.zeros((0,), "uint8"))
+        is_on_host = not pin_memory and batch.backend.is_on_host(batch.backend.zeros((0,), "uint8"))
         pace = Pace(1 if processes else most_per_turn, may_inline=is_on_host and not processes)
         self._workers = Workers(workers, processes, depth, pin_memory, pace)
         if pin_memory and batch.backend.name != "torch":
@@ -258,8 +258,8 @@ class Loader:
         for position in positions:
             warn_if_traced("taking a batch from a Loader", stacklevel=3)
             leaves, ids = reading.take()
-            backend._receive(leaves)
-            rows = space._assemble(leaves) if self._sampling is None else self._sampling._rows(leaves, ids)
+            backend.receive_sent(leaves)
+            rows = space.assemble(leaves) if self._sampling is None else self._sampling._rows(leaves, ids)
             try:
                 self._reached = epoch, position + 1
                 yield rows

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._rows import Rows
+from ..common import Rows
 
 _ROWS_AT_ONCE = 8192  # Permuting one small batch would cost more than reading it.
 

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from .._interrupts import Latch, uninterrupted
+from ..common import Latch, uninterrupted
 
 # Passing a result between threads costs more than reading a small batch, so quick tasks are done several at a time.
 _TURN_SECONDS = 0.004

@@ -12,11 +12,10 @@ import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from uniframe_interface._trees import Leaves
-from uniframe_interface.backends._lookup import NUMPY
+from uniframe_interface.arrays import Leaves
+from uniframe_interface.backends import NUMPY
 
-from .._interrupts import Lock, locked
-from .._threads import thread_count
+from ..common import Lock, locked, thread_count
 from ._epoch import Epoch
 
 _START = "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); from {} import serve; serve()"
@@ -48,7 +47,7 @@ def serve() -> None:
         numbers = pickle.load(requests)
         try:
             epoch = epoch or pickle.loads(described)
-            answer: Any = [NUMPY._hand_over(leaves) for leaves in epoch.read(numbers)]
+            answer: Any = [NUMPY.hand_over(leaves) for leaves in epoch.read(numbers)]
         except BaseException as error:
             answer = _portable(error)
         cloudpickle.dump(answer, answers, 5)

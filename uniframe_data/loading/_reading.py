@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from uniframe_interface import ComputeBackend
-from uniframe_interface._trees import Leaves
+from uniframe_interface.arrays import Leaves
 
-from .._threads import retire_helpers
+from ..common import retire_helpers
 from ._epoch import IDS, Epoch
 from ._prefetch import Pace, Prefetcher
 
@@ -39,9 +39,9 @@ class Reading:
         if workers.count and workers.are_processes:
             from . import _processes
 
-            self._processes = _processes.Processes(epoch, workers.count, backend._environment())
+            self._processes = _processes.Processes(epoch, workers.count, backend.worker_environment())
         if workers.count:
-            settings = backend._capture_settings()
+            settings = backend.capture_settings()
             self._prefetcher = Prefetcher(self._read, numbers, workers.count, workers.depth, workers.pace, settings)
 
     def take(self) -> tuple[Leaves, Any]:
@@ -57,7 +57,7 @@ class Reading:
 
     def _sent(self, leaves: Leaves) -> tuple[Leaves, Any]:
         ids = leaves.pop(IDS, None)
-        return self._backend._send_ahead(leaves, self._pin_memory), ids
+        return self._backend.send_ahead(leaves, self._pin_memory), ids
 
     def close(self) -> None:
         """Ends every thread and process. It may be repeated."""

@@ -7,14 +7,11 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import BoxSpace, DictSpace, Space
-from uniframe_interface._dtypes import Host, as_dtype
-from uniframe_interface._trees import KeyPath
+from uniframe_interface.arrays import Host, KeyPath, as_dtype
 
-from .._errors import CorruptDataError, UniframeError, UnknownFormatError
+from ..common import CorruptDataError, UniframeError, UnknownFormatError
 from ..datasets._manifest import check_whole
-from ..files._folder import crc32
-from ..files._json import read_json
-from ..files._source import SourceFile, inside
+from ..files import SourceFile, crc32, inside, read_json
 from ..storages._persist import check_version, spec_from_plain
 from ..storages._spec import StorageSpec
 from ._columns import Column, PackedColumn
@@ -80,11 +77,11 @@ def ledger_columns(ledger: Ledger) -> dict[str, Column]:
 def saved_space(manifest: Mapping[str, Any]) -> tuple[DictSpace, dict[KeyPath, StorageSpec]]:
     if not isinstance(space := Space.from_json(manifest["space"]), DictSpace):
         raise ValueError("a step is no dict")
-    return space, dict(zip(space._leaves, map(spec_from_plain, manifest["storages"]), strict=True))
+    return space, dict(zip(space.leaves, map(spec_from_plain, manifest["storages"]), strict=True))
 
 
 def check_pickle_allowed(root: Path, spaces: Mapping[KeyPath, Space], allow_pickle: bool) -> None:
     for path, space in spaces.items():
-        if space._tag == "object" and not allow_pickle:
+        if space.type_name == "object" and not allow_pickle:
             cause = "holds pickled objects, which can run any code; pass allow_pickle=True if you trust the data"
             raise UniframeError(cause, root, "/".join(path))

@@ -11,15 +11,13 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from uniframe_interface import ComputeBackend, DictSpace, Space, get_backend
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import KeyPath, Leaves, Tree, as_dict, map_tree, path_text, tree_leaves
-from uniframe_interface.backends._lookup import backend_of, to_host
+from uniframe_interface.arrays import Host, KeyPath, Leaves, Tree, as_dict, map_tree, path_text, tree_leaves
+from uniframe_interface.backends import backend_of, to_host
 
-from .._interrupts import completely, uninterrupted
-from .._rows import Request, Rows, map_shared, spans
 from ..batches import Batch, Episodes
 from ..batches._plan import Finish, ReadPlan, Write
-from ..files._source import PathLike, absolute
+from ..common import Request, Rows, completely, map_shared, spans, uninterrupted
+from ..files import PathLike, absolute
 from ..samplers import Sampler, Sampling
 from ..samplers._roles import warn_of_unused_boundaries
 from ..samplers._sampling import check_ids
@@ -131,15 +129,15 @@ class ReplayBuffer(Batch):
     def _contents_for(
         self, space: Space, specs: dict[KeyPath, StorageSpec] | None = None, shares: bool | None = None
     ) -> Contents:
-        if not isinstance(space, DictSpace) or not space._leaves:
+        if not isinstance(space, DictSpace) or not space.leaves:
             raise TypeError(f"a step is a dict with one or more keys, got {space!r:.60}")
         self._sampling._check_space(space, "index")
-        if self._sampling.n_step is not None and ("reward",) not in space._leaves:
+        if self._sampling.n_step is not None and ("reward",) not in space.leaves:
             raise ValueError(f"n_step needs the key 'reward'; there are {list(space)}")
         if self.frame_stack > 1 or not self._sampling.sampler._draws_single_steps:
             warn_of_unused_boundaries(space)
         is_placed = self._memory._directory is not None or self._memory.is_fixed
-        is_on_host = is_placed or self.backend._is_on_host(self.backend.zeros((0,), "uint8"))
+        is_on_host = is_placed or self.backend.is_on_host(self.backend.zeros((0,), "uint8"))
         specs = specs or choose_storages(space, self._storage)
         layout = Layout(space, specs, self.frame_stack, None if is_on_host else self.backend, shares)
         return Contents(layout, self.capacity, self._stream_count, self._memory)
@@ -195,7 +193,7 @@ class ReplayBuffer(Batch):
     def _add_checking(self, where: Any, step: Tree) -> None:
         streams = self._streams_where(where)
         contents = self._contents_like(step, len(self._leading))
-        leaves = _flat(contents.layout.space._coerce(step, self._leading), len(self._leading))
+        leaves = _flat(contents.layout.space.coerce(step, self._leading), len(self._leading))
         self._commit(contents, [(leaves, streams, None)])
 
     def extend(self, batch: Batch | Mapping[str, Any] | None = None, /, **steps: Any) -> None:
@@ -213,11 +211,11 @@ class ReplayBuffer(Batch):
         if self._ring.contents is None and is_empty_and_untyped(steps):
             return
         contents = self._contents_like(steps, axes)
-        first = next(iter(contents.layout.space._split(steps).values()))
+        first = next(iter(contents.layout.space.split(steps).values()))
         if is_empty_and_untyped(steps):
             return
         leading = (len(first), *self._leading) if np.ndim(first) else None
-        leaves = _flat(contents.layout.space._coerce(steps, leading), axes)
+        leaves = _flat(contents.layout.space.coerce(steps, leading), axes)
         streams = np.tile(self._streams_where(None), len(first))
         chunks = list(self._chunks(len(streams), contents))
         self._commit(contents, [({p: v[at] for p, v in leaves.items()}, streams[at], None) for at in chunks])
@@ -235,12 +233,12 @@ class ReplayBuffer(Batch):
         space, parts, streams = contents.layout.space, batch.episodes._parts, self._streams_where(None)
 
         def read(source: Batch, target: Space, at: slice) -> Leaves:
-            return target._coerce(source.space._assemble(source._read_leaves(np.arange(at.start, at.stop))), None)
+            return target.coerce(source.space.assemble(source._read_leaves(np.arange(at.start, at.stop))), None)
 
         read(batch, space, slice(0, 1))
-        if cast := [path for path, leaf in batch.space._leaves.items() if leaf.dtype != space._leaves[path].dtype]:
+        if cast := [path for path, leaf in batch.space.leaves.items() if leaf.dtype != space.leaves[path].dtype]:
             for at in self._chunks(len(batch), contents):  # So that a late refusal finds nothing added.
-                read(batch.select(*cast), space._keep(cast), at)
+                read(batch.select(*cast), space.with_only(cast), at)
         chunks = list(self._chunks(len(batch), contents))
 
         def insertion(number: int) -> Insertion:
@@ -340,12 +338,12 @@ class ReplayBuffer(Batch):
             raise KeyError(f"only keys that were added can be written, not {unknown}; there are {self.keys()}")
         if ids.size and not 0 <= ids.min() <= ids.max() < there.stop:
             raise IndexError(f"{ids[(ids < 0) | (ids >= there.stop)][0]} is no index that a sample gave")
-        chosen = self.space._keep([path for path in space._leaves if path[0] in values])
-        leaves = _flat(chosen._coerce(values, ids.shape), ids.ndim)
+        chosen = self.space.with_only([path for path in space.leaves if path[0] in values])
+        leaves = _flat(chosen.coerce(values, ids.shape), ids.ndim)
         distinct, from_end = np.unique(ids.reshape(-1)[::-1], return_index=True)  # The last value wins.
         at = (ids.size - 1 - from_end)[distinct >= there.start]
         if len(at):
-            self._contents.write(ids.reshape(-1)[at], {p: backend_of(v)._take(v, at) for p, v in leaves.items()})
+            self._contents.write(ids.reshape(-1)[at], {p: backend_of(v).take_rows(v, at) for p, v in leaves.items()})
 
     def clear(self) -> None:
         """Evicts every step. The keys stay, and no id is given twice."""

@@ -11,14 +11,12 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import ComputeBackend
-from uniframe_interface._dtypes import Host, object_array
-from uniframe_interface._trees import Array
-from uniframe_interface.backends._lookup import to_host
-from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.arrays import Array, Host, object_array
+from uniframe_interface.backends import to_host
+from uniframe_interface.spaces import LeafSpace
 
-from .._interrupts import completely
-from .._rows import Rows
-from ..files._folder import as_bytes
+from ..common import Rows, completely
+from ..files import as_bytes
 from ..storages._compressed import RowCodec
 from ..storages._packed import BlobStorage
 
@@ -94,7 +92,7 @@ class Column(ABC):
 
     def bytes_of(self, rows: int) -> int:
         """What the column takes when this many of its rows are in use."""
-        return rows * self.space._row_bytes
+        return rows * self.space.row_bytes
 
 
 class PackedColumn(Column):
@@ -102,10 +100,10 @@ class PackedColumn(Column):
 
     def __init__(self, space: LeafSpace, most_rows: int, owner: Any, name: str, offset: int) -> None:
         super().__init__(space, most_rows)
-        self._owner, self._name, self._bytes = owner, name, slice(offset, offset + space._row_bytes)
+        self._owner, self._name, self._bytes = owner, name, slice(offset, offset + space.row_bytes)
 
     def _put(self, slots: Rows, items: Array, streams: Rows | None) -> None:
-        data = as_bytes(np.asarray(to_host(items), self.space.dtype)).reshape(len(slots), self.space._row_bytes)
+        data = as_bytes(np.asarray(to_host(items), self.space.dtype)).reshape(len(slots), self.space.row_bytes)
         getattr(self._owner, self._name)[slots, self._bytes] = data
 
     def get(self, slots: Rows) -> Host:
@@ -119,12 +117,12 @@ class DeviceColumn(Column):
         self._backend, self._array = backend, backend.zeros((rows, *space.shape), space.dtype)
 
     def prepare(self, values: Array) -> Array:
-        return self._backend._adopt(values)
+        return self._backend.adopt_array(values)
 
     def _put(self, slots: Rows, items: Array, streams: Rows | None) -> None:
         # jax takes the old array over, so an interrupt before the new one is kept would lose every row.
         def put() -> None:
-            self._array = self._backend._put(self._array, slots, items)
+            self._array = self._backend.put_rows(self._array, slots, items)
 
         if self._backend.name == "jax":
             _with_sigint_put_off(put)
@@ -132,7 +130,7 @@ class DeviceColumn(Column):
             put()
 
     def get(self, slots: Rows) -> Array:
-        return self._backend._take(self._array, slots)
+        return self._backend.take_rows(self._array, slots)
 
     def grow(self, rows: int) -> None:
         room = self._backend.zeros((rows - len(self._array), *self.space.shape), self.space.dtype)
@@ -193,7 +191,7 @@ class ItemColumn(Column):
     def bytes_of(self, rows: int) -> int:
         held = self.items.rows
         if not held:  # All that is known is the size before encoding.
-            return rows * (self.space._row_bytes + _OBJECT_OVERHEAD)
+            return rows * (self.space.row_bytes + _OBJECT_OVERHEAD)
         return rows * (sum(map(len, held)) // len(held) + _OBJECT_OVERHEAD)
 
 
@@ -214,7 +212,7 @@ class EncodedColumn(ItemColumn):
 
     def settle(self, ended: Host) -> None:
         held = len(self.items)
-        if self._may_train and (held >= _TRAINING_ROWS or held * self.space._row_bytes >= 4 * _TRAINING_BYTES):
+        if self._may_train and (held >= _TRAINING_ROWS or held * self.space.row_bytes >= 4 * _TRAINING_BYTES):
             self._train_dictionary()
             self._may_train = False
 
@@ -224,9 +222,9 @@ class EncodedColumn(ItemColumn):
 
         old = self._storage._get_codec()
         rows = self.items.rows
-        if old.is_trained or not 64 <= self.space._row_bytes <= _TRAINING_BYTES // 64:
+        if old.is_trained or not 64 <= self.space.row_bytes <= _TRAINING_BYTES // 64:
             return
-        step = -(-len(rows) * self.space._row_bytes // _TRAINING_BYTES)
+        step = -(-len(rows) * self.space.row_bytes // _TRAINING_BYTES)
         samples: list[Any] = list(map(bytes, old.restore(rows[::step])))
         try:
             trained = zstandard.train_dictionary(_DICTIONARY_BYTES, samples, k=2000, d=8, level=old.level)

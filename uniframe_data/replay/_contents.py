@@ -8,15 +8,12 @@ from weakref import proxy
 
 import numpy as np
 
-from uniframe_interface._buffers import empty
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import KeyPath, Leaves, describe_key
-from uniframe_interface.backends._lookup import backend_of, to_host
-from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.arrays import Host, KeyPath, Leaves, describe_key, empty
+from uniframe_interface.backends import backend_of, to_host
+from uniframe_interface.spaces import LeafSpace
 
-from .._interrupts import completely
-from .._rows import Request, Rows
-from ..files._folder import Folder, MemoryFolder
+from ..common import Request, Rows, completely
+from ..files import Folder, MemoryFolder
 from ..samplers._roles import roles_of
 from ..storages import TensorStorage
 from ..storages._packed import BlobStorage
@@ -54,9 +51,9 @@ class _Gather:
     def __init__(self, leaves: dict[KeyPath, LeafSpace], offsets: dict[KeyPath, int], count: int) -> None:
         fields, self._views, self._size = [], [], 0
         for path in sorted(leaves, key=offsets.__getitem__):
-            fields.append((leaves[path]._row_bytes, offsets[path], self._size))
+            fields.append((leaves[path].row_bytes, offsets[path], self._size))
             self._views.append((path, (count, *leaves[path].shape), leaves[path].dtype, self._size))
-            self._size += -(-count * leaves[path]._row_bytes // 64) * 64
+            self._size += -(-count * leaves[path].row_bytes // 64) * 64
         self._fields, self._kernel = np.array(fields, np.int64), kernels().gather
 
     def __call__(self, table: Host, ids: Rows, first: int) -> Leaves:
@@ -171,11 +168,11 @@ class Contents:
             elif self.layout.has_next:  # In the order of time, which video needs.
                 both, count = (items[path], items[next_of(path)]), len(placed)
                 backend, slots, owners = backend_of(both[0]), placed[:, 1:].ravel(), streams.repeat(2)
-                values = backend._take(backend.concatenate(both), np.arange(2 * count).reshape(2, -1).T.ravel())
+                values = backend.take_rows(backend.concatenate(both), np.arange(2 * count).reshape(2, -1).T.ravel())
             else:
                 slots, values, owners = placed[:, 1], items[path], streams
             if len(used := np.flatnonzero(slots >= 0)) < len(slots):
-                slots, values, owners = slots[used], backend_of(values)._take(values, used), owners[used]
+                slots, values, owners = slots[used], backend_of(values).take_rows(values, used), owners[used]
             self.columns[path].put(slots, values, owners)
 
     def settle(self) -> None:

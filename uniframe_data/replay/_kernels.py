@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
-from .._compiled import copy_bytes, fence, kernel, prefetch
+from ..compiled import copy_bytes, fence, kernel, prefetch
 from ._tables import AGE, END, FIRST, FREE, HIGH, NEXT_AGE, OLDEST, PLACE, STOP, STREAM, WRITING
 
 _PREFETCHED_BYTES, _ROWS_AHEAD = 256, 12

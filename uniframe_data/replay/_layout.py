@@ -11,10 +11,9 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from uniframe_interface import BoxSpace, ComputeBackend, DictSpace, ObjectSpace, Space, get_backend
-from uniframe_interface._dtypes import Host, is_float
-from uniframe_interface._trees import KeyPath, Leaves, describe_key, is_under
-from uniframe_interface.backends._lookup import to_host
-from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.arrays import Host, KeyPath, Leaves, describe_key, is_float, is_under
+from uniframe_interface.backends import to_host
+from uniframe_interface.spaces import LeafSpace
 
 from ..storages import TensorStorage
 from ..storages._row_bytes import to_bytes
@@ -36,14 +35,14 @@ def obs_of(path: KeyPath) -> KeyPath:
 
 def with_matching_observations(space: Space) -> Space:
     """For an inferred space: `obs` and `next_obs` get a dtype that holds both, so that they can be compared."""
-    leaves = dict(space._leaves)
-    for path, leaf in space._leaves.items():
+    leaves = dict(space.leaves)
+    for path, leaf in space.leaves.items():
         other = leaves.get(next_of(path)) if path[0] == OBS else None
         if isinstance(leaf, BoxSpace) and isinstance(other, BoxSpace) and leaf.shape == other.shape:
             leaves[path] = leaves[next_of(path)] = BoxSpace(
                 None, None, leaf.shape, np.result_type(leaf.dtype, other.dtype)
             )
-    return space._replace(leaves)
+    return space.with_leaves(leaves)
 
 
 def choose_storages(space: DictSpace, choices: Choices) -> dict[KeyPath, StorageSpec]:
@@ -51,14 +50,14 @@ def choose_storages(space: DictSpace, choices: Choices) -> dict[KeyPath, Storage
     if choices is not None and not isinstance(choices, Mapping):
         is_for_all = as_spec(choices).storage is TensorStorage or OBS not in space.keys()
         choices = {() if is_for_all else OBS: choices}
-    nodes, specs = chosen_nodes(space._leaves, choices), {}
+    nodes, specs = chosen_nodes(space.leaves, choices), {}
 
     def nearest(leaf: KeyPath) -> StorageSpec | None:
         node = max((node for node in nodes if is_under(leaf, node)), key=len, default=None)
         return None if node is None else nodes[node]
 
-    for path, leaf in space._leaves.items():
-        twins = [twin for twin in (obs_of(path), next_of(path)) if twin in space._leaves and path[0] in (OBS, NEXT_OBS)]
+    for path, leaf in space.leaves.items():
+        twins = [twin for twin in (obs_of(path), next_of(path)) if twin in space.leaves and path[0] in (OBS, NEXT_OBS)]
         named = [spec for twin in twins or [path] if (spec := nearest(twin))]
         if named[1:] and named[0] != named[1]:
             raise ValueError(
@@ -90,7 +89,7 @@ class Layout:
         shares: bool | None = None,
     ) -> None:
         self.space, self.specs, self.frame_stack = space, specs, frame_stack
-        leaves = self.leaves = space._leaves
+        leaves = self.leaves = space.leaves
         self.devices = {path: found for path in leaves if (found := self._device_of(path, device))}
         self.observed = [path for path in leaves if path[0] == OBS]
         self.has_next = self._pairs_up()
@@ -102,14 +101,14 @@ class Layout:
 
         packed = [path for path in leaves if self._is_packed(path)]
         on_device = any(path in self.devices for path in self.observed)
-        is_large = sum(leaves[path]._row_bytes for path in self.observed) >= _WORTH_SHARING_BYTES
+        is_large = sum(leaves[path].row_bytes for path in self.observed) >= _WORTH_SHARING_BYTES
         is_worth_it = self.has_next and not on_device and (is_large or not set(self.observed) <= set(packed))
         self.shares = (frame_stack > 1 or is_worth_it) if shares is None else shares
         self.depth = frame_stack + self.has_next if self.shares else 0
         self.shared = {path for path in leaves if self.shares and obs_of(path) in self.observed}
-        self.in_record, self.record_bytes = _offsets({p: leaves[p]._row_bytes for p in packed if p not in self.shared})
+        self.in_record, self.record_bytes = _offsets({p: leaves[p].row_bytes for p in packed if p not in self.shared})
         self.in_frame, self.frame_bytes = _offsets(
-            {path: leaves[path]._row_bytes for path in packed if path in self.shared and path[0] == OBS}
+            {path: leaves[path].row_bytes for path in packed if path in self.shared and path[0] == OBS}
         )
         self.columns = [path for path in leaves if path not in packed and (path not in self.shared or path[0] == OBS)]
         self._plan_wire(self.observed if self.shares or (self.has_next and not on_device) else [])
@@ -137,7 +136,7 @@ class Layout:
         """The bytes that `commit` gets of a row, and the tables that tell it what they are."""
         sent = {*self.in_record, *compared, *map(next_of, compared if self.has_next else [])}
         sizes = {
-            path: _DIGEST_BYTES if leaf.dtype.hasobject else leaf._row_bytes
+            path: _DIGEST_BYTES if leaf.dtype.hasobject else leaf.row_bytes
             for path, leaf in self.leaves.items()
             if path in sent
         }
@@ -161,7 +160,7 @@ class Layout:
 
     def _flag_bits(self, path: KeyPath) -> Iterable[tuple[int, int]]:
         dtype = self.leaves[path].dtype
-        for offset in range(self.leaves[path]._row_bytes):
+        for offset in range(self.leaves[path].row_bytes):
             has_sign = is_float(dtype) and (offset + 1) % dtype.itemsize == 0  # Minus zero is false.
             yield self.in_record[path] + offset, 0x7F if has_sign else 0xFF
 
@@ -171,8 +170,8 @@ class Layout:
     def shown_space(self) -> Space:
         """That of the rows that are read."""
         stacked = self.shared if self.frame_stack > 1 else ()
-        return self.space._replace(
-            self.leaves | {path: self.leaves[path]._stacked((self.frame_stack,)) for path in stacked}
+        return self.space.with_leaves(
+            self.leaves | {path: self.leaves[path].stacked((self.frame_stack,)) for path in stacked}
         )
 
     def frame_columns(self, path: KeyPath) -> slice:

@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
-from .._interrupts import uninterrupted
-from .._rows import Parts, Rows, ranges
 from ..batches import Episodes
+from ..common import Parts, Rows, ranges, uninterrupted
 from ._memory import Memory
 from ._tables import AGE, END, FIRST, FREE, HIGH, NEXT_AGE, OLDEST, PLACE, SAMPLED, STOP, STREAM, WRITING
 

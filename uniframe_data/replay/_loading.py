@@ -12,8 +12,7 @@ import numpy as np
 
 from uniframe_interface import ComputeBackend, get_backend
 
-from ..files._folder import Folder, writing
-from ..files._source import PathLike
+from ..files import Folder, PathLike, writing
 from ..samplers import Sampler
 from ..storages import TensorStorage
 from ..storages._persist import described_in, spec_from_plain
@@ -113,7 +112,7 @@ def load(
         **settings,
     )
     if space is not None:
-        check_pickle_allowed(root, space._leaves, allow_pickle)
+        check_pickle_allowed(root, space.leaves, allow_pickle)
         if not keeps_devices or compute.name != saved[0]:
             specs = {p: TensorStorage.spec() if spec.storage is TensorStorage else spec for p, spec in specs.items()}
         contents = buffer._contents_for(space, specs, manifest["shares_frames"])

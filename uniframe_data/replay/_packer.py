@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.spaces import LeafSpace
 
 from ._layout import Layout, wire_bytes
 
@@ -15,7 +15,7 @@ _REFUSALS = (KeyError, ValueError, TypeError, OverflowError, struct.error)
 
 
 def _checked(space: LeafSpace, leading: tuple[int, ...], value: Any) -> bytes:
-    return wire_bytes(space, space._check(value, leading))
+    return wire_bytes(space, space.check_rows(value, leading))
 
 
 def _for_numbers(space: LeafSpace) -> dict[type, Callable[[Any], bytes]]:
@@ -32,7 +32,7 @@ def _for_numbers(space: LeafSpace) -> dict[type, Callable[[Any], bytes]]:
 
 class Packer:
     def __init__(self, layout: Layout, leading: tuple[int, ...]) -> None:
-        self._split = None if all(len(path) == 1 for path in layout.leaves) else layout.space._split
+        self._split = None if all(len(path) == 1 for path in layout.leaves) else layout.space.split
         self._fields = [
             (
                 path if self._split else path[0],

@@ -8,11 +8,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import Leaves
+from uniframe_interface.arrays import Host, Leaves
 
-from .._rows import Request, Rows
 from ..batches import Batch
+from ..common import Request, Rows
 from ..samplers._holding import raise_hidden_interrupt
 from ..samplers._steps import Steps
 from ._contents import Contents, Insertion

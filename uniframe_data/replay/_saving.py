@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
-from .._errors import PathTakenError, UniframeError
+from ..common import PathTakenError, UniframeError
 from ..datasets._manifest import publish
-from ..files._destination import claim_for_writing, is_clutter, prepare_destination
-from ..files._folder import Access, Folder, as_bytes, crc32, writing
+from ..files import Access, Folder, as_bytes, claim_for_writing, crc32, is_clutter, prepare_destination, writing
 from ..storages._kept import FORMAT_VERSION
 from ..storages._persist import plain_options
 from ..storages._spec import as_specs
@@ -45,7 +44,7 @@ def link_tree(source: Path, target: Path) -> None:
 
 
 def _block_rows(column: Column) -> int:
-    row_bytes = max(1, column.space._row_bytes if column.has_fixed_rows else max(256, column.space._row_bytes))
+    row_bytes = max(1, column.space.row_bytes if column.has_fixed_rows else max(256, column.space.row_bytes))
     size = min(
         max(len(column.stamps) * STAMPED_ROWS * row_bytes // _BLOCKS_PER_COLUMN, _SMALLEST_BLOCK), _LARGEST_BLOCK
     )
@@ -158,7 +157,7 @@ def _settings(buffer: "ReplayBuffer") -> dict[str, Any]:
         "frame_stack": buffer.frame_stack,
         "n_step": sampling.n_step and int(sampling.n_step),
         "gamma": float(sampling.gamma),
-        "backend": [buffer.backend.name, buffer.backend._device_name],
+        "backend": [buffer.backend.name, buffer.backend.device_name],
         "is_mapped": buffer._memory._directory is not None,
         "sampler": sampling.sampler._to_json(),
         "random": sampling._rng.bit_generator.state,

@@ -13,14 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._buffers import empty
-from uniframe_interface._dtypes import Host, object_array
-from uniframe_interface._trees import Array
-from uniframe_interface.backends._lookup import to_host
+from uniframe_interface.arrays import Array, Host, empty, object_array
+from uniframe_interface.backends import to_host
 
-from .._interrupts import uninterrupted
-from .._rows import Rows, groups
-from ..files._folder import Folder
+from ..common import Rows, groups, uninterrupted
+from ..files import Folder
 from ..storages._kept import KeptStorage
 from ..storages._persist import build, restore
 from ..storages._row_bytes import from_bytes, to_bytes
@@ -36,14 +33,14 @@ class SegmentColumn(ItemColumn):
     """Each row is its own bytes while it waits, and then its place in a segment."""
 
     def __init__(self, example: KeptStorage, spec: StorageSpec, most_rows: int, folder: Folder) -> None:
-        super().__init__(example.space._leaves[()], most_rows)
+        super().__init__(example.space.leaves[()], most_rows)
         self._example, self._spec, self.folder = example, spec, folder
         self._segments: dict[int, KeptStorage] = {}
         self._live_rows: dict[int, int] = {}
         self._waiting: dict[int, dict[int, None]] = {}  # The slots of each stream, in order.
         self._stream_of: dict[int, int] = {}
         self._is_changing = False  # Stays true after an interrupt, when the counts may not match the rows.
-        self._most = max(1, min(_MOST_ROWS, _MOST_BYTES // max(1, self.space._row_bytes)))
+        self._most = max(1, min(_MOST_ROWS, _MOST_BYTES // max(1, self.space.row_bytes)))
         # A file for each short episode would be slow to read, but only video gains from ending with one.
         self._fewest = min(self._most, _SEALED_AT_AN_END if example._kind == "video" else _MOST_ROWS // 4)
 

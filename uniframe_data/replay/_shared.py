@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from uniframe_interface import ComputeBackend, Space
-from uniframe_interface._trees import KeyPath, describe_key
+from uniframe_interface.arrays import KeyPath, describe_key
 
-from .._rows import Rows
 from ..batches import Batch
-from ..files._source import PathLike
+from ..common import Rows
+from ..files import PathLike
 from ..samplers import Sampler
 from ..samplers._settings import advice_for
 from ..samplers._tracing import check_change_is_not_traced

@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
-from .._rows import Rows
+from ..common import Rows
 from ._memory import Memory
 from ._ring import Ring
 from ._tables import NEXT_AGE, WRITING

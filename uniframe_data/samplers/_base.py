@@ -8,10 +8,9 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import Array, Leaves
+from uniframe_interface.arrays import Array, Host, Leaves
 
-from .._rows import Rows
+from ..common import Rows
 from ._settings import SAMPLER_SETTINGS, check_assignment, is_built_in
 from ._steps import Steps
 

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import Array, KeyPath, Leaves, path_text
-from uniframe_interface.backends._lookup import to_host
+from uniframe_interface.arrays import Array, Host, KeyPath, Leaves, path_text
+from uniframe_interface.backends import to_host
 
-from .._rows import Rows
+from ..common import Rows
 from ._base import Draw, Sampler, State, Wrapper
 from ._sequences import WHOLE_EPISODE
 from ._steps import Steps
@@ -49,7 +48,7 @@ class HindsightSampler(Wrapper):
 
     def _paths(self, steps: Steps) -> list[KeyPath]:
         paths: list[KeyPath] = [("next_obs", self.achieved), ("obs", self.desired), ("next_obs", self.desired)]
-        if lacking := [path_text(path) for path in (*paths, ("reward",)) if path not in steps.batch.space._leaves]:
+        if lacking := [path_text(path) for path in (*paths, ("reward",)) if path not in steps.batch.space.leaves]:
             raise KeyError(f"hindsight needs the keys {lacking}; there are {steps.batch.keys()}")
         return paths
 
@@ -81,9 +80,9 @@ class HindsightSampler(Wrapper):
             new = to_host(self.reward(reached(summed[chosen].reshape(-1)), goals.repeat(summed.shape[1], 0)))
             if new.size != rewards[chosen].size:
                 raise ValueError(f"the reward function gave the shape {new.shape} for {summed[chosen].size} rows")
-            space = steps.batch.space._leaves["reward",]
+            space = steps.batch.space.leaves["reward",]
             try:
-                new = space._check(new.reshape(-1, *space.shape), (summed[chosen].size,))
+                new = space.check_rows(new.reshape(-1, *space.shape), (summed[chosen].size,))
             except ValueError as error:
                 raise ValueError(f"the new reward {error}") from None
             rewards[chosen] = new.reshape(rewards[chosen].shape)

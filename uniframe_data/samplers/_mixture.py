@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import KeyPath, Leaves
+from uniframe_interface.arrays import Host, KeyPath, Leaves
 
-from .._rows import Rows, groups
 from ..batches._by_source import split_by_source
 from ..batches._combined import interleave
 from ..batches._plan import READ_KEY
+from ..common import Rows, groups
 from ._base import Sampler, State
 from ._steps import Steps
 
@@ -113,7 +112,7 @@ class Mixture:
             raise ValueError(f"the sources give samples of different shapes: {sorted(shapes)}")
         added = [(name,) for part in self._parts for name in part._added_keys]
         joined: Leaves = {}
-        for path in dict.fromkeys([*self._parts[0]._batch.space._leaves, *added]):
+        for path in dict.fromkeys([*self._parts[0]._batch.space.leaves, *added]):
             if path not in self._fills and any(path not in leaves for _, leaves, _ in samples):
                 raise ValueError(f"only some of the sources' samplers give {path[0]!r}")
             pieces = []

@@ -5,11 +5,10 @@ import operator
 import numpy as np
 
 from uniframe_interface import Space
-from uniframe_interface._dtypes import Host, is_float
-from uniframe_interface._trees import KeyPath, Leaves
-from uniframe_interface.backends._lookup import backend_of, to_host
+from uniframe_interface.arrays import Host, KeyPath, Leaves, is_float
+from uniframe_interface.backends import backend_of, to_host
 
-from .._rows import Rows
+from ..common import Rows
 from ._base import Draw
 from ._roles import Roles, roles_of
 from ._steps import Steps
@@ -60,7 +59,7 @@ class NStep:
     def read(self, steps: Steps, ids: Rows, draw: Draw) -> Leaves:
         if draw.relabel is None and (quickly := steps.read_summed(ids, self._all_powers)) is not None:
             return quickly
-        spaces = steps.batch.space._leaves
+        spaces = steps.batch.space.leaves
         if _REWARD not in spaces:
             raise KeyError(f"n_step needs the key 'reward'; there are {steps.batch.keys()}")
         roles = self._roles(steps.batch.space)

@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._buffers import empty
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host, empty
 
-from .._interrupts import completely, uninterrupted
-from .._rows import Rows
+from ..common import Rows, completely, uninterrupted
 from ._base import Accept, Draw, NothingToSample, Sampler, State, check_lasting
 from ._steps import Steps
 

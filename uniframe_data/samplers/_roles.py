@@ -5,10 +5,10 @@ import warnings
 from dataclasses import dataclass, field
 
 from uniframe_interface import Space
-from uniframe_interface._trees import KeyPath, path_text
-from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.arrays import KeyPath, path_text
+from uniframe_interface.spaces import LeafSpace
 
-from .._errors import DataWarning
+from ..common import DataWarning
 
 BUFFER_FLAGS = ("terminated", "truncated", "is_last")
 """The flags by which a buffer lays out its episodes."""
@@ -48,8 +48,8 @@ class Roles:
 
 def roles_of(space: Space) -> Roles:
     roles = Roles()
-    nodes = {path[:depth] for path in space._leaves for depth in range(1, len(path) + 1)}
-    for path, leaf in space._leaves.items():
+    nodes = {path[:depth] for path in space.leaves for depth in range(1, len(path) + 1)}
+    for path, leaf in space.leaves.items():
         if path[0] in _OF_THE_FIRST_STEP:
             continue
         name = _flag_name(path) if not leaf.dtype.hasobject else None
@@ -102,8 +102,8 @@ def warn_of_unclear_keys(space: Space) -> None:
 
 def warn_of_unused_boundaries(space: Space) -> None:
     """For a buffer that reads stacks or sequences, which only its own flags and a jump in `obs` keep in one episode."""
-    names = {path[0] for path in space._leaves}
-    has_own_flag = any((name,) in space._leaves for name in BUFFER_FLAGS)
+    names = {path[0] for path in space.leaves}
+    has_own_flag = any((name,) in space.leaves for name in BUFFER_FLAGS)
     if has_own_flag or {"obs", "next_obs"} <= names:
         return
     if boundaries := roles_of(space).boundaries:

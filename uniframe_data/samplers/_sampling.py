@@ -9,14 +9,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from uniframe_interface import DictSpace, Space
-from uniframe_interface._trees import Leaves, Tree
-from uniframe_interface.backends._lookup import to_host
+from uniframe_interface.arrays import Leaves, Tree
+from uniframe_interface.backends import to_host
 
-from .._interrupts import Lock, completely
-from .._rows import Rows
 from ..batches import Batch
 from ..batches._plan import SAMPLE_ROWS
 from ..batches._stacks import blank_out
+from ..common import Lock, Rows, completely
 from ._base import NothingToSample, Sampler, State
 from ._holding import call_holding
 from ._mixture import Mixture, MixtureSampler
@@ -40,7 +39,7 @@ def check_ids(index: Any) -> Rows:
 
 
 def _check_not_hidden(space: Space, added: Iterable[str]) -> None:
-    names = {path[0] for path in space._leaves}
+    names = {path[0] for path in space.leaves}
     if hidden := [name for name in added if name in names]:
         raise ValueError(f"a sample adds the keys {hidden}, which would hide yours; give them other names")
 
@@ -131,9 +130,9 @@ class Sampling:
             raise AttributeError("the n_step and gamma of a mixture cannot change; make a new Sampling")
         sums = None if n_step is None else NStep(n_step, gamma)
         space = self._batch.space
-        if n_step is not None and space._leaves:
+        if n_step is not None and space.leaves:
             _check_not_hidden(space, ["discount"])
-            if ("reward",) not in space._leaves:
+            if ("reward",) not in space.leaves:
                 raise ValueError(f"n_step needs the key 'reward'; there are {self._batch.keys()}")
             if n_step > 1 and self.n_step in (None, 1):
                 warn_of_unclear_keys(space)
@@ -171,11 +170,11 @@ class Sampling:
         live = batch._live
         # A single buffer is the hot path, and is spared two calls.
         leaves, ids = live[0].call(self._read, count, rng) if len(live) == 1 else self._holding(self._read, count, rng)  # type: ignore[attr-defined]
-        return self._rows(batch.backend._hand_over(leaves), ids)
+        return self._rows(batch.backend.hand_over(leaves), ids)
 
     def _rows(self, leaves: Leaves, ids: Rows) -> Tree:
-        rows = self._batch.space._assemble(leaves)
-        if len(leaves) > len(self._batch.space._leaves):
+        rows = self._batch.space.assemble(leaves)
+        if len(leaves) > len(self._batch.space.leaves):
             rows.update({path[0]: value for path, value in leaves.items() if path[0] not in rows})
         # A dataset may have an `index` of its own, as LeRobot's do.
         rows["sample_index" if "index" in rows else "index"] = ids
@@ -216,7 +215,7 @@ class Sampling:
             if draw.relabel is not None:
                 leaves["reward",] = draw.relabel(leaves, ids[:, None])
         if draw.padding is not None:
-            for path, space in self._batch.space._leaves.items():
+            for path, space in self._batch.space.leaves.items():
                 leaves[path] = blank_out(leaves[path], draw.padding.reshape(-1), space)
         if draw.ids.ndim > 1:
             leaves = {path: value.reshape(draw.ids.shape + value.shape[1:]) for path, value in leaves.items()}

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
-from .._rows import Rows
+from ..common import Rows
 from ._base import Draw, NothingToSample, Sampler, State, Wrapper, all_accepted
 from ._steps import Steps
 from ._uniform import UniformSampler, uniform

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import Leaves
+from uniframe_interface.arrays import Host, Leaves
 
-from .._rows import Request, Rows, map_shared
 from ..batches import Batch
 from ..batches._plan import ReadPlan
 from ..batches._view import View
+from ..common import Request, Rows, map_shared
 
 
 class Steps:
@@ -57,7 +56,7 @@ class Steps:
         return self.batch._plan(request, ReadPlan())()
 
     def read_all(self, ids: Rows) -> Leaves:
-        return self.read(dict.fromkeys(self.batch.space._leaves, ids))
+        return self.read(dict.fromkeys(self.batch.space.leaves, ids))
 
 
 class _ThroughViews(Steps):

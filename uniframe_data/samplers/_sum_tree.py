@@ -6,9 +6,9 @@ children, so rounding errors never pile up.
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
-from .._compiled import kernel, prefetch
+from ..compiled import kernel, prefetch
 
 FAN = 8
 

@@ -3,7 +3,7 @@
 import sys
 import warnings
 
-from uniframe_interface.backends._lookup import warn_if_traced
+from uniframe_interface.backends import warn_if_traced
 
 _modules = sys.modules
 

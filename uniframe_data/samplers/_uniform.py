@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from .._permutation import Permutation
-from .._rows import Rows
+from ..common import Permutation, Rows
 from ._base import Accept, Draw, NothingToSample, Sampler, State, all_accepted, check_lasting
 from ._steps import Steps
 

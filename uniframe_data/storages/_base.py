@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from uniframe_interface import ComputeBackend, Space
-from uniframe_interface._trees import KeyPath, Leaves, Tree
-from uniframe_interface.backends._lookup import NUMPY
+from uniframe_interface.arrays import KeyPath, Leaves, Tree
+from uniframe_interface.backends import NUMPY
 
-from .._rows import Request, Rows, map_shared
-from ..files._source import PathLike
+from ..common import Request, Rows, map_shared
+from ..files import PathLike
 
 if TYPE_CHECKING:
     from ._spec import StorageSpec
@@ -80,7 +80,7 @@ class Storage(ABC):
         return leaves
 
     def _append_prepared(self, leaves: Leaves) -> None:
-        self.append(self.space._assemble(leaves))
+        self.append(self.space.assemble(leaves))
 
     def _origin(self, path: KeyPath, rows: Rows) -> "tuple[Storage, Rows] | None":
         """The storage of one leaf that holds these rows just as they are read, and its rows."""
@@ -88,7 +88,7 @@ class Storage(ABC):
 
     def _stored_bytes(self, rows: Rows) -> int:
         """About how much room these rows take."""
-        return len(rows) * sum(leaf._row_bytes for leaf in self.space._leaves.values())
+        return len(rows) * sum(leaf.row_bytes for leaf in self.space.leaves.values())
 
     @property
     def _like(self) -> "str | StorageSpec":
@@ -102,16 +102,16 @@ class Storage(ABC):
     def _read_leaves(self, request: Request) -> Leaves:
         if () in request:
             return {(): self.read(request[()])}
-        trees = map_shared(lambda rows: self.space._split(self.read(rows)), request)
+        trees = map_shared(lambda rows: self.space.split(self.read(rows)), request)
         return {path: leaves[path] for path, leaves in trees.items()}
 
     def _can_overwrite(self, path: KeyPath) -> bool:
         return self.can_overwrite
 
     def _write_leaves(self, rows: Rows, leaves: Leaves) -> None:
-        if len(leaves) < len(self.space._leaves):
-            leaves = self.space._split(self.read(rows)) | leaves
-        self.write(rows, self.space._assemble(leaves))
+        if len(leaves) < len(self.space.leaves):
+            leaves = self.space.split(self.read(rows)) | leaves
+        self.write(rows, self.space.assemble(leaves))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self)} rows of {self.space})"

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from .._rows import Rows
-from ..files._snapshot import Snapshot
-from ..files._source import PathLike, SourceFile
+from ..common import Rows
+from ..files import PathLike, Snapshot, SourceFile
 
 
 class Blobs(Protocol):

@@ -8,16 +8,11 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import Space
-from uniframe_interface._buffers import empty
-from uniframe_interface._dtypes import Host
-from uniframe_interface.backends._lookup import NUMPY
+from uniframe_interface.arrays import Host, empty
+from uniframe_interface.backends import NUMPY
 
-from .._errors import CorruptDataError
-from .._interrupts import locked
-from .._rows import Rows
-from .._threads import run_parallel, thread_count
-from ..files._folder import MemoryFolder, as_bytes, crc32
-from ..files._source import PathLike, SourceFile
+from ..common import CorruptDataError, Rows, locked, run_parallel, thread_count
+from ..files import MemoryFolder, PathLike, SourceFile, as_bytes, crc32
 from ._base import Storage
 from ._packed import BlobStorage
 from ._persist import create
@@ -181,7 +176,7 @@ class _KeptCompressed(BlobStorage, CompressedStorage, kind="compressed"):
         if self.space.dtype.hasobject:
             return super()._read_kept(rows)
         if not len(rows):
-            return self.space._blank(0)
+            return self.space.blank_rows(0)
         distinct, inverse = np.unique(rows, return_inverse=True)
         has_repeats = len(distinct) < len(rows)
         out = empty((len(distinct), *self.space.shape), self.space.dtype)
@@ -189,7 +184,7 @@ class _KeptCompressed(BlobStorage, CompressedStorage, kind="compressed"):
             self._get_codec().restore_into(self._blobs.fetch(distinct if has_repeats else rows), out)
         except ValueError as error:
             raise CorruptDataError(f"a row is damaged: {error}", self._blobs.origin(0)) from None
-        return NUMPY._take(out, inverse) if has_repeats else out
+        return NUMPY.take_rows(out, inverse) if has_repeats else out
 
     def __getstate__(self) -> dict[str, Any]:
         on_disk = self._saved_dictionary is not None and not isinstance(self._folder, MemoryFolder)

@@ -8,14 +8,11 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import ObjectSpace
-from uniframe_interface._trees import Leaves, Tree
-from uniframe_interface.backends._lookup import NUMPY
+from uniframe_interface.arrays import Leaves, Tree
+from uniframe_interface.backends import NUMPY
 
-from .._errors import CorruptDataError, UnknownFormatError
-from .._interrupts import locked
-from .._rows import Rows
-from ..files._faults import raise_if_fault
-from ..files._folder import as_bytes, crc32, writing
+from ..common import CorruptDataError, Rows, UnknownFormatError, locked
+from ..files import as_bytes, crc32, raise_if_fault, writing
 from ._base import Storage
 from ._kept import CHUNK_BYTES, KeptLeaf, joined
 from ._persist import plain_options
@@ -88,7 +85,7 @@ class CustomStorage(KeptLeaf, kind="custom"):
 
     def _checksum(self, name: str, start: int, stop: int) -> int:
         """Of rows as they read back, since nothing is known about the files."""
-        value, step = 0, max(1, CHUNK_BYTES // max(1, self.space._row_bytes))
+        value, step = 0, max(1, CHUNK_BYTES // max(1, self.space.row_bytes))
         for first in range(start, stop, step):
             values = self._read_kept(np.arange(first, min(first + step, stop)))
             for data in to_bytes(self.space, values) if self.space.dtype.hasobject else [as_bytes(values)]:
@@ -97,7 +94,7 @@ class CustomStorage(KeptLeaf, kind="custom"):
 
     def _read_kept(self, rows: Rows) -> Tree:
         if not len(rows):
-            return self.space._blank(0)
+            return self.space.blank_rows(0)
         shifts = self._shifts[self._shifts[:, 0].searchsorted(rows, "right") - 1, 1]
         return NUMPY.convert(self._storage().read(rows + shifts))
 

@@ -4,13 +4,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from uniframe_interface import DictSpace, Space
-from uniframe_interface._trees import KeyPath, Leaves, Tree, describe_key, is_under, path_text
-from uniframe_interface.backends._lookup import NUMPY
+from uniframe_interface.arrays import KeyPath, Leaves, Tree, describe_key, is_under, path_text
+from uniframe_interface.backends import NUMPY
 
-from .._errors import UniframeError
-from .._interrupts import completely
-from .._rows import Request, Rows
-from ..files._source import PathLike
+from ..common import Request, Rows, UniframeError, completely
+from ..files import PathLike
 from ._base import Storage
 from ._persist import create
 from ._spec import Choices
@@ -61,14 +59,14 @@ class DictStorage(Storage):
         if len(set(lengths.values())) != 1:
             raise ValueError(f"expected one or more keys with equally many rows, got {lengths}")
         self.space, self._parts = space, parts
-        self._routes = {(*path, *leaf): (path, leaf) for path, part in parts.items() for leaf in part.space._leaves}
+        self._routes = {(*path, *leaf): (path, leaf) for path, part in parts.items() for leaf in part.space.leaves}
         self.backend = next((part.backend for part in parts.values() if part.backend is not NUMPY), NUMPY)
 
     def __len__(self) -> int:
         return min(map(len, self._parts.values()))
 
     def read(self, rows: Rows) -> Tree:
-        return self.space._assemble(self._read_leaves(dict.fromkeys(self._routes, rows)))
+        return self.space.assemble(self._read_leaves(dict.fromkeys(self._routes, rows)))
 
     def _read_leaves(self, request: Request) -> Leaves:
         result: Leaves = {}
@@ -98,7 +96,7 @@ class DictStorage(Storage):
     def write(self, rows: Rows, values: Tree) -> None:
         if not self.can_overwrite:
             super().write(rows, values)
-        self._write_leaves(rows, self.space._split(values))
+        self._write_leaves(rows, self.space.split(values))
 
     def _write_leaves(self, rows: Rows, leaves: Leaves) -> None:
         def write_parts() -> None:
@@ -108,7 +106,7 @@ class DictStorage(Storage):
         completely(write_parts)
 
     def append(self, rows: Tree) -> None:
-        self._append_prepared(self._prepare(self.space._coerce(rows, None)))
+        self._append_prepared(self._prepare(self.space.coerce(rows, None)))
 
     def _prepare(self, leaves: Leaves) -> Leaves:
         prepared: Leaves = {}

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from uniframe_interface import BoxSpace, DictSpace, ObjectSpace, Space, TupleSpace
-from uniframe_interface._trees import KeyPath, Tree, as_dict, find_nodes
-from uniframe_interface.backends._lookup import framework_of
-from uniframe_interface.spaces._infer import infer_at
+from uniframe_interface.arrays import KeyPath, Tree, as_dict, find_nodes
+from uniframe_interface.backends import framework_of
+from uniframe_interface.spaces import infer_at
 
 from ._object import ObjectStorage
 from ._spec import Choices, as_specs

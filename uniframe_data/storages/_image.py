@@ -9,13 +9,10 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import BoxSpace, Space
-from uniframe_interface._buffers import empty
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host, empty
 
-from .._errors import CorruptDataError, DataWarning, UniframeError
-from .._rows import Rows
-from .._threads import run_parallel
-from ..files._source import PathLike, absolute
+from ..common import CorruptDataError, DataWarning, Rows, UniframeError, run_parallel
+from ..files import PathLike, absolute
 from ._base import Storage, copy_repeats, first_occurrences
 from ._blobs import Blobs, ListedBlobs
 from ._persist import create
@@ -83,13 +80,13 @@ class ImageStorage(Storage):
         return create(cls.spec(format=format, quality=quality, packed=packed), space, path)
 
     def _file_format(self) -> str | None:
-        from uniframe_interface._image_codecs import format_of
+        from uniframe_interface.image_codecs import format_of
 
         return format_of(self._blobs.fetch(np.zeros(1, np.int64))[0]) if len(self._blobs) else None
 
     @property
     def _like(self) -> Any:
-        from uniframe_interface._image_codecs import can_encode
+        from uniframe_interface.image_codecs import can_encode
 
         own_format = self._file_format() if self._is_plain else None
         for format in filter(None, (own_format, "png", "tiff")):
@@ -109,7 +106,7 @@ class ImageStorage(Storage):
 
     def _find_space(self) -> BoxSpace:
         """Settles the mode too, if the caller has left it open."""
-        from uniframe_interface import _image_codecs as codecs
+        from uniframe_interface import image_codecs as codecs
 
         if not len(self._blobs):
             raise ValueError("there is no picture to take the shape from; pass space=")
@@ -127,7 +124,7 @@ class ImageStorage(Storage):
 
     def _is_mask(self) -> bool:
         """Whether the pictures share one palette. Programs that shrink PNG files give each picture its own."""
-        from uniframe_interface._image_codecs import palette_of
+        from uniframe_interface.image_codecs import palette_of
 
         rows = np.unique(np.linspace(0, len(self._blobs) - 1, _PALETTES_COMPARED).astype(np.int64))
         found = [palette_of(data) for data in self._blobs.fetch(rows)]
@@ -152,7 +149,7 @@ class ImageStorage(Storage):
         return len(self._blobs)
 
     def read(self, rows: Rows) -> Host:
-        from uniframe_interface import _image_codecs as codecs
+        from uniframe_interface import image_codecs as codecs
 
         out = empty((len(rows), *self.space.shape), self.space.dtype)
         distinct, positions, origins = first_occurrences(rows)

@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
-from uniframe_interface._buffers import empty
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import KeyPath
-from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.arrays import Host, KeyPath, empty
+from uniframe_interface.spaces import LeafSpace
 
-from .._rows import Parts, Rows
+from ..common import Parts, Rows
 from ._base import Storage
 
 

@@ -17,18 +17,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from uniframe_interface import Space
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import KeyPath, Leaves, Tree
-from uniframe_interface.backends._lookup import to_host
-from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.arrays import Host, KeyPath, Leaves, Tree
+from uniframe_interface.backends import to_host
+from uniframe_interface.spaces import LeafSpace
 
-from .._errors import WriteError
-from .._interrupts import Lock, completely, locked, uninterrupted
-from .._rows import Rows
-from ..files._atomic import remove_unfinished, replacing
-from ..files._folder import Folder, MemoryFolder, writing
-from ..files._npy import GrowingArray
-from ..files._spool import Spool
+from ..common import Lock, Rows, WriteError, completely, locked, uninterrupted
+from ..files import Folder, GrowingArray, MemoryFolder, Spool, remove_unfinished, replacing, writing
 from ._base import Storage
 from ._spec import NAMES
 
@@ -173,10 +167,10 @@ class KeptStorage(Storage):
     def _prepare(self, leaves: Leaves) -> Leaves:
         if self._folder.access.read_only:
             raise TypeError(f"{self._folder.access.root} is open read-only")
-        return self._admit({path: np.asarray(to_host(v), self.space._leaves[path].dtype) for path, v in leaves.items()})
+        return self._admit({path: np.asarray(to_host(v), self.space.leaves[path].dtype) for path, v in leaves.items()})
 
     def append(self, rows: Tree) -> None:
-        self._append_prepared(self._prepare(self.space._coerce(rows, None)))
+        self._append_prepared(self._prepare(self.space.coerce(rows, None)))
 
     def _append_prepared(self, leaves: Leaves) -> None:
         count = len(next(iter(leaves.values())))

@@ -4,12 +4,10 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from uniframe_interface._trees import KeyPath, Leaves, Tree, describe_key, path_text
+from uniframe_interface.arrays import KeyPath, Leaves, Tree, describe_key, path_text
 
-from .._errors import naming_key
-from .._interrupts import locked
-from .._rows import Rows
-from ..files._spool import Spool
+from ..common import Rows, locked, naming_key
+from ..files import Spool
 from ._dict import DictStorage
 from ._kept import Encoder, KeptStorage
 from ._persist import build, restore
@@ -53,7 +51,7 @@ class KeptDict(DictStorage, KeptStorage, kind="dict"):
             self._build_parts()
         self._options = {}
         self._arrange(self.space, dict(self._kept))
-        if self._routes.keys() != self.space._leaves.keys():
+        if self._routes.keys() != self.space.leaves.keys():
             raise ValueError("the parts do not cover the space")
         for part in self._kept.values():
             part._root = self
@@ -66,7 +64,7 @@ class KeptDict(DictStorage, KeptStorage, kind="dict"):
                 self._kept[path] = restore(entry, subspace(self.space, path), self._folder.sub(entry["folder"]))
 
     def _build_parts(self) -> None:
-        if not self.space._leaves:
+        if not self.space.leaves:
             raise ValueError("a row needs at least one key")
         for number, (path, spec) in enumerate(assign(self.space, self._options["storage"]).items()):
             name = self._names[path] = _folder_name(number, path)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import BoxSpace
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
-from .._rows import Rows
+from ..common import Rows
 from ._base import Storage
 from ._image import ImageStorage
 from ._packed import BlobStorage, FileBlobs, PackedBlobs
@@ -21,7 +21,7 @@ class KeptImages(BlobStorage, ImageStorage, kind="image"):
     space: BoxSpace
 
     def _configure(self) -> None:
-        from uniframe_interface._image_codecs import check_encodable
+        from uniframe_interface.image_codecs import check_encodable
 
         kind = str(self._options["format"]).lower()
         self._format = {"jpg": "jpeg", "tif": "tiff"}.get(kind, kind)
@@ -39,7 +39,7 @@ class KeptImages(BlobStorage, ImageStorage, kind="image"):
             self._blobs.check_present()
 
     def _encode(self, values: Host) -> list[bytes]:
-        from uniframe_interface._image_codecs import encode
+        from uniframe_interface.image_codecs import encode
 
         return [encode(pixels, self._format, self._options["quality"]) for pixels in values]
 

@@ -4,10 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import KeyPath
+from uniframe_interface.arrays import Host, KeyPath
 
-from .._rows import Parts, Rows
+from ..common import Parts, Rows
 from ._base import Storage
 
 
@@ -15,7 +14,7 @@ class LaterStorage(Storage):
     """`last(episodes)` gives the value after the end of each of these episodes."""
 
     def __init__(self, storage: Storage, path: KeyPath, episodes: Parts, last: Callable[[Rows], Host]) -> None:
-        self.space = storage.space._leaves[path]
+        self.space = storage.space.leaves[path]
         self._storage, self._path, self._episodes, self._last = storage, path, episodes, last
 
     def __len__(self) -> int:

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import TextSpace
-from uniframe_interface._dtypes import Host, object_array
+from uniframe_interface.arrays import Host, object_array
 
-from .._errors import CorruptDataError
-from .._rows import Parts, Rows
+from ..common import CorruptDataError, Parts, Rows
 from ._base import Storage
 
 

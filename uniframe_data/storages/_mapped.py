@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._buffers import empty
-from uniframe_interface._dtypes import DType, Host
+from uniframe_interface.arrays import DType, Host, empty
 
-from .._rows import Rows, run_starts
-from ..files._source import SourceFile
+from ..common import Rows, run_starts
+from ..files import SourceFile
 
 _COPY_ONE_BY_ONE_BYTES = 8192
 _LONG_COPY_BYTES = 64 << 10  # A copy of more takes long enough for the file to be checked after it too.

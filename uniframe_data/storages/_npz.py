@@ -13,13 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uniframe_interface import BoxSpace, TextSpace
-from uniframe_interface._dtypes import DType, Host, is_numeric
-from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.arrays import DType, Host, is_numeric
+from uniframe_interface.spaces import LeafSpace
 
-from .._errors import CorruptDataError, UnknownFormatError
-from .._rows import Rows
-from ..files._pool import UNPACKED
-from ..files._source import PathLike, SourceFile
+from ..common import CorruptDataError, Rows, UnknownFormatError
+from ..files import UNPACKED, PathLike, SourceFile
 from ._pieces import PieceColumn
 
 # numpy parses a header as Python, and zipfile takes a flipped flag for encryption.

@@ -3,11 +3,10 @@
 from typing import Any
 
 from uniframe_interface import ObjectSpace, Space
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
-from .._errors import UniframeError
-from .._rows import Rows
-from ..files._source import PathLike
+from ..common import Rows, UniframeError
+from ..files import PathLike
 from ._base import Storage
 from ._packed import BlobStorage
 from ._persist import create

@@ -6,14 +6,10 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import ObjectSpace, TextSpace
-from uniframe_interface._dtypes import Host, object_array
-from uniframe_interface._trees import Leaves
+from uniframe_interface.arrays import Host, Leaves, object_array
 
-from .._errors import CorruptDataError, MissingFileError
-from .._rows import Rows
-from ..files._atomic import replacing
-from ..files._folder import Folder
-from ..files._npy import GrowingArray
+from ..common import CorruptDataError, MissingFileError, Rows
+from ..files import Folder, GrowingArray, replacing
 from ._kept import CHUNK_BYTES, Encoder, KeptLeaf
 from ._row_bytes import from_bytes, to_bytes
 

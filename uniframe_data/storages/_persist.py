@@ -7,14 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from uniframe_interface import Space
-from uniframe_interface.spaces._composite import CompositeSpace
+from uniframe_interface.spaces import CompositeSpace
 
-from .._errors import CorruptDataError, UnknownFormatError
-from .._interrupts import uninterrupted
-from ..files._destination import prepare_destination
-from ..files._folder import Access, Folder, MemoryFolder
-from ..files._json import read_json
-from ..files._source import PathLike, absolute
+from ..common import CorruptDataError, UnknownFormatError, uninterrupted
+from ..files import Access, Folder, MemoryFolder, PathLike, absolute, prepare_destination, read_json
 from ._base import Storage
 from ._kept import DESCRIPTION_FILE, FORMAT_VERSION, KINDS, KeptStorage
 from ._spec import NAMES, StorageSpec, storage_named
@@ -60,7 +56,7 @@ def build(spec: StorageSpec, space: Space, folder: Folder, fps: float | None = N
 def restore(description: Mapping[str, Any], space: Space, folder: Folder) -> KeptStorage:
     if description["storage"] not in KINDS:
         raise UnknownFormatError(f"has the unknown storage {description['storage']!r}", folder.access.root)
-    if any(leaf._row_bytes > _MAX_ROW_BYTES for leaf in space._leaves.values()):
+    if any(leaf.row_bytes > _MAX_ROW_BYTES for leaf in space.leaves.values()):
         raise ValueError(f"a row of {space} is larger than the limit of {_MAX_ROW_BYTES} bytes")
     return KINDS[description["storage"]]._class_for(space)(folder, space, description["options"], description["state"])
 

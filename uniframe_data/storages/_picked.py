@@ -6,12 +6,9 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import BoxSpace, TextSpace
-from uniframe_interface._buffers import empty
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import KeyPath
+from uniframe_interface.arrays import Host, KeyPath, empty
 
-from .._errors import UnknownFormatError
-from .._rows import Parts, Rows, spans
+from ..common import Parts, Rows, UnknownFormatError, spans
 from ._base import Storage
 from ._resident import FileColumn
 

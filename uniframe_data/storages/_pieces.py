@@ -3,12 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from uniframe_interface._buffers import empty
-from uniframe_interface._dtypes import Host
-from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.arrays import Host, empty
+from uniframe_interface.spaces import LeafSpace
 
-from .._rows import Parts, Rows
-from .._threads import run_parallel
+from ..common import Parts, Rows, run_parallel
 from ._resident import FileColumn
 
 # Gives some rows of the piece with this number. It must pickle.
@@ -37,7 +35,7 @@ class PieceColumn(FileColumn):
 
     @property
     def _like(self) -> str:
-        return "compressed" if self._is_packed and self.space._row_bytes >= 1024 else "tensor"
+        return "compressed" if self._is_packed and self.space.row_bytes >= 1024 else "tensor"
 
 
 class PieceBlobs:

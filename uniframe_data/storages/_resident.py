@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import RaggedSpace
-from uniframe_interface._dtypes import Host
-from uniframe_interface.backends._lookup import NUMPY
-from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.arrays import Host
+from uniframe_interface.backends import NUMPY
+from uniframe_interface.spaces import LeafSpace
 
-from .._rows import Rows
-from .._threads import Lock
+from ..common import Lock, Rows
 from ._base import Storage
 
 _SMALL_ROW_BYTES, _RESIDENT_BYTES = 2048, 128 << 20
@@ -22,7 +21,7 @@ class FileColumn(Storage):
 
     def __init__(self, space: LeafSpace, length: int) -> None:
         self.space, self._length = space, length
-        is_small = space._row_bytes <= _SMALL_ROW_BYTES and space._row_bytes * length <= _RESIDENT_BYTES
+        is_small = space.row_bytes <= _SMALL_ROW_BYTES and space.row_bytes * length <= _RESIDENT_BYTES
         self._keep_resident = is_small and not isinstance(space, RaggedSpace)
         self._resident: Host | None = None
         self._lock = Lock()
@@ -40,7 +39,7 @@ class FileColumn(Storage):
             with self._lock:
                 if self._resident is None:
                     self._resident = self._read_files(np.arange(len(self)))
-        return NUMPY._take(self._resident, rows)
+        return NUMPY.take_rows(self._resident, rows)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_resident": None}

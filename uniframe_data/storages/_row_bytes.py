@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import ObjectSpace, RaggedSpace, TextSpace
-from uniframe_interface._dtypes import Host, object_array
-from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.arrays import Host, object_array
+from uniframe_interface.spaces import LeafSpace
 
 
 def _item_to_bytes(space: LeafSpace, item: Any) -> bytes:

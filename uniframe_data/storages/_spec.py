@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from uniframe_interface import Space
-from uniframe_interface._trees import KeyPath, is_under, match_nodes, path_text
-from uniframe_interface.spaces._composite import CompositeSpace
+from uniframe_interface.arrays import KeyPath, is_under, match_nodes, path_text
+from uniframe_interface.spaces import CompositeSpace
 
 from ._base import Storage
 
@@ -102,8 +102,8 @@ def assign(space: Space, choices: Choices) -> dict[KeyPath, StorageSpec]:
     """A spec for each leaf: that of the nearest path above it. A storage of trees takes its subtree whole."""
     from ._kept import KINDS
 
-    nodes, assigned = chosen_nodes(space._leaves, choices), {}
-    for leaf in space._leaves:
+    nodes, assigned = chosen_nodes(space.leaves, choices), {}
+    for leaf in space.leaves:
         node = max((node for node in nodes if is_under(leaf, node)), key=len, default=None)
         spec = as_spec("tensor") if node is None else nodes[node]
         if node is not None and spec.is_built_in and KINDS[spec.name]._takes_trees:
@@ -119,5 +119,5 @@ def subspace(space: Space, path: KeyPath) -> Space:
     for name in path:
         if not isinstance(space, CompositeSpace):
             raise KeyError(path)
-        space = space._children[name]
+        space = space.children[name]
     return space

@@ -7,16 +7,12 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import ComputeBackend, Space, get_backend, infer_space
-from uniframe_interface._dtypes import Host, as_dtype
-from uniframe_interface._trees import Array, Leaves, Tree
-from uniframe_interface.backends._lookup import NUMPY, backend_of
-from uniframe_interface.spaces._base import LeafSpace
-from uniframe_interface.spaces._infer import as_array
+from uniframe_interface.arrays import Array, Host, Leaves, Tree, as_dtype
+from uniframe_interface.backends import NUMPY, backend_of
+from uniframe_interface.spaces import LeafSpace, as_array
 
-from .._interrupts import Lock, locked
-from .._rows import Rows
-from ..files._npy import GrowingArray
-from ..files._source import PathLike
+from ..common import Lock, Rows, locked
+from ..files import GrowingArray, PathLike
 from ._base import Storage
 from ._dict import DictStorage
 from ._kept import KeptLeaf, KeptStorage, joined
@@ -55,8 +51,10 @@ class TensorStorage(Storage):
             raise TypeError(f"expected a Space, got {space!r:.60}")
         compute = get_backend(backend or "numpy", device)
         parts: dict[Any, Storage] = {
-            key: TensorStorage(leaf._blank(0) if leaf.dtype.hasobject else compute.from_numpy(leaf._blank(0)), leaf)
-            for key, leaf in space._leaves.items()
+            key: TensorStorage(
+                leaf.blank_rows(0) if leaf.dtype.hasobject else compute.from_numpy(leaf.blank_rows(0)), leaf
+            )
+            for key, leaf in space.leaves.items()
         }
         return parts[()] if () in parts else DictStorage._of(space, parts)
 
@@ -65,7 +63,7 @@ class TensorStorage(Storage):
 
     @locked
     def read(self, rows: Rows) -> Array:
-        result = self.backend._take(self._array, rows)
+        result = self.backend.take_rows(self._array, rows)
         if type(result) is np.memmap or (isinstance(result, np.ndarray) and result.dtype != self.space.dtype):
             return np.asarray(result, self.space.dtype)
         return result
@@ -86,12 +84,12 @@ class TensorStorage(Storage):
         self._array = self.backend.scatter(self._array, rows, values)
 
     def append(self, rows: Tree) -> None:
-        self._append_prepared(self._prepare(self.space._coerce(rows, None)))
+        self._append_prepared(self._prepare(self.space.coerce(rows, None)))
 
     def _prepare(self, leaves: Leaves) -> Leaves:
         if isinstance(self._array, np.memmap) or not self.can_overwrite:
             raise TypeError("this array cannot grow; make a storage that can with TensorStorage.create")
-        return leaves if self.space.dtype.hasobject else self.backend._hand_over(leaves)
+        return leaves if self.space.dtype.hasobject else self.backend.hand_over(leaves)
 
     @locked
     def _append_prepared(self, leaves: Leaves) -> None:
@@ -100,7 +98,7 @@ class TensorStorage(Storage):
             room = (max(length, 2 * self._length) - len(self._array), *self.space.shape)
             self._array = self.backend.concatenate([self._array, self.backend.zeros(room, self.space.dtype)])
             self._borrowed = False
-        self._array = self.backend._put(self._array, np.arange(self._length, length), leaves[()])
+        self._array = self.backend.put_rows(self._array, np.arange(self._length, length), leaves[()])
         self._length = length
 
     def flush(self) -> None:
@@ -151,7 +149,7 @@ class _KeptTensor(KeptLeaf, TensorStorage, kind="tensor"):
             self._table.append(values)
 
     def _read_kept(self, rows: Rows) -> Host:
-        return NUMPY._take(self._table.array(rows), rows)
+        return NUMPY.take_rows(self._table.array(rows), rows)
 
     @property
     def can_overwrite(self) -> bool:

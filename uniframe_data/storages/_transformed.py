@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from uniframe_interface import Flatten, Space, Transform
-from uniframe_interface._trees import Leaves, Tree
-from uniframe_interface.backends._lookup import NUMPY
+from uniframe_interface.arrays import Leaves, Tree
+from uniframe_interface.backends import NUMPY
 
-from .._rows import Rows
-from ..files._source import PathLike
+from ..common import Rows
+from ..files import PathLike
 from ._base import Storage
 from ._kept import Encoder, KeptStorage
 from ._persist import build, create, plain_options, restore
@@ -82,7 +82,7 @@ class _KeptTransformed(KeptStorage, TransformedStorage, kind="transformed"):
         self._inner._tidy()
 
     def _forward(self, leaves: Leaves) -> Leaves:
-        return self._stored_space._coerce(self._transform.apply(self.space._assemble(leaves), self.space), None)
+        return self._stored_space.coerce(self._transform.apply(self.space.assemble(leaves), self.space), None)
 
     def _admit(self, leaves: Leaves) -> Leaves:
         return self._inner._prepare(self._forward(leaves))
@@ -104,7 +104,7 @@ class _KeptTransformed(KeptStorage, TransformedStorage, kind="transformed"):
         return self._inner.can_overwrite
 
     def write(self, rows: Rows, values: Tree) -> None:
-        self._inner.write(rows, self._stored_space._assemble(self._forward(self.space._split(NUMPY.convert(values)))))
+        self._inner.write(rows, self._stored_space.assemble(self._forward(self.space.split(NUMPY.convert(values)))))
 
     @property
     def _like(self) -> Any:

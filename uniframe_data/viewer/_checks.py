@@ -5,12 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host, is_float
-from uniframe_interface._trees import KeyPath, path_text
+from uniframe_interface.arrays import Host, KeyPath, is_float, path_text
 
-from .._errors import some_of
-from .._rows import run_starts, spans
 from ..batches import Batch
+from ..common import run_starts, some_of, spans
 from ._frames import as_rgb, cameras, read_key
 from ._frozen import frozen_frames, patch_means
 
@@ -36,7 +34,7 @@ def _steps(flags: Host) -> str:
 
 def _of_camera(episode: Batch, path: KeyPath) -> Iterator[Finding]:
     patches, brightest = [], []
-    for rows in spans(0, len(episode), episode.space._leaves[path]):
+    for rows in spans(0, len(episode), episode.space.leaves[path]):
         for frame in map(as_rgb, read_key(episode, path, rows)):
             patches.append(patch_means(frame))
             brightest.append(frame[::2, ::2].max())
@@ -59,7 +57,7 @@ def _of_times(key: str, times: Host, fps: float | None) -> Iterator[Finding]:
 
 
 def _of_numbers(episode: Batch, path: KeyPath) -> Iterator[Finding]:
-    leaf, key, is_bad, varies, first = episode.space._leaves[path], path_text(path), [], False, None
+    leaf, key, is_bad, varies, first = episode.space.leaves[path], path_text(path), [], False, None
     for rows in spans(0, len(episode), leaf):
         values = read_key(episode, path, rows).reshape(len(rows), -1)
         first = values[0] if first is None else first
@@ -76,7 +74,7 @@ def _of_numbers(episode: Batch, path: KeyPath) -> Iterator[Finding]:
 def check_episode(episode: Batch) -> list[Finding]:
     findings: list[Finding] = []
     shown = cameras(episode)
-    for path, leaf in episode.space._leaves.items() if len(episode) else ():
+    for path, leaf in episode.space.leaves.items() if len(episode) else ():
         if path in shown:
             findings += _of_camera(episode, path)
         elif (

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._dtypes import is_numeric
-from uniframe_interface._image_codecs import encode
-from uniframe_interface._trees import KeyPath, path_text
+from uniframe_interface.arrays import KeyPath, is_numeric, path_text
+from uniframe_interface.image_codecs import encode
 
-from .._errors import UniframeError
 from ..batches import Batch
 from ..batches._pictures import first_origin
+from ..common import UniframeError
 from ..convert._report import stored_bytes
 from ..storages._spec import NAMES
 from ._checks import COUNTERS, Finding, check_episode
@@ -44,7 +43,7 @@ class Content:
         self._batch, self._title, self._cameras = batch, title, cameras(batch)
         plotted = [
             path
-            for path, leaf in batch.space._leaves.items()
+            for path, leaf in batch.space.leaves.items()
             if is_numeric(leaf.dtype) and path not in self._cameras and path_text(path) not in COUNTERS
             if 0 < math.prod(leaf.shape) <= 16 * _MOST_LINES
         ]
@@ -54,8 +53,8 @@ class Content:
     def dataset(self) -> dict[str, Any]:
         batch = self._batch
         keys = [
-            [path_text(path), leaf._summary(), _storage_name(batch, path), stored_bytes(batch, path)]
-            for path, leaf in batch.space._leaves.items()
+            [path_text(path), leaf.summary(), _storage_name(batch, path), stored_bytes(batch, path)]
+            for path, leaf in batch.space.leaves.items()
         ]
         counts = {"steps": len(batch), "episodes": len(batch.episodes), "pageSize": EPISODES_PER_PAGE}
         stated = {"format": batch.metadata.get("format"), "fps": batch.metadata.get("fps")}
@@ -63,7 +62,7 @@ class Content:
 
     def _task(self, number: int) -> str:
         task = self._batch.episodes.metadata(number).get("task")
-        if task is None and ("task",) in self._batch.space._leaves and self._batch.episodes.lengths[number]:
+        if task is None and ("task",) in self._batch.space.leaves and self._batch.episodes.lengths[number]:
             task = read_key(self._batch, ("task",), self._batch.episodes.starts[number : number + 1])[0]
         return "" if task is None else str(task)[:_LONGEST_TEXT]
 
@@ -76,7 +75,7 @@ class Content:
         episode = self._batch.episode(number)
         rows, plots = np.arange(0, len(episode), len(episode) // _MOST_POINTS + 1), []
         for path in self._plotted if len(rows) else ():
-            leaf, values = episode.space._leaves[path], read_key(episode, path, rows).reshape(len(rows), -1)
+            leaf, values = episode.space.leaves[path], read_key(episode, path, rows).reshape(len(rows), -1)
             values = values[:, :_MOST_LINES].real.astype(float).T
             declared = getattr(leaf, "names", None) if len(leaf.shape) == 1 else None
             names = list(declared or map(str, range(len(values))))[:_MOST_LINES]

@@ -4,14 +4,11 @@ from fractions import Fraction
 
 import numpy as np
 
-from uniframe_interface.transforms._resize import resize
+from uniframe_interface.transforms import resize
 
-from .._errors import PathTakenError
-from .._rows import spans
 from ..batches import Batch
-from ..files._atomic import replacing
-from ..files._folder import writing
-from ..files._source import PathLike, absolute
+from ..common import PathTakenError, spans
+from ..files import PathLike, absolute, replacing, writing
 from ._frames import as_rgb, cameras, read_key
 
 _DEFAULT_FPS, _BT709 = 30, 1
@@ -26,7 +23,7 @@ def write_film(batch: Batch, episode: int, path: PathLike) -> None:
         raise ValueError(f"episode {episode} has no frames to film; the keys are {batch.keys()}")
     if target.exists():
         raise PathTakenError("is there already; choose another path", target)
-    shapes = [batch.space._leaves[key].shape for key in keys]
+    shapes = [batch.space.leaves[key].shape for key in keys]
     height = -(-max(shape[0] for shape in shapes) // 2) * 2
     sizes = [(height, max(1, round(shape[1] * height / shape[0] / 2)) * 2) for shape in shapes]
     with writing(target), replacing(target) as file, av.open(file, "w", "mp4") as container:

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import KeyPath
-from uniframe_interface.backends._lookup import to_host
+from uniframe_interface.arrays import Host, KeyPath
+from uniframe_interface.backends import to_host
 
-from .._rows import Rows
 from ..batches import Batch
 from ..batches._pictures import pictures
+from ..common import Rows
 
 _SMALLEST_SIDE = 16
 
@@ -16,7 +15,7 @@ _SMALLEST_SIDE = 16
 def cameras(batch: Batch) -> list[KeyPath]:
     """Grey frames are shown too, though nothing else takes them for pictures."""
     known, found = pictures(batch), []
-    for path, leaf in batch.space._leaves.items():
+    for path, leaf in batch.space.leaves.items():
         is_grey = leaf.dtype in (np.uint8, np.uint16) and leaf.shape[2:] in ((), (1,)) and len(leaf.shape) > 1
         if (path in known and len(leaf.shape) in (2, 3)) or (is_grey and min(leaf.shape[:2]) >= _SMALLEST_SIDE):
             found.append(path)

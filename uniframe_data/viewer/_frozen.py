@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
 _PATCHES = 8
 # Changes in the mean of a patch, in levels of 255. H.264, HEVC and AV1 flickered by up to 3.6 on real footage.

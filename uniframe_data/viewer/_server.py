@@ -8,10 +8,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.resources import files
 from typing import Any, Self
 
-from .._errors import UniframeError
-from .._extras import need
 from ..batches import Batch
 from ..batches._view import check_batch
+from ..common import UniframeError, need
 from ._content import Content
 
 _ASSETS = {

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import Host, as_dtype, object_array
-from .._trees import Array, Leaves, Tree, describe_key, map_tree
+from ..arrays import Array, Host, Leaves, Tree, as_dtype, describe_key, map_tree, object_array
 
 
 class ComputeBackend(ABC):
@@ -44,15 +43,15 @@ class ComputeBackend(ABC):
 
     def convert(self, tree: Tree) -> Tree:
         """Hands a tree of arrays of any framework over to this one. Text stays as it is."""
-        return map_tree(self._adopt, tree)
+        return map_tree(self.adopt_array, tree)
 
     def gather(self, tree: Tree, rows: Array) -> Tree:
         """New arrays that hold `rows` of each leaf. The rows must be in range: they are not checked."""
-        return map_tree(lambda array: self._take(array, rows), tree)
+        return map_tree(lambda array: self.take_rows(array, rows), tree)
 
     def scatter(self, tree: Tree, rows: Array, values: Tree) -> Tree:
         """Sets `rows` of each leaf, in place where possible. Use the tree returned, not the one passed in."""
-        return map_tree(lambda array, new: self._put(array, rows, self._adopt(new)), tree, values)
+        return map_tree(lambda array, new: self.put_rows(array, rows, self.adopt_array(new)), tree, values)
 
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> Array:
         """A zero-filled array on this device."""
@@ -66,10 +65,10 @@ class ComputeBackend(ABC):
         """Casts as the framework does, with no check for loss."""
         return self.from_numpy(self.to_numpy(array).astype(as_dtype(dtype)))
 
-    def _take(self, array: Array, rows: Array) -> Array:
+    def take_rows(self, array: Array, rows: Array) -> Array:
         return self.from_numpy(self.to_numpy(array)[rows])
 
-    def _put(self, array: Array, rows: Array, values: Array) -> Array:
+    def put_rows(self, array: Array, rows: Array, values: Array) -> Array:
         result = self.to_numpy(array).copy()
         result[rows] = self.to_numpy(values)
         return self.from_numpy(result)
@@ -78,16 +77,16 @@ class ComputeBackend(ABC):
         """Brings one of this framework's arrays to this device."""
         return array
 
-    def _is_on_host(self, array: Array) -> bool:
+    def is_on_host(self, array: Array) -> bool:
         """Whether `to_numpy` costs nothing."""
         return True
 
-    def _adopt(self, value: Any) -> Any:
+    def adopt_array(self, value: Any) -> Any:
         if isinstance(value, np.ndarray):
             if not value.dtype.hasobject:
                 return self.from_numpy(value)
             if value.size and not isinstance(value.flat[0], str):  # Rows of varying length.
-                return object_array(map(self._adopt, value.flat)).reshape(value.shape)
+                return object_array(map(self.adopt_array, value.flat)).reshape(value.shape)
             return value
         if self.owns(value):
             return self._move(value)
@@ -97,33 +96,33 @@ class ComputeBackend(ABC):
 
         return value if framework_of(value) is None else self.from_numpy(np.require(to_host(value), requirements="W"))
 
-    def _hand_over(self, leaves: Leaves) -> Leaves:
+    def hand_over(self, leaves: Leaves) -> Leaves:
         """`convert` for the result of a read, with errors that name the key."""
         result = {}
         for path, value in leaves.items():
             try:
-                result[path] = self._adopt(value)
+                result[path] = self.adopt_array(value)
             except ValueError as error:
                 raise ValueError(f"{describe_key(path)}: {error}") from None
         return result
 
-    def _send_ahead(self, leaves: Leaves, pin: bool) -> Leaves:
-        """`_hand_over` in a Loader's thread, while the device is busy with earlier batches."""
-        return self._hand_over(leaves)
+    def send_ahead(self, leaves: Leaves, pin: bool) -> Leaves:
+        """`hand_over` in a Loader's thread, while the device is busy with earlier batches."""
+        return self.hand_over(leaves)
 
-    def _receive(self, leaves: Leaves) -> None:  # noqa: B027
-        """Called with the result of `_send_ahead`, in the thread that will use it."""
+    def receive_sent(self, leaves: Leaves) -> None:  # noqa: B027
+        """Called with the result of `send_ahead`, in the thread that will use it."""
 
-    def _environment(self) -> dict[str, str]:
+    def worker_environment(self) -> dict[str, str]:
         """The variables that give another process this thread's framework settings."""
         return {}
 
-    def _capture_settings(self) -> Callable[[], AbstractContextManager[Any]]:
+    def capture_settings(self) -> Callable[[], AbstractContextManager[Any]]:
         """Returns a context manager that gives another thread this thread's framework settings."""
         return nullcontext
 
     @property
-    def _device_name(self) -> str | None:
+    def device_name(self) -> str | None:
         """What `get_backend` takes for this device, in any process."""
         return None if self.device is None else str(self.device)
 

@@ -12,9 +12,7 @@ import jax.experimental
 import jax.numpy as jnp
 import numpy as np
 
-from .._buffers import LARGE_BYTES
-from .._dtypes import Host, as_dtype, cast_exactly
-from .._trees import Array, Leaves, describe_key
+from ..arrays import LARGE_BYTES, Array, Host, Leaves, as_dtype, cast_exactly, describe_key
 from ._base import ComputeBackend
 from ._lookup import get_backend
 from ._xbarray import load_namespace
@@ -117,21 +115,21 @@ class JaxBackend(ComputeBackend):
     def astype(self, array: Array, dtype: Any) -> Array:
         return jnp.astype(array, self.dtype(dtype))
 
-    def _take(self, array: Array, rows: Array) -> Array:
+    def take_rows(self, array: Array, rows: Array) -> Array:
         # The copy lets the caller reuse its index array while jax is still working.
         return _take(array, _narrow(rows.copy()) if isinstance(rows, np.ndarray) else rows)
 
-    def _put(self, array: Array, rows: Array, values: Array) -> Array:
+    def put_rows(self, array: Array, rows: Array, values: Array) -> Array:
         # jax reads host memory asynchronously; waiting lets the caller reuse `values`.
-        return _put(array, self._adopt(rows), values).block_until_ready()
+        return _put(array, self.adopt_array(rows), values).block_until_ready()
 
     def _move(self, array: Array) -> Array:
         return array if self.device is None else jax.device_put(array, self.device)
 
-    def _is_on_host(self, array: Array) -> bool:
+    def is_on_host(self, array: Array) -> bool:
         return getattr(getattr(array, "device", None), "platform", None) == "cpu"  # A traced array has no device.
 
-    def _hand_over(self, leaves: Leaves) -> Leaves:
+    def hand_over(self, leaves: Leaves) -> Leaves:
         kinds = [
             (type(value), getattr(value, "shape", None), getattr(value, "dtype", None)) for value in leaves.values()
         ]
@@ -149,7 +147,7 @@ class JaxBackend(ComputeBackend):
         if is_plain and self._shape_uses[tuple(kind[1:] for kind in kinds)] >= _USES_BEFORE_COMPILING:
             self._plain_signatures.add(signature)
         if len(small) < len(leaves):
-            result.update(super()._hand_over({path: value for path, value in leaves.items() if path not in small}))
+            result.update(super().hand_over({path: value for path, value in leaves.items() if path not in small}))
         return result
 
     def _put_small(self, arrays: tuple[Host, ...]) -> Sequence[Array]:
@@ -160,17 +158,17 @@ class JaxBackend(ComputeBackend):
             self._shape_uses[shapes] += 1
         return jax.device_put(arrays, self.device)
 
-    def _environment(self) -> dict[str, str]:
+    def worker_environment(self) -> dict[str, str]:
         return {"JAX_ENABLE_X64": str(int(jax.config.jax_enable_x64)), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
-    def _capture_settings(self) -> Callable[[], AbstractContextManager[Any]]:
+    def capture_settings(self) -> Callable[[], AbstractContextManager[Any]]:
         return functools.partial(_settings, jax.config.jax_enable_x64, jax.config.jax_default_device)
 
     @property
-    def _device_name(self) -> str | None:
+    def device_name(self) -> str | None:
         if self.device is None:
             return None
         return f"{self.device.platform}:{jax.local_devices(backend=self.device.platform).index(self.device)}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return get_backend, (self.name, self._device_name)
+        return get_backend, (self.name, self.device_name)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import Host
+from ..arrays import Host
 from ._base import ComputeBackend
 from ._numpy import NumpyBackend
 

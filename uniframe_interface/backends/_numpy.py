@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._buffers import LARGE_BYTES, empty
-from .._dtypes import Host, as_dtype, object_array
-from .._trees import Array, Leaves
+from ..arrays import LARGE_BYTES, Array, Host, Leaves, as_dtype, empty, object_array
 from ._base import ComputeBackend
 from ._xbarray import load_namespace
 
@@ -35,11 +33,11 @@ class NumpyBackend(ComputeBackend):
     def astype(self, array: Array, dtype: Any) -> Array:
         return array.astype(as_dtype(dtype), copy=False)
 
-    def _hand_over(self, leaves: Leaves) -> Leaves:
+    def hand_over(self, leaves: Leaves) -> Leaves:
         is_plain = all(type(value) is np.ndarray and not value.dtype.hasobject for value in leaves.values())
-        return leaves if is_plain else super()._hand_over(leaves)
+        return leaves if is_plain else super().hand_over(leaves)
 
-    def _take(self, array: Array, rows: Array) -> Array:
+    def take_rows(self, array: Array, rows: Array) -> Array:
         if not (array.flags.c_contiguous and array.flags.aligned):
             return np.ascontiguousarray(array[rows])  # take() would first copy the whole array.
         if array.strides[0] * rows.size >= LARGE_BYTES and not array.dtype.hasobject:
@@ -50,7 +48,7 @@ class NumpyBackend(ComputeBackend):
             return object_array(map(copy.deepcopy, result.flat)).reshape(result.shape)
         return result
 
-    def _put(self, array: Array, rows: Array, values: Array) -> Array:
+    def put_rows(self, array: Array, rows: Array, values: Array) -> Array:
         array[rows] = values
         return array
 

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._dtypes import Host, as_dtype, is_extended, object_array
-from .._trees import Array, Leaves
+from ..arrays import Array, Host, Leaves, as_dtype, is_extended, object_array
 from ._base import ComputeBackend
 from ._lookup import get_backend
 from ._xbarray import load_namespace
@@ -71,36 +70,36 @@ class TorchBackend(ComputeBackend):
             tensor = torch.from_numpy(array.view(f"i{array.itemsize}")).view(self.dtype(array.dtype))
         return tensor if self._on_host else tensor.to(self.device)
 
-    def _hand_over(self, leaves: Leaves) -> Leaves:
+    def hand_over(self, leaves: Leaves) -> Leaves:
         if self._on_host:
             try:  # What a read gives is nearly always fresh arrays of plain numbers, which need none of the checks.
                 return {
                     path: torch.from_numpy(value)
                     if value.flags.carray and not value.dtype.hasobject
-                    else self._adopt(value)
+                    else self.adopt_array(value)
                     for path, value in leaves.items()
                 }
             except (AttributeError, TypeError, ValueError):
                 pass
-        return super()._hand_over(leaves)
+        return super().hand_over(leaves)
 
     @functools.cached_property
     def _copy_stream(self) -> Any:
         return torch.cuda.Stream(self.device)
 
-    def _send_ahead(self, leaves: Leaves, pin: bool) -> Leaves:
+    def send_ahead(self, leaves: Leaves, pin: bool) -> Leaves:
         if pin and self._on_host and torch.cuda.is_available():
-            return {path: _pinned(value) for path, value in self._hand_over(leaves).items()}
+            return {path: _pinned(value) for path, value in self.hand_over(leaves).items()}
         if self.device.type != "cuda":
-            return self._hand_over(leaves)
+            return self.hand_over(leaves)
         arrays = {path: v for path, v in leaves.items() if isinstance(v, np.ndarray) and not v.dtype.hasobject}
-        pinned = {path: tensor.pin_memory() for path, tensor in get_backend("torch")._hand_over(arrays).items()}
+        pinned = {path: tensor.pin_memory() for path, tensor in get_backend("torch").hand_over(arrays).items()}
         with torch.cuda.stream(self._copy_stream):  # On the default stream the copy would wait for the training.
             sent = {path: tensor.to(self.device, non_blocking=True) for path, tensor in pinned.items()}
         self._copy_stream.synchronize()
-        return self._hand_over(leaves | sent)
+        return self.hand_over(leaves | sent)
 
-    def _receive(self, leaves: Leaves) -> None:
+    def receive_sent(self, leaves: Leaves) -> None:
         for tensor in leaves.values() if self.device.type == "cuda" else ():
             if self.owns(tensor):  # Otherwise its memory could go to the next copy while it is still in use.
                 tensor.record_stream(torch.cuda.current_stream(self.device))
@@ -120,19 +119,19 @@ class TorchBackend(ComputeBackend):
     def astype(self, array: Array, dtype: Any) -> Array:
         return array.to(self.dtype(dtype))
 
-    def _take(self, array: Array, rows: Array) -> Array:
-        rows = self._adopt(rows)
+    def take_rows(self, array: Array, rows: Array) -> Array:
+        rows = self.adopt_array(rows)
         bits = _bits(array.detach())
         return (bits.index_select(0, rows) if rows.ndim == 1 else bits[rows]).view(array.dtype)
 
-    def _put(self, array: Array, rows: Array, values: Array) -> Array:
-        _bits(array.detach())[self._adopt(rows)] = _bits(values.detach().to(array.dtype))
+    def put_rows(self, array: Array, rows: Array, values: Array) -> Array:
+        _bits(array.detach())[self.adopt_array(rows)] = _bits(values.detach().to(array.dtype))
         return array
 
     def _move(self, array: Array) -> Array:
         return array.to(self.device)
 
-    def _is_on_host(self, array: Array) -> bool:
+    def is_on_host(self, array: Array) -> bool:
         return array.device.type == "cpu"
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,21 +1,30 @@
 """Spaces: the shape, type and meaning of one row."""
 
-from ._base import Space
-from ._composite import DictSpace, TupleSpace
-from ._infer import infer_space
-from ._numeric import BoxSpace, DiscreteSpace, MultiBinarySpace, MultiDiscreteSpace
+from ._base import LeafSpace, Space, as_shape
+from ._composite import CompositeSpace, DictSpace, TupleSpace, beside, merge, nest
+from ._infer import as_array, infer_at, infer_space
+from ._numeric import BoxSpace, DiscreteSpace, MultiBinarySpace, MultiDiscreteSpace, NumericSpace
 from ._variable import ObjectSpace, RaggedSpace, TextSpace
 
 __all__ = [
     "BoxSpace",
+    "CompositeSpace",
     "DictSpace",
     "DiscreteSpace",
+    "LeafSpace",
     "MultiBinarySpace",
     "MultiDiscreteSpace",
+    "NumericSpace",
     "ObjectSpace",
     "RaggedSpace",
     "Space",
     "TextSpace",
     "TupleSpace",
+    "as_array",
+    "as_shape",
+    "beside",
+    "infer_at",
     "infer_space",
+    "merge",
+    "nest",
 ]

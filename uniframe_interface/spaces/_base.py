@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from .._dtypes import DType, Host, as_dtype
-from .._trees import Array, KeyPath, Leaves, Tree, describe_key
-from ..backends._lookup import backend_of
+from ..arrays import Array, DType, Host, KeyPath, Leaves, Tree, as_dtype, describe_key
+from ..backends import backend_of
 
 if TYPE_CHECKING:
     from ._numeric import BoxSpace
@@ -29,17 +28,17 @@ def as_shape(shape: int | Iterable[int]) -> tuple[int, ...]:
 class Space(ABC):
     """Describes one row. Treat a space as immutable."""
 
-    _tag: ClassVar[str]
+    type_name: ClassVar[str]
 
     def __init_subclass__(cls, tag: str | None = None) -> None:
         if tag is not None:
-            cls._tag = tag
+            cls.type_name = tag
             _BY_TAG[tag] = cls
 
     def contains(self, value: Tree) -> bool:
         """Whether `value`, in any framework, is one row of this space."""
         try:
-            return all(self._leaves[path]._holds(leaf) for path, leaf in self._coerce(value, ()).items())
+            return all(self.leaves[path]._holds(leaf) for path, leaf in self.coerce(value, ()).items())
         except (ValueError, TypeError):
             return False
 
@@ -49,11 +48,11 @@ class Space(ABC):
     def sample(self, rng: np.random.Generator | int | None = None) -> Tree:
         """A random row in numpy, from a generator or a seed."""
         rng = np.random.default_rng(rng)
-        return self._assemble({path: leaf._draw(rng)[()] for path, leaf in self._leaves.items()})
+        return self.assemble({path: leaf._draw(rng)[()] for path, leaf in self.leaves.items()})
 
     def batched(self, *shape: int) -> "Space":
         """The space of rows stacked on leading axes of this shape."""
-        return self._replace({path: leaf._stacked(as_shape(shape)) for path, leaf in self._leaves.items()})
+        return self.with_leaves({path: leaf.stacked(as_shape(shape)) for path, leaf in self.leaves.items()})
 
     @property
     def flat_space(self) -> "BoxSpace":
@@ -67,25 +66,25 @@ class Space(ABC):
         numpy's promotion of the leaves' dtypes. An integer that it cannot hold is a ValueError.
         """
         target = self._flat_dtype if dtype is None else as_dtype(dtype)
-        parts = [self._leaves[path]._flatten(leaf, target, path) for path, leaf in self._split(value).items()]
+        parts = [self.leaves[path]._flatten(leaf, target, path) for path, leaf in self.split(value).items()]
         backend = next((backend_of(part) for part in parts if not isinstance(part, np.ndarray)), backend_of(parts[0]))
         return backend.concatenate(backend.convert(tuple(parts)), -1)
 
     def unflatten(self, flat: Array) -> Tree:
         """The inverse of `flatten`, over any leading axes."""
-        size = sum(leaf._flat_size(path) for path, leaf in self._leaves.items())
+        size = sum(leaf._flat_size(path) for path, leaf in self.leaves.items())
         if tuple(flat.shape[-1:]) != (size,):
             raise ValueError(f"expected vectors of {size} values, got shape {tuple(flat.shape)}")
         leaves, start, backend = {}, 0, backend_of(flat)
-        for path, leaf in self._leaves.items():
+        for path, leaf in self.leaves.items():
             stop = start + leaf._flat_size(path)
             leaves[path] = backend.astype(flat[..., start:stop].reshape((*flat.shape[:-1], *leaf.shape)), leaf.dtype)
             start = stop
-        return self._assemble(leaves)
+        return self.assemble(leaves)
 
     def to_json(self) -> dict[str, Any]:
         """Plain data that `json.dumps` writes as standard JSON, and that `Space.from_json` reads."""
-        return {"type": self._tag, **self._fields()}
+        return {"type": self.type_name, **self._fields()}
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> "Space":
@@ -100,7 +99,7 @@ class Space(ABC):
         return isinstance(other, Space) and self.to_json() == other.to_json()
 
     def __hash__(self) -> int:
-        return hash(frozenset((path, leaf.shape, leaf.dtype) for path, leaf in self._leaves.items()))
+        return hash(frozenset((path, leaf.shape, leaf.dtype) for path, leaf in self.leaves.items()))
 
     @abstractmethod
     def _fields(self) -> dict[str, Any]: ...
@@ -110,38 +109,38 @@ class Space(ABC):
         return cls(**fields)
 
     @functools.cached_property
-    def _leaves(self) -> dict[KeyPath, "LeafSpace"]:
+    def leaves(self) -> dict[KeyPath, "LeafSpace"]:
         return self._find_leaves()
 
     @abstractmethod
     def _find_leaves(self) -> dict[KeyPath, "LeafSpace"]: ...
 
     @abstractmethod
-    def _assemble(self, leaves: Leaves, prefix: KeyPath = ()) -> Tree:
+    def assemble(self, leaves: Leaves, prefix: KeyPath = ()) -> Tree:
         """Builds the row whose leaves these are."""
 
     @abstractmethod
-    def _split(self, value: Tree, prefix: KeyPath = ()) -> Leaves:
+    def split(self, value: Tree, prefix: KeyPath = ()) -> Leaves:
         """The leaves of a row. Missing or extra keys are a ValueError."""
 
     @abstractmethod
-    def _replace(self, leaves: Mapping[KeyPath, "Space"], prefix: KeyPath = ()) -> "Space":
+    def with_leaves(self, leaves: Mapping[KeyPath, "Space"], prefix: KeyPath = ()) -> "Space":
         """This structure with only the given leaves, which take the given spaces."""
 
-    def _keep(self, paths: Collection[KeyPath]) -> "Space":
-        return self._replace({path: self._leaves[path] for path in paths})
+    def with_only(self, paths: Collection[KeyPath]) -> "Space":
+        return self.with_leaves({path: self.leaves[path] for path in paths})
 
-    def _coerce(self, value: Tree, leading: tuple[int, ...] | None) -> Leaves:
+    def coerce(self, value: Tree, leading: tuple[int, ...] | None) -> Leaves:
         """The leaves of `value` in this space's dtypes, or a ValueError that names the key.
 
         `leading` is the shape of the batch axes; None stands for one axis, whose length all leaves must share.
         """
-        leaves = self._split(value)
+        leaves = self.split(value)
         for path, leaf in leaves.items():
             try:
                 if leading is None:
                     leading = (len(leaf),)
-                leaves[path] = self._leaves[path]._check(leaf, leading)
+                leaves[path] = self.leaves[path].check_rows(leaf, leading)
             except (ValueError, TypeError) as error:
                 cause = "is a single value, not rows stacked on axis 0" if leading is None else error
                 raise ValueError(f"{describe_key(path)} {cause}") from None
@@ -149,11 +148,11 @@ class Space(ABC):
 
     @functools.cached_property
     def _flat_dtype(self) -> DType:
-        if not self._leaves:
+        if not self.leaves:
             raise ValueError("a space with no keys cannot be flattened")
-        for path, leaf in self._leaves.items():
+        for path, leaf in self.leaves.items():
             leaf._flat_size(path)
-        dtypes = {leaf.dtype for leaf in self._leaves.values()}
+        dtypes = {leaf.dtype for leaf in self.leaves.values()}
         try:
             return np.result_type(*dtypes)
         except TypeError:  # bfloat16 promotes with few other types.
@@ -166,7 +165,7 @@ class Space(ABC):
         target = default if dtype is None else as_dtype(dtype)
         with np.errstate(over="ignore"):
             low, high = (
-                np.concatenate([leaf._bounds()[side].ravel().astype(target) for leaf in self._leaves.values()])
+                np.concatenate([leaf._bounds()[side].ravel().astype(target) for leaf in self.leaves.values()])
                 for side in (0, 1)
             )
         return BoxSpace(low, high, dtype=target)
@@ -179,25 +178,25 @@ class LeafSpace(Space):
     dtype: DType
 
     @property
-    def _row_bytes(self) -> int:
+    def row_bytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
-    def _summary(self) -> str:
+    def summary(self) -> str:
         """A few words for a table of keys."""
-        kind = self._tag if self.dtype.hasobject else self.dtype.name
+        kind = self.type_name if self.dtype.hasobject else self.dtype.name
         notes = [getattr(self, name, None) for name in ("kind", "units")]
         return " ".join(filter(None, [kind, str(list(self.shape)) if self.shape else None, *notes]))
 
     def _find_leaves(self) -> dict[KeyPath, "LeafSpace"]:
         return {(): self}
 
-    def _assemble(self, leaves: Leaves, prefix: KeyPath = ()) -> Tree:
+    def assemble(self, leaves: Leaves, prefix: KeyPath = ()) -> Tree:
         return leaves[prefix]
 
-    def _split(self, value: Tree, prefix: KeyPath = ()) -> Leaves:
+    def split(self, value: Tree, prefix: KeyPath = ()) -> Leaves:
         return {prefix: value}
 
-    def _replace(self, leaves: Mapping[KeyPath, Space], prefix: KeyPath = ()) -> Space:
+    def with_leaves(self, leaves: Mapping[KeyPath, Space], prefix: KeyPath = ()) -> Space:
         return leaves[prefix]
 
     def _check_shape(self, shape: Iterable[int], leading: tuple[int, ...]) -> None:
@@ -205,7 +204,7 @@ class LeafSpace(Space):
             raise ValueError(f"has shape {tuple(shape)}, expected {leading + self.shape}")
 
     @abstractmethod
-    def _check(self, value: Any, leading: tuple[int, ...]) -> Array:
+    def check_rows(self, value: Any, leading: tuple[int, ...]) -> Array:
         """`value` as an array of this dtype. Raises a ValueError whose text follows the key's name."""
 
     def _holds(self, value: Array) -> bool:
@@ -216,13 +215,13 @@ class LeafSpace(Space):
     def _draw(self, rng: np.random.Generator) -> Host: ...
 
     @abstractmethod
-    def _blank(self, count: int) -> Host:
+    def blank_rows(self, count: int) -> Host:
         """Rows of padding: zeros, empty text or empty arrays."""
 
     @abstractmethod
-    def _stacked(self, leading: tuple[int, ...]) -> "LeafSpace": ...
+    def stacked(self, leading: tuple[int, ...]) -> "LeafSpace": ...
 
-    def _union(self, other: "LeafSpace") -> "LeafSpace":
+    def union(self, other: "LeafSpace") -> "LeafSpace":
         """A space for the rows of both. Raises a ValueError if they do not mean the same."""
         if self != other:
             raise ValueError(f"{self} against {other}")

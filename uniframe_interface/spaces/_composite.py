@@ -3,7 +3,7 @@
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any
 
-from .._trees import KeyPath, Leaves, Pattern, Tree, as_dict, describe_key, is_under, path_text
+from ..arrays import KeyPath, Leaves, Pattern, Tree, as_dict, describe_key, is_under, path_text
 from ._base import LeafSpace, Space
 
 
@@ -19,17 +19,22 @@ class CompositeSpace(Space):
             if not isinstance(child, Space):
                 raise TypeError(f"{name!r} must be a Space, got {child!r:.60}")
 
+    @property
+    def children(self) -> Mapping[str, Space]:
+        """The spaces one level down, by name. A tuple's names are "0", "1" and so on."""
+        return self._children
+
     def __len__(self) -> int:
         return len(self._children)
 
     def _find_leaves(self) -> dict[KeyPath, LeafSpace]:
-        return {(name, *path): leaf for name, child in self._children.items() for path, leaf in child._leaves.items()}
+        return {(name, *path): leaf for name, child in self._children.items() for path, leaf in child.leaves.items()}
 
-    def _replace(self, leaves: Mapping[KeyPath, Space], prefix: KeyPath = ()) -> Space:
+    def with_leaves(self, leaves: Mapping[KeyPath, Space], prefix: KeyPath = ()) -> Space:
         kept = {
-            name: child._replace(leaves, (*prefix, name))
+            name: child.with_leaves(leaves, (*prefix, name))
             for name, child in self._children.items()
-            if any((*prefix, name, *path) in leaves for path in child._leaves)
+            if any((*prefix, name, *path) in leaves for path in child.leaves)
         }
         # Part of a tuple becomes a dict, so that the paths of what is left do not change.
         whole_tuple = isinstance(self, TupleSpace) and len(kept) == len(self)
@@ -38,7 +43,7 @@ class CompositeSpace(Space):
     def _split_children(self, values: Mapping[str, Tree], prefix: KeyPath) -> Leaves:
         leaves: Leaves = {}
         for name, child in self._children.items():
-            leaves.update(child._split(values[name], (*prefix, name)))
+            leaves.update(child.split(values[name], (*prefix, name)))
         return leaves
 
 
@@ -50,9 +55,9 @@ class DictSpace(CompositeSpace, tag="dict"):
             return self._children[path]
         node: Space = self
         for name in path.split("/") if isinstance(path, str) else path:
-            if not isinstance(node, CompositeSpace) or name not in node._children:
-                raise KeyError(f"no key {path!r}; the keys are {[path_text(leaf) for leaf in self._leaves]}")
-            node = node._children[name]
+            if not isinstance(node, CompositeSpace) or name not in node.children:
+                raise KeyError(f"no key {path!r}; the keys are {[path_text(leaf) for leaf in self.leaves]}")
+            node = node.children[name]
         return node
 
     def __iter__(self) -> Iterator[str]:
@@ -61,7 +66,7 @@ class DictSpace(CompositeSpace, tag="dict"):
     def __contains__(self, value: Tree) -> bool:
         """For a string, whether it names a key; otherwise `contains`."""
         if isinstance(value, str):
-            return value in self._children or any(is_under(leaf, tuple(value.split("/"))) for leaf in self._leaves)
+            return value in self._children or any(is_under(leaf, tuple(value.split("/"))) for leaf in self.leaves)
         return self.contains(value)
 
     def keys(self) -> KeysView[str]:
@@ -73,14 +78,14 @@ class DictSpace(CompositeSpace, tag="dict"):
     def items(self) -> ItemsView[str, Space]:
         return self._children.items()
 
-    def _assemble(self, leaves: Leaves, prefix: KeyPath = ()) -> Tree:
+    def assemble(self, leaves: Leaves, prefix: KeyPath = ()) -> Tree:
         if (layout := self._layouts.get(prefix)) is None:
             children = self._children.items()
             layout = [(name, (*prefix, name), None if isinstance(c, LeafSpace) else c) for name, c in children]
             self._layouts[prefix] = layout
-        return {name: leaves[path] if child is None else child._assemble(leaves, path) for name, path, child in layout}
+        return {name: leaves[path] if child is None else child.assemble(leaves, path) for name, path, child in layout}
 
-    def _split(self, value: Tree, prefix: KeyPath = ()) -> Leaves:
+    def split(self, value: Tree, prefix: KeyPath = ()) -> Leaves:
         if type(value) is not dict:
             if not isinstance(value, Mapping):
                 raise ValueError(f"{describe_key(prefix)} must be a dict with the keys {list(self)}, got {value!r:.60}")
@@ -115,10 +120,10 @@ class TupleSpace(CompositeSpace, tag="tuple"):
     def __iter__(self) -> Iterator[Space]:
         return iter(self._children.values())
 
-    def _assemble(self, leaves: Leaves, prefix: KeyPath = ()) -> Tree:
-        return tuple(child._assemble(leaves, (*prefix, name)) for name, child in self._children.items())
+    def assemble(self, leaves: Leaves, prefix: KeyPath = ()) -> Tree:
+        return tuple(child.assemble(leaves, (*prefix, name)) for name, child in self._children.items())
 
-    def _split(self, value: Tree, prefix: KeyPath = ()) -> Leaves:
+    def split(self, value: Tree, prefix: KeyPath = ()) -> Leaves:
         if not isinstance(value, tuple | list) or len(value) != len(self):
             raise ValueError(f"{describe_key(prefix)} must be a tuple of {len(self)}, got {value!r:.60}")
         return self._split_children(dict(zip(self._children, value, strict=True)), prefix)
@@ -148,19 +153,19 @@ def merge(first: Space, second: Space, prefix: KeyPath = ()) -> Space:
     """The keys of both spaces. A key that both have is a ValueError."""
     if not isinstance(first, CompositeSpace) or not isinstance(second, CompositeSpace):
         raise ValueError(f"{describe_key(prefix)} is there already")
-    children = dict(first._children)
-    for name, child in second._children.items():
+    children = dict(first.children)
+    for name, child in second.children.items():
         children[name] = merge(children[name], child, (*prefix, name)) if name in children else child
     return DictSpace(children)
 
 
 def beside(whole: Space, given: Space, made: Space) -> Space:
     """`whole`, in which its part `given` has become `made`."""
-    if not (others := [path for path in whole._leaves if path not in given._leaves]):
+    if not (others := [path for path in whole.leaves if path not in given.leaves]):
         return made
     try:
-        merged = merge(whole._keep(others), made)
+        merged = merge(whole.with_only(others), made)
     except ValueError as error:
         raise ValueError(f"with keys=, the function must return a dict that hides no other key: {error}") from None
     # Where the keys are the same as before, their order and any tuples stay as they were.
-    return whole._replace(merged._leaves) if merged._leaves.keys() == whole._leaves.keys() else merged
+    return whole.with_leaves(merged.leaves) if merged.leaves.keys() == whole.leaves.keys() else merged

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import as_dtype, is_numeric
-from .._trees import KeyPath, Tree, as_dict, describe_key
-from ..backends._lookup import framework_of, to_host
+from ..arrays import KeyPath, Tree, as_dict, as_dtype, describe_key, is_numeric
+from ..backends import framework_of, to_host
 from ._base import Space
 from ._composite import DictSpace, TupleSpace
 from ._numeric import BoxSpace

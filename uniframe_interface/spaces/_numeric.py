@@ -7,9 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import DType, Host, as_dtype, cast_exactly, is_float, is_numeric, value_range
-from .._trees import Array, KeyPath, describe_key
-from ..backends._lookup import backend_of, to_host
+from ..arrays import (
+    Array,
+    DType,
+    Host,
+    KeyPath,
+    as_dtype,
+    cast_exactly,
+    describe_key,
+    is_float,
+    is_numeric,
+    value_range,
+)
+from ..backends import backend_of, to_host
 from ._base import LeafSpace, as_shape
 
 
@@ -63,7 +73,7 @@ class NumericSpace(LeafSpace):
     def _bounds(self) -> tuple[Host, Host]:
         return self.low, self.high
 
-    def _check(self, value: Any, leading: tuple[int, ...]) -> Array:
+    def check_rows(self, value: Any, leading: tuple[int, ...]) -> Array:
         backend = backend_of(value)
         if backend.name != "numpy" and value.dtype == backend.dtype(self.dtype):
             self._check_shape(value.shape, leading)
@@ -73,7 +83,7 @@ class NumericSpace(LeafSpace):
         except ValueError:
             raise ValueError(f"has rows of unequal shapes, expected {leading + self.shape}") from None
         if array.size == 0 and leading == (0,):
-            return self._blank(0)
+            return self.blank_rows(0)
         array = cast_exactly(array, self.dtype)
         self._check_shape(array.shape, leading)
         return array
@@ -95,7 +105,7 @@ class NumericSpace(LeafSpace):
             )
         return np.asarray(np.clip(values, low, high)).astype(self.dtype)
 
-    def _blank(self, count: int) -> Host:
+    def blank_rows(self, count: int) -> Host:
         return np.zeros((count, *self.shape), self.dtype)
 
     def _flat_size(self, path: KeyPath) -> int:
@@ -166,13 +176,13 @@ class BoxSpace(NumericSpace, tag="box"):
                 fields[side] = np.array(fields[side], object).astype(dtype if is_integral(dtype) else np.float64)
         return cls(**fields)
 
-    def _stacked(self, leading: tuple[int, ...]) -> "BoxSpace":
+    def stacked(self, leading: tuple[int, ...]) -> "BoxSpace":
         declared = self._declared()
         if leading and not self.shape:
             declared.pop("names", None)
         return BoxSpace(self._low, self._high, leading + self.shape, self.dtype, **declared)
 
-    def _union(self, other: LeafSpace) -> LeafSpace:
+    def union(self, other: LeafSpace) -> LeafSpace:
         if not isinstance(other, BoxSpace) or (self.shape, self.dtype) != (other.shape, other.dtype):
             raise ValueError(f"{self} against {other}")
         ours, theirs = self._declared(), other._declared()
@@ -201,7 +211,7 @@ class MultiDiscreteSpace(NumericSpace, tag="multi_discrete"):
     def _fields(self) -> dict[str, Any]:
         return {"nvec": self.nvec.tolist(), "start": _bound_to_json(self.low), "dtype": self.dtype.name}
 
-    def _stacked(self, leading: tuple[int, ...]) -> LeafSpace:
+    def stacked(self, leading: tuple[int, ...]) -> LeafSpace:
         return MultiDiscreteSpace(np.broadcast_to(self.nvec, leading + self.shape), self._low, self.dtype)
 
     def __repr__(self) -> str:
@@ -220,7 +230,7 @@ class DiscreteSpace(NumericSpace, tag="discrete"):
     def _fields(self) -> dict[str, Any]:
         return {"n": self.n, "start": self.start, "dtype": self.dtype.name}
 
-    def _stacked(self, leading: tuple[int, ...]) -> LeafSpace:
+    def stacked(self, leading: tuple[int, ...]) -> LeafSpace:
         return MultiDiscreteSpace(np.full(leading, self.n), self.start, self.dtype) if leading else self
 
     def __repr__(self) -> str:
@@ -238,7 +248,7 @@ class MultiBinarySpace(NumericSpace, tag="multi_binary"):
     def _fields(self) -> dict[str, Any]:
         return {"shape": list(self.shape), "dtype": self.dtype.name}
 
-    def _stacked(self, leading: tuple[int, ...]) -> LeafSpace:
+    def stacked(self, leading: tuple[int, ...]) -> LeafSpace:
         return MultiBinarySpace(leading + self.shape, self.dtype)
 
     def __repr__(self) -> str:

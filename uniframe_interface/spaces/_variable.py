@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import Host, object_array
-from .._trees import Array
-from ..backends._lookup import to_host
+from ..arrays import Array, Host, object_array
+from ..backends import to_host
 from ._base import LeafSpace, Space, as_shape
 from ._numeric import NumericSpace
 
@@ -43,21 +42,21 @@ class VariableSpace(LeafSpace):
     @abstractmethod
     def _blank_item(self) -> Any: ...
 
-    def _check(self, value: Any, leading: tuple[int, ...]) -> Array:
+    def check_rows(self, value: Any, leading: tuple[int, ...]) -> Array:
         shape = leading + self.shape
         return object_array(map(self._check_item, _items(value, shape))).reshape(shape)
 
     def _draw(self, rng: np.random.Generator) -> Host:
         return object_array(self._draw_item(rng) for _ in range(math.prod(self.shape))).reshape(self.shape)
 
-    def _blank(self, count: int) -> Host:
+    def blank_rows(self, count: int) -> Host:
         shape = (count, *self.shape)
         return object_array(self._blank_item() for _ in range(math.prod(shape))).reshape(shape)
 
     def _fields(self) -> dict[str, Any]:
         return {"shape": list(self.shape)}
 
-    def _stacked(self, leading: tuple[int, ...]) -> LeafSpace:
+    def stacked(self, leading: tuple[int, ...]) -> LeafSpace:
         return type(self)(shape=leading + self.shape)
 
     def __repr__(self) -> str:
@@ -91,16 +90,16 @@ class RaggedSpace(VariableSpace, tag="ragged"):
     def _check_item(self, item: Any) -> Host:
         if np.ndim(item) == 0:
             raise ValueError(f"holds {item!r:.60}, which is not an array of elements")
-        return np.array(to_host(self.element._check(item, (len(item),))), self.element.dtype)
+        return np.array(to_host(self.element.check_rows(item, (len(item),))), self.element.dtype)
 
     def _holds(self, value: Array) -> bool:
         return all(map(self.element._holds, value.flat))
 
     def _draw_item(self, rng: np.random.Generator) -> Host:
-        return self.element._stacked((int(rng.integers(0, 9)),))._draw(rng)
+        return self.element.stacked((int(rng.integers(0, 9)),))._draw(rng)
 
     def _blank_item(self) -> Host:
-        return self.element._blank(0)
+        return self.element.blank_rows(0)
 
     def _fields(self) -> dict[str, Any]:
         return {"element": self.element.to_json(), **super()._fields()}
@@ -109,13 +108,13 @@ class RaggedSpace(VariableSpace, tag="ragged"):
     def _from_fields(cls, fields: dict[str, Any]) -> Space:
         return cls(Space.from_json(fields["element"]), fields["shape"])
 
-    def _stacked(self, leading: tuple[int, ...]) -> LeafSpace:
+    def stacked(self, leading: tuple[int, ...]) -> LeafSpace:
         return RaggedSpace(self.element, leading + self.shape)
 
-    def _union(self, other: LeafSpace) -> LeafSpace:
+    def union(self, other: LeafSpace) -> LeafSpace:
         if isinstance(other, RaggedSpace) and other.shape == self.shape:
-            return RaggedSpace(self.element._union(other.element), self.shape)
-        return super()._union(other)
+            return RaggedSpace(self.element.union(other.element), self.shape)
+        return super().union(other)
 
     def __repr__(self) -> str:
         return f"RaggedSpace({self.element!r}{f', shape={self.shape}' if self.shape else ''})"

@@ -1,13 +1,16 @@
 """Transforms: functions of a batch of rows that know their output space."""
 
 from ._base import Transform
-from ._compose import Chain
+from ._chance import Stream
+from ._compose import Chain, On
 from ._dimensions import Concatenate, Pad, Slice
 from ._flatten import Flatten
 from ._keys import FillMissing, Rename
-from ._pictures import ChannelsFirst, Crop, DecodeImage, EncodeImage, ReverseChannels
-from ._random import ColorJitter, RandomCrop, RandomShift
-from ._resize import Resize
+from ._layout import is_channels_first, is_picture, still_a_picture
+from ._pictures import ChannelsFirst, Crop, DecodeImage, EncodeImage, ReverseChannels, looks_like_pictures, with_size
+from ._random import ColorJitter, RandomCrop, RandomShift, RandomTransform
+from ._resize import Resize, resize
+from ._routed import Route, RoutedTransform, space_of
 from ._values import Cast, Normalize, Rescale
 
 __all__ = [
@@ -22,13 +25,25 @@ __all__ = [
     "FillMissing",
     "Flatten",
     "Normalize",
+    "On",
     "Pad",
     "RandomCrop",
     "RandomShift",
+    "RandomTransform",
     "Rename",
     "Rescale",
     "Resize",
     "ReverseChannels",
+    "Route",
+    "RoutedTransform",
     "Slice",
+    "Stream",
     "Transform",
+    "is_channels_first",
+    "is_picture",
+    "looks_like_pictures",
+    "resize",
+    "space_of",
+    "still_a_picture",
+    "with_size",
 ]

@@ -4,12 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from .._dtypes import as_dtype, object_array
-from .._trees import Array, Tree, map_tree, tree_leaves
-from ..backends._lookup import framework_of
-from ..spaces import RaggedSpace, Space
-from ..spaces._base import LeafSpace
-from ..spaces._infer import as_array
+from ..arrays import Array, Tree, as_dtype, map_tree, object_array, tree_leaves
+from ..backends import framework_of
+from ..spaces import LeafSpace, RaggedSpace, Space, as_array
 
 
 def _is_one_ragged_row(values: Any, leaf: LeafSpace) -> bool:
@@ -32,12 +29,10 @@ def share_a_first_axis(rows: Tree) -> bool:
 def as_batch_of_one(row: Tree, space: Space | None = None) -> Tree:
     if space is None:
         return map_tree(lambda leaf: as_array(leaf)[None], row)
-    leaves = space._split(row)
+    leaves = space.split(row)
     for path, value in leaves.items():
-        leaves[path] = (
-            object_array([value]) if _is_one_ragged_row(value, space._leaves[path]) else as_array(value)[None]
-        )
-    return space._assemble(leaves)
+        leaves[path] = object_array([value]) if _is_one_ragged_row(value, space.leaves[path]) else as_array(value)[None]
+    return space.assemble(leaves)
 
 
 def only_row(rows: Tree) -> Tree:

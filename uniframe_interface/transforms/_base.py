@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from .._trees import Pattern, Tree, tree_leaves
-from ..backends._lookup import framework_of, to_host
-from ..spaces import Space, infer_space
-from ..spaces._infer import as_array
+from ..arrays import Pattern, Tree, tree_leaves
+from ..backends import framework_of, to_host
+from ..spaces import Space, as_array, infer_space
 from ._axes import as_batch_of_one, only_row, share_a_first_axis
 
 _BY_NAME: dict[str, type["Transform"]] = {}
@@ -78,7 +77,7 @@ def _parameters(kind: type) -> tuple[str, ...]:
 
 def _could_be_one_observation(space: Space) -> bool:
     """Whether rows of this space, stacked, look like vectors of equal length or like one picture."""
-    leaves = space._leaves.values()
+    leaves = space.leaves.values()
     has_picture_lines = any(len(leaf.shape) == 2 and leaf.dtype == np.uint8 and leaf.shape[1] == 3 for leaf in leaves)
     return has_picture_lines or not any(leaf.shape for leaf in leaves)
 
@@ -151,7 +150,7 @@ class Transform(ABC):
     def _warn_if_one_would_differ(self, rows: Tree, result: Tree) -> None:
         other = self._output_if_it_fits(infer_space(rows))
         shapes = [tuple(as_array(leaf).shape) for leaf in tree_leaves(result)]
-        if other is not None and sorted(shapes) != sorted(leaf.shape for leaf in other._leaves.values()):
+        if other is not None and sorted(shapes) != sorted(leaf.shape for leaf in other.leaves.values()):
             warnings.warn(
                 f"{type(self).__name__} takes the leading axis for a batch axis, though this could be one observation; "
                 "to say which, call apply(rows, space) with the space of one row",

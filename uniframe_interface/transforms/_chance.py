@@ -4,7 +4,7 @@ import contextvars
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._trees import Tree
+from ..arrays import Tree
 
 
 class Stream(NamedTuple):

@@ -3,9 +3,8 @@
 from collections.abc import Iterable
 from functools import partial
 
-from .._trees import KeyPath, Pattern, Tree, describe_key, match_leaves, path_text, pattern_list
-from ..spaces import Space
-from ..spaces._composite import beside
+from ..arrays import KeyPath, Pattern, Tree, describe_key, match_leaves, path_text, pattern_list
+from ..spaces import Space, beside
 from ._axes import as_batch_of_one, leading_shape, on_one_axis, only_row
 from ._base import Transform
 from ._chance import as_one_chain
@@ -59,7 +58,7 @@ class On(Transform):
 
     def _parts(self, space: Space) -> tuple[Space, Space, Space]:
         """What the transform gets, what it gives, and the whole output."""
-        given = space._keep(match_leaves(space._leaves, pattern_list(space._leaves, self.keys)))
+        given = space.with_only(match_leaves(space.leaves, pattern_list(space.leaves, self.keys)))
         made = self.transform.output_space(given)
         return given, made, beside(space, given, made)
 
@@ -71,15 +70,15 @@ class On(Transform):
     def apply(self, rows: Tree, space: Space) -> Tree:
         if isinstance(self.transform, RoutedTransform):
             return self.transform._follow(self.transform._routes(space, self.keys), rows, space)
-        (given, made, whole), leaves = self._parts(space), space._split(rows)
-        return whole._assemble(leaves | made._split(self.transform.apply(given._assemble(leaves), given)))
+        (given, made, whole), leaves = self._parts(space), space.split(rows)
+        return whole.assemble(leaves | made.split(self.transform.apply(given.assemble(leaves), given)))
 
     def invert(self, rows: Tree, space: Space) -> Tree:
         if isinstance(self.transform, LeafTransform):
             return self.transform._invert_of(rows, space, self.keys)
         given, made, whole = self._parts(space)
-        leaves = whole._split(rows)
-        return space._assemble(leaves | given._split(self.transform.invert(made._assemble(leaves), given)))
+        leaves = whole.split(rows)
+        return space.assemble(leaves | given.split(self.transform.invert(made.assemble(leaves), given)))
 
     @property
     def _can_invert(self) -> bool:
@@ -105,13 +104,13 @@ class Inverse(Transform):
 
     def _window_axes(self, original: Space, space: Space) -> dict[KeyPath, tuple[int, ...]]:
         """The axes that each leaf of `space` has before those of the transform's output, as a chunk of actions does."""
-        made = self.transform.output_space(original)._leaves
+        made = self.transform.output_space(original).leaves
         advice = "; pass inverse() the original space" if self.space is None else ""
-        if made.keys() != space._leaves.keys():
-            wanted, given = ([path_text(path) for path in leaves] for leaves in (made, space._leaves))
+        if made.keys() != space.leaves.keys():
+            wanted, given = ([path_text(path) for path in leaves] for leaves in (made, space.leaves))
             raise ValueError(f"the inverse takes rows with the keys {wanted}, not {given}{advice}")
         axes = {}
-        for path, leaf in space._leaves.items():
+        for path, leaf in space.leaves.items():
             extra = len(leaf.shape) - len(made[path].shape)
             if extra < 0 or leaf.shape[extra:] != made[path].shape:
                 raise ValueError(
@@ -127,15 +126,15 @@ class Inverse(Transform):
         distinct = set(axes.values())
         if len(distinct) <= 1:
             return original.batched(*distinct.pop()) if any(distinct) else original
-        if axes.keys() != original._leaves.keys():
+        if axes.keys() != original.leaves.keys():
             raise ValueError("the keys have different leading axes, which the inverse cannot follow to other keys")
-        return original._replace({path: leaf._stacked(axes[path]) for path, leaf in original._leaves.items()})
+        return original.with_leaves({path: leaf.stacked(axes[path]) for path, leaf in original.leaves.items()})
 
     def apply(self, rows: Tree, space: Space) -> Tree:
         self.output_space(space)
         original = self._original(space)
-        made = self.transform.output_space(original)._leaves
-        leading = {leading_shape(values, made[path]) for path, values in space._split(rows).items()}
+        made = self.transform.output_space(original).leaves
+        leading = {leading_shape(values, made[path]) for path, values in space.split(rows).items()}
         if leading == {()}:
             return only_row(self.transform.invert(as_batch_of_one(rows, space), original))
         if len(leading) != 1:

@@ -5,12 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._dtypes import Host, as_dtype
-from .._trees import Array, KeyPath, Tree, describe_key
-from ..backends._lookup import backend_of
-from ..spaces import BoxSpace, DictSpace, Space
-from ..spaces._base import LeafSpace
-from ..spaces._infer import as_array
+from ..arrays import Array, Host, KeyPath, Tree, as_dtype, describe_key
+from ..backends import backend_of
+from ..spaces import BoxSpace, DictSpace, LeafSpace, Space, as_array
 from ._axes import leading_shape
 from ._base import Transform, needs_original_space
 from ._layout import is_channels_first, is_picture, still_a_picture
@@ -26,7 +23,7 @@ def take_dimensions(values: Array, positions: Host) -> Array:
     positions = np.where(positions < 0, size, positions)
     if isinstance(values, np.ndarray):
         return values.take(positions, -1)
-    return backend._take(values.swapaxes(0, -1), positions).swapaxes(0, -1)
+    return backend.take_rows(values.swapaxes(0, -1), positions).swapaxes(0, -1)
 
 
 class _OfVectors(LeafTransform):
@@ -95,21 +92,21 @@ class Concatenate(Transform):
         self.key, self.dtype = key, None if dtype is None else as_dtype(dtype).name
 
     def _widths(self, space: Space) -> tuple[tuple[int, ...], dict[KeyPath, int]]:
-        leading = max((leaf.shape for leaf in space._leaves.values()), key=len)[:-1]
-        for path, leaf in space._leaves.items():
+        leading = max((leaf.shape for leaf in space.leaves.values()), key=len)[:-1]
+        for path, leaf in space.leaves.items():
             if leaf.dtype.hasobject or leading not in (leaf.shape, leaf.shape[:-1]):
                 raise ValueError(
                     f"Concatenate: {describe_key(path)} is {leaf}, not numbers with the axes {leading} first"
                 )
-        return leading, {path: (*leaf.shape, 1)[len(leading)] for path, leaf in space._leaves.items()}
+        return leading, {path: (*leaf.shape, 1)[len(leading)] for path, leaf in space.leaves.items()}
 
     def output_space(self, space: Space) -> DictSpace:
         leading, widths = self._widths(space)
-        declared = [getattr(leaf, "names", None) or () for leaf in space._leaves.values()]
+        declared = [getattr(leaf, "names", None) or () for leaf in space.leaves.values()]
         names = [name for each in declared for name in each] if all(declared) else None
         dtype = self.dtype or space._flat_dtype
         joined: LeafSpace = BoxSpace(None, None, (*leading, sum(widths.values())), dtype, names=names)
-        leaves = list(space._leaves.values())
+        leaves = list(space.leaves.values())
         if all(map(is_picture, leaves)) and (joined.shape[-1] <= 4 or is_channels_first(leaves[0])):
             joined = still_a_picture(leaves[0], joined)
         return DictSpace({self.key: joined})
@@ -118,9 +115,9 @@ class Concatenate(Transform):
         window, widths = self._widths(space)
         dtype = as_dtype(self.dtype or space._flat_dtype)
         parts = []
-        for path, values in space._split(rows).items():
+        for path, values in space.split(rows).items():
             values = as_array(values)
-            shape = (*leading_shape(values, space._leaves[path]), *window, widths[path])
+            shape = (*leading_shape(values, space.leaves[path]), *window, widths[path])
             parts.append(checked_cast(values, dtype).reshape(shape))
         return {self.key: backend_of(parts[0]).concatenate(parts, -1)}
 
@@ -131,10 +128,10 @@ class Concatenate(Transform):
         leaves = {}
         start = 0
         for path, width in widths.items():
-            leaf = space._leaves[path]
+            leaf = space.leaves[path]
             leaves[path] = checked_cast(joined[..., start : start + width].reshape((*leading, *leaf.shape)), leaf.dtype)
             start += width
-        return space._assemble(leaves)
+        return space.assemble(leaves)
 
     def _check_inverse_without_space(self) -> None:
         raise needs_original_space(self, "the keys that were joined")

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from .._dtypes import as_dtype
-from .._trees import Tree
+from ..arrays import Tree, as_dtype
 from ..spaces import DictSpace, Space
 from ._base import Transform, needs_original_space
 

@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import Host
-from .._trees import Array, KeyPath, Pattern, Tree, describe_key, is_under, match_nodes
-from ..spaces import BoxSpace, DictSpace, Space
-from ..spaces._base import LeafSpace
+from ..arrays import Array, Host, KeyPath, Pattern, Tree, describe_key, is_under, match_nodes
+from ..spaces import BoxSpace, DictSpace, LeafSpace, Space
 from ._dimensions import take_dimensions
 from ._routed import Route, RoutedTransform, Routes, box_like
 
@@ -27,20 +25,20 @@ class Rename(RoutedTransform):
     def _change(self, space: Space) -> tuple[list[KeyPath], Routes]:
         routes: Routes = {}
         for old, new in self.names.items():
-            for node in match_nodes(space._leaves, old):
-                for path in (path for path in space._leaves if is_under(path, node)):
+            for node in match_nodes(space.leaves, old):
+                for path in (path for path in space.leaves if is_under(path, node)):
                     if (target := _as_path(new) + path[len(node) :]) in routes:
                         raise ValueError(f"two keys would be renamed to {describe_key(target)}")
-                    routes[target] = Route(space._leaves[path], path)
+                    routes[target] = Route(space.leaves[path], path)
         return [route.source or () for route in routes.values()], routes
 
     def invert(self, rows: Tree, space: Space) -> Tree:
-        leaves = self.output_space(space)._split(rows)
-        return space._assemble({route.source or (): leaves[path] for path, route in self._routes(space).items()})
+        leaves = self.output_space(space).split(rows)
+        return space.assemble({route.source or (): leaves[path] for path, route in self._routes(space).items()})
 
 
 def _blank(space: LeafSpace, draws: Host, _: None) -> Host:
-    return space._blank(len(draws))
+    return space.blank_rows(len(draws))
 
 
 def _constant(value: Host, draws: Host, _: None) -> Host:
@@ -74,8 +72,8 @@ class FillMissing(RoutedTransform):
 
     def _change(self, space: Space) -> tuple[list[KeyPath], Routes]:
         routes: Routes = {}
-        for path, target in self.space._leaves.items():
-            leaf, is_vector = space._leaves.get(path), len(target.shape) == 1 and isinstance(target, BoxSpace)
+        for path, target in self.space.leaves.items():
+            leaf, is_vector = space.leaves.get(path), len(target.shape) == 1 and isinstance(target, BoxSpace)
             mask = np.full(target.shape if is_vector else (), leaf is not None)
             if leaf is None:
                 routes[path] = Route(target, None, partial(_blank, target), is_padding=True)
@@ -85,4 +83,4 @@ class FillMissing(RoutedTransform):
                 mask = (positions := _positions(leaf, target, path)) >= 0
                 routes[path] = Route(box_like(target, None, None), path, partial(_spread, positions))
             routes[self.mask_key, *path] = Route(BoxSpace(None, None, mask.shape, bool), None, partial(_constant, mask))
-        return [path for path in routes if path in self.space._leaves and path in space._leaves], routes
+        return [path for path in routes if path in self.space.leaves and path in space.leaves], routes

@@ -5,10 +5,8 @@ A space's `kind` says so: "rgb", "depth" or, for any other picture, "image"; wit
 
 import numpy as np
 
-from .._dtypes import Host
-from .._trees import Array
-from ..spaces import BoxSpace
-from ..spaces._base import LeafSpace
+from ..arrays import Array, Host
+from ..spaces import BoxSpace, LeafSpace
 
 SMALLEST_SIDE = 8
 CHANNELS_FIRST = "-chw"

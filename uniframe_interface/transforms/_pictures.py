@@ -6,12 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import Host, object_array
-from .._trees import Array, KeyPath, describe_key
-from ..backends._lookup import backend_of, to_host
-from ..spaces import BoxSpace, RaggedSpace
-from ..spaces._base import LeafSpace, as_shape
-from ..spaces._numeric import NumericSpace
+from ..arrays import Array, Host, KeyPath, describe_key, object_array
+from ..backends import backend_of, to_host
+from ..spaces import BoxSpace, LeafSpace, NumericSpace, RaggedSpace, as_shape
 from ._base import needs_original_space
 from ._dimensions import take_dimensions
 from ._layout import (
@@ -186,7 +183,7 @@ class ReverseChannels(ColourTransform):
 
 
 def _decoded(values: Host, shape: tuple[int, ...], dtype: object) -> Array:
-    from .._image_codecs import DECODE_ERRORS, decode_into
+    from ..image_codecs import DECODE_ERRORS, decode_into
 
     out = np.empty((values.size, *shape), dtype)  # type: ignore[call-overload]
     try:
@@ -205,13 +202,13 @@ class EncodeImage(PictureTransform):
         self.format, self.quality = format, quality
 
     def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
-        from .._image_codecs import check_encodable
+        from ..image_codecs import check_encodable
 
         check_encodable(space.shape[-3:], space.dtype, self.format, self.quality)
         return RaggedSpace(BoxSpace(0, 255, (), np.uint8), space.shape[:-3])
 
     def _forward(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
-        from .._image_codecs import encode
+        from ..image_codecs import encode
 
         files = (encode(pixels, self.format, self.quality) for pixels in to_host(values).reshape(-1, *space.shape[-3:]))
         items = (backend_of(values).from_numpy(np.frombuffer(bytearray(data), np.uint8)) for data in files)

@@ -8,11 +8,9 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from .._buffers import empty
-from .._dtypes import Host, is_float
-from .._trees import Array, KeyPath
-from ..backends._lookup import backend_of, warn_if_traced
-from ..spaces._base import LeafSpace
+from ..arrays import Array, Host, KeyPath, empty, is_float
+from ..backends import backend_of, warn_if_traced
+from ..spaces import LeafSpace
 from ._chance import Stream, streams_of_chain
 from ._pictures import ColourTransform, PictureTransform, check_size, picture_size, with_size
 from ._routed import LeafTransform, numeric
@@ -66,11 +64,11 @@ def _cut(values: Array, space: LeafSpace, corners: Host, size: tuple[int, int]) 
     shape = (len(values), *with_size(space, size).shape)
     rows = np.clip(corners[:, :1] + np.arange(size[0]), 0, height - 1)
     columns = np.clip(corners[:, 1:] + np.arange(size[1]), 0, width - 1)
-    if not backend._is_on_host(values):
+    if not backend.is_on_host(values):
         starts = np.arange(frames.shape[0] * frames.shape[1]).reshape(len(values), -1, 1) * height + rows[:, None]
-        lines = backend._take(frames.reshape((-1, *frames.shape[3:])), starts.reshape(-1))
+        lines = backend.take_rows(frames.reshape((-1, *frames.shape[3:])), starts.reshape(-1))
         pixels = np.arange(len(lines)).reshape(len(values), -1, 1) * width + columns[:, None]
-        return backend._take(lines.reshape((-1, frames.shape[4])), pixels.reshape(-1)).reshape(shape)
+        return backend.take_rows(lines.reshape((-1, frames.shape[4])), pixels.reshape(-1)).reshape(shape)
     frames = backend.to_numpy(frames)
     out = empty((*frames.shape[:2], *size, frames.shape[4]), frames.dtype)
     for source, target, lines, left, across in zip(frames, out, rows, corners[:, 1].tolist(), columns, strict=True):

@@ -4,11 +4,9 @@ import functools
 
 import numpy as np
 
-from .._buffers import empty
-from .._dtypes import Host, as_dtype, is_float
-from .._trees import Array, KeyPath
-from ..backends._lookup import backend_of
-from ..spaces._base import LeafSpace
+from ..arrays import Array, Host, KeyPath, as_dtype, empty, is_float
+from ..backends import backend_of
+from ..spaces import LeafSpace
 from ._base import needs_original_space
 from ._pictures import PictureTransform, check_size, picture_size, with_size
 
@@ -40,8 +38,8 @@ def resize(frames: Array, size: tuple[int, int], nearest: bool) -> Array:
             (2 * np.arange(new) + 1) * old // (2 * new) for old, new in ((height, size[0]), (width, size[1]))
         )
         pixels = (np.arange(count)[:, None, None] * height + rows[:, None]) * width + columns
-        return backend._take(frames.reshape(-1, channels), pixels.reshape(-1)).reshape(count, *size, channels)
-    if dtype == np.uint8 and channels in (1, 3) and backend._is_on_host(frames):
+        return backend.take_rows(frames.reshape(-1, channels), pixels.reshape(-1)).reshape(count, *size, channels)
+    if dtype == np.uint8 and channels in (1, 3) and backend.is_on_host(frames):
         return backend.from_numpy(_with_pillow(backend.to_numpy(frames), size))
     work = np.promote_types(dtype, np.float32)
     down, across = (

@@ -9,13 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._dtypes import Host
-from .._trees import Array, KeyPath, Pattern, Tree, describe_key, find_nodes, is_under, match_leaves, pattern_list
-from ..backends._lookup import backend_of
-from ..spaces import BoxSpace, Space
-from ..spaces._base import LeafSpace
-from ..spaces._composite import nest
-from ..spaces._numeric import NumericSpace
+from ..arrays import Array, Host, KeyPath, Pattern, Tree, describe_key, find_nodes, is_under, match_leaves, pattern_list
+from ..backends import backend_of
+from ..spaces import BoxSpace, LeafSpace, NumericSpace, Space, nest
 from ._axes import as_batch_of_one, leading_shape, on_one_axis, only_row
 from ._base import Transform
 from ._layout import still_a_picture
@@ -35,8 +31,8 @@ Routes = dict[KeyPath, Route]
 
 def space_of(routes: Routes, before: Space) -> Space:
     leaves = {path: route.space for path, route in routes.items()}
-    if leaves.keys() == before._leaves.keys():
-        return before._replace(leaves)  # Any tuples stay as they were.
+    if leaves.keys() == before.leaves.keys():
+        return before.with_leaves(leaves)  # Any tuples stay as they were.
     if hidden := [path for path in leaves if any(other != path and is_under(other, path) for other in leaves)]:
         raise ValueError(f"{describe_key(hidden[0])} would be both an array and a dict")
     return nest(leaves)
@@ -51,13 +47,13 @@ class RoutedTransform(Transform):
         return np.empty((count, 0))
 
     def _change_of(self, space: Space, keys: Pattern | Iterable[Pattern] | None) -> tuple[list[KeyPath], Routes]:
-        return self._change(space._keep(match_leaves(space._leaves, keys)))
+        return self._change(space.with_only(match_leaves(space.leaves, keys)))
 
     def _routes(self, space: Space, keys: Pattern | Iterable[Pattern] | None = None) -> Routes:
         used, made = self._change_of(space, keys)
-        if hidden := [path for path in made if path in space._leaves and path not in used]:
+        if hidden := [path for path in made if path in space.leaves and path not in used]:
             raise ValueError(f"{type(self).__name__} would hide {describe_key(hidden[0])}; choose another name")
-        kept = {path: Route(leaf, path) for path, leaf in space._leaves.items() if path in made or path not in used}
+        kept = {path: Route(leaf, path) for path, leaf in space.leaves.items() if path in made or path not in used}
         return kept | made
 
     def output_space(self, space: Space) -> Space:
@@ -67,11 +63,11 @@ class RoutedTransform(Transform):
         return self._follow(self._routes(space), rows, space)
 
     def _follow(self, routes: Routes, rows: Tree, space: Space) -> Tree:
-        values = space._split(rows)
-        leading = {path: leading_shape(values[path], leaf) for path, leaf in space._leaves.items()}
+        values = space.split(rows)
+        leading = {path: leading_shape(values[path], leaf) for path, leaf in space.leaves.items()}
         if not all(leading.values()):  # One observation, which has no batch axis.
             batch = as_batch_of_one(rows, space)
-            for path, leaf in space._leaves.items():
+            for path, leaf in space.leaves.items():
                 if np.ndim(values[path]) < len(leaf.shape):
                     shape = tuple(np.shape(values[path]))
                     raise ValueError(f"{describe_key(path)} has the shape {shape}, with fewer axes than {leaf.shape}")
@@ -87,7 +83,7 @@ class RoutedTransform(Transform):
             else:  # One draw serves all the entries of a row's window.
                 repeated = draws.repeat(math.prod(leading[source][1:]), 0)
                 results[path] = on_one_axis(partial(compute, repeated), values[source], leading[source])
-        return space_of(routes, space)._assemble(results)
+        return space_of(routes, space).assemble(results)
 
 
 class LeafTransform(RoutedTransform):
@@ -108,12 +104,12 @@ class LeafTransform(RoutedTransform):
     def _chosen(self, space: Space, keys: Pattern | Iterable[Pattern] | None) -> list[KeyPath]:
         """Each pattern stands for itself, so one that names nothing suitable is an error."""
         chosen: list[KeyPath] = []
-        for pattern in [()] if keys is None else pattern_list(space._leaves, keys):
-            paths = match_leaves(space._leaves, [pattern])
-            suitable = [path for path in paths if self._takes(space._leaves[path], path)]
+        for pattern in [()] if keys is None else pattern_list(space.leaves, keys):
+            paths = match_leaves(space.leaves, [pattern])
+            suitable = [path for path in paths if self._takes(space.leaves[path], path)]
             if not suitable:
-                is_named = keys is not None and find_nodes(space._leaves, pattern) == paths
-                self._check_unsuitable({path: space._leaves[path] for path in paths}, is_named)
+                is_named = keys is not None and find_nodes(space.leaves, pattern) == paths
+                self._check_unsuitable({path: space.leaves[path] for path in paths}, is_named)
             chosen += suitable or paths
         if not chosen:
             warnings.warn(f"{type(self).__name__} is given no keys, so it has no effect", stacklevel=2)
@@ -140,7 +136,7 @@ class LeafTransform(RoutedTransform):
 
     def _compute(self, leaf: LeafSpace, made: LeafSpace, path: KeyPath, draws: Host, values: Array) -> Array:
         if not len(draws):
-            return backend_of(values).convert(made._blank(0))
+            return backend_of(values).convert(made.blank_rows(0))
         result = self._named(self._transformed, path, values, leaf, path, draws)
         if result.shape[1:] != made.shape and values.shape[1:] == leaf.shape:
             raise ValueError(f"{self!r} was changed after map() made a view of it; map a new one")
@@ -150,7 +146,7 @@ class LeafTransform(RoutedTransform):
         return self._change_of(space, None)
 
     def _change_of(self, space: Space, keys: Pattern | Iterable[Pattern] | None) -> tuple[list[KeyPath], Routes]:
-        leaves = {path: space._leaves[path] for path in self._chosen(space, keys)}
+        leaves = {path: space.leaves[path] for path in self._chosen(space, keys)}
         spaces = {path: self._named(self._output_leaf, path, leaf, path) for path, leaf in leaves.items()}
         computes = {path: partial(self._compute, leaf, spaces[path], path) for path, leaf in leaves.items()}
         return list(leaves), {path: Route(spaces[path], path, computes[path]) for path in leaves}
@@ -159,10 +155,10 @@ class LeafTransform(RoutedTransform):
         return self._invert_of(rows, space, None)
 
     def _invert_of(self, rows: Tree, space: Space, keys: Pattern | Iterable[Pattern] | None) -> Tree:
-        values = space._split(rows)
+        values = space.split(rows)
         for path in dict.fromkeys(self._chosen(space, keys)):
-            values[path] = self._named(self._restored, path, values[path], space._leaves[path], path)
-        return space._assemble(values)
+            values[path] = self._named(self._restored, path, values[path], space.leaves[path], path)
+        return space.assemble(values)
 
     @property
     def _can_invert(self) -> bool:

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import DType, Host, as_dtype, cast_exactly, is_float, value_range
-from .._trees import Array, KeyPath, describe_key, path_text
-from ..backends._lookup import backend_of, to_host
-from ..spaces._base import LeafSpace
+from ..arrays import Array, DType, Host, KeyPath, as_dtype, cast_exactly, describe_key, is_float, path_text, value_range
+from ..backends import backend_of, to_host
+from ..spaces import LeafSpace
 from ..spaces._numeric import NumericSpace, _always_fits
 from ._base import needs_original_space
 from ._layout import along_channels

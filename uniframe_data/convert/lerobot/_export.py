@@ -12,11 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from uniframe_interface.backends._lookup import to_host
+from uniframe_interface.backends import to_host
 
-from ..._errors import DataWarning
-from ..._rows import Rows, spans
 from ...batches import Batch
+from ...common import DataWarning, Rows, spans
 from ...formats import open_dataset
 from ...storages import ImageStorage, VideoStorage
 from ...storages.arrow._build import encode_pictures, encoded_files, to_arrow
@@ -127,7 +126,7 @@ class _Export:
     def add(self, episode: range) -> None:
         tasks: dict[str, None] = {}
         for rows in spans(
-            episode.start, len(episode), self.source.space._keep([k.path for k in self._columns]), _GROUP_BYTES
+            episode.start, len(episode), self.source.space.with_only([k.path for k in self._columns]), _GROUP_BYTES
         ):
             texts, frames = self._task_texts(rows), rows - episode.start
             codes = np.array([self.tasks.number(text) for text in texts])

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import RaggedSpace, TextSpace
-from uniframe_interface._trees import KeyPath, describe_key, is_under
-from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.arrays import KeyPath, describe_key, is_under
+from uniframe_interface.spaces import LeafSpace
 
 from ...batches import Batch
 from ...batches._pictures import pictures
@@ -71,7 +71,7 @@ def _is_on_the_clock(batch: Batch, fps: float) -> bool:
 
 def _name_of(batch: Batch, path: KeyPath, fps: float, note: Note) -> str | None:
     """None for what LeRobot keeps in its own way."""
-    name, leaves = ".".join(path).replace("/", "."), batch.space._leaves
+    name, leaves = ".".join(path).replace("/", "."), batch.space.leaves
     is_task = name == "task" and leaves[path] == TextSpace()
     is_counter = name in COUNTERS and {("episode_index",), ("index",)} <= set(leaves)
     if is_task or is_counter or (name == "timestamp" and _is_on_the_clock(batch, fps)):
@@ -99,7 +99,7 @@ def _plan(batch: Batch, key: Key, spec: StorageSpec | None, is_picture: bool) ->
             or not all(leaf.shape)
             or (leaf.dtype.hasobject and leaf.shape)
         ):
-            raise ValueError(f"{describe_key(key.path)} is {leaf._summary()}, which LeRobot cannot hold; leave it out")
+            raise ValueError(f"{describe_key(key.path)} is {leaf.summary()}, which LeRobot cannot hold; leave it out")
     elif (spec.storage is VideoStorage and is_colour) or (spec.storage is ImageStorage and (is_colour or is_depth)):
         key.kind, key.spec = spec.name, spec
     else:
@@ -109,9 +109,9 @@ def _plan(batch: Batch, key: Key, spec: StorageSpec | None, is_picture: bool) ->
 
 
 def plan_keys(batch: Batch, storage: Choices, fps: float, note: Note) -> list[Key]:
-    nodes, specs, shown = chosen_nodes(batch.space._leaves, storage), assign(batch.space, storage), pictures(batch)
+    nodes, specs, shown = chosen_nodes(batch.space.leaves, storage), assign(batch.space, storage), pictures(batch)
     keys: dict[str, Key] = {}
-    for path, leaf in batch.space._leaves.items():
+    for path, leaf in batch.space.leaves.items():
         if (name := _name_of(batch, path, fps, note)) is not None:
             if name in keys or not name.strip(".") or "\\" in name:
                 raise ValueError(f"{describe_key(path)} cannot be called {name!r} in LeRobot; rename it")

@@ -71,7 +71,7 @@ class Description:
         self._robot = rest.pop("robot_type", None) if isinstance(rest.get("robot_type"), str | None) else None
         self._modality = rest.pop("modality") if isinstance(rest.get("modality"), dict) else None
         self._more_info = rest.pop("lerobot_info") if isinstance(rest.get("lerobot_info"), dict) else {}
-        if any(len(path) > 1 for path in source.space._leaves):
+        if any(len(path) > 1 for path in source.space.leaves):
             for name in sorted(rest.keys() & set(CONVENTIONS) - {"pairing"}):
                 note(f"{name!r} is not kept, since it names keys that LeRobot cannot nest; name them in transitions()")
                 del rest[name]

@@ -5,10 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from ..._errors import UniframeError, WriteError
-from ..._interrupts import uninterrupted
-from ...files._destination import prepare_destination
-from ...files._scratch import Scratch, remove_abandoned
+from ...common import UniframeError, WriteError, uninterrupted
+from ...files import Scratch, prepare_destination, remove_abandoned
 
 T = TypeVar("T")
 _REFUSAL = "holds data already; choose a new or empty directory"

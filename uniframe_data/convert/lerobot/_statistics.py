@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._trees import KeyPath
-from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.arrays import KeyPath
+from uniframe_interface.spaces import LeafSpace
 
-from ..._rows import spans
 from ...batches import Batch
 from ...batches._moments import QUANTILES, Moments
 from ...batches._stats import measure
+from ...common import spans
 
 _FIGURES = ("min", "max", "mean", "std", *QUANTILES)
 _QUANTILE_VALUES = 4_000_000
@@ -19,7 +19,7 @@ _QUANTILE_VALUES = 4_000_000
 
 def _of_last_axis(batch: Batch, path: KeyPath) -> dict[str, Any]:
     key = batch.select(path)
-    shape = key.space._leaves[path].shape
+    shape = key.space.leaves[path].shape
     moments = Moments(shape[-1:])
     share = _QUANTILE_VALUES / (len(key) * math.prod(shape))
     rng = np.random.default_rng(0)
@@ -39,7 +39,7 @@ def _figures(found: dict[str, Any], leaf: LeafSpace, is_picture: bool) -> dict[s
 
 def statistics(batch: Batch, features: dict[str, Any], frames: int) -> dict[str, Any]:
     """`batch` has LeRobot's keys. Pictures are measured on `frames` rows."""
-    leaves = batch.space._leaves
+    leaves = batch.space.leaves
     paths: list[KeyPath] = [(name,) for name in features if features[name]["dtype"] not in ("string", "language")]
     pictures = [path for path in paths if features[path[0]]["dtype"] in ("image", "video")]
     matrices = [path for path in paths if path not in pictures and len(leaves[path].shape) > 1]

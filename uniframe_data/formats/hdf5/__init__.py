@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ...files._source import SourceFile, files_below
+from ...files import SourceFile, files_below
 from ...storages.hdf5._file import is_hdf5
 from .._base import Contents, Format, OpenRequest
 

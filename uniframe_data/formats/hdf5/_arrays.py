@@ -7,12 +7,11 @@ from typing import Any
 import h5py
 import numpy as np
 
-from uniframe_interface._dtypes import Host, is_numeric
-from uniframe_interface._image_codecs import looks_like_image
-from uniframe_interface._trees import KeyPath, path_text
+from uniframe_interface.arrays import Host, KeyPath, is_numeric, path_text
+from uniframe_interface.image_codecs import looks_like_image
 
-from ..._errors import CorruptDataError, UnknownFormatError
-from ...files._source import SourceFile
+from ...common import CorruptDataError, UnknownFormatError
+from ...files import SourceFile
 from ...storages import HDF5Storage, ImageStorage, Storage
 from ...storages._joined import JoinedStorage
 from ...storages.hdf5._column import Column
@@ -114,7 +113,7 @@ def open_column(datasets: Sequence[Dataset], lengths: Sequence[int], start: int,
         column = Column(*zip(*run, strict=True), start)  # type: ignore[call-arg]
         is_encoded = may_be and len(column) and looks_like_image(column.fetch(np.zeros(1, np.int64))[0])
         parts.append(ImageStorage(column, None, not is_swapped) if is_encoded else HDF5Storage(column))
-    spaces = [part.space._leaves[()] for part in parts]
+    spaces = [part.space.leaves[()] for part in parts]
     if len({(space.shape, space.dtype) for space in spaces}) > 1:
         raise CorruptDataError(
             f"it holds {spaces[0]} in some episodes and {spaces[1]} in others", datasets[0].file.path

@@ -8,7 +8,7 @@ from typing import Any
 
 import h5py
 
-from ...files._source import natural_order
+from ...files import natural_order
 from ...storages.hdf5._file import attributes, plain_value
 from .._base import TASK_NAMES, OpenRequest
 from .._groups import Group, Medium

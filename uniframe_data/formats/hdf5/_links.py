@@ -5,8 +5,8 @@ from typing import Any
 
 import h5py
 
-from ..._errors import CorruptDataError, MissingFileError, UniframeError, UnknownFormatError
-from ...files._source import SourceFile
+from ...common import CorruptDataError, MissingFileError, UniframeError, UnknownFormatError
+from ...files import SourceFile
 from .._base import DATA_FAULTS
 
 

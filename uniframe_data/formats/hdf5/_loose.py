@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ... import _step_names as names
-from ...files._source import natural_order
+from ...common import step_names as names
+from ...files import natural_order
 from ...storages.hdf5._file import attributes
 from .._containers import has_usual_flags
 from .._marks import MARK_FOLDERS, is_mark

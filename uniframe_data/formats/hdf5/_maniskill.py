@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._errors import some_of
-from ..._rows import Parts
-from ...files._json import read_json
+from ...common import Parts, some_of
+from ...files import read_json
 from .._base import OpenRequest
 from .._groups import Group
 from ._layout import Layout, numbered

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ... import _step_names as names
-from ..._errors import CorruptDataError, UniframeError, UnknownFormatError, some_of
-from ...files._source import SourceFile, walk
+from ...common import CorruptDataError, UniframeError, UnknownFormatError, some_of
+from ...common import step_names as names
+from ...files import SourceFile, walk
 from ...storages.hdf5._file import opened
 from .._base import DATA_FAULTS, Contents, OpenRequest
 from .._containers import Containers, says_how_to_cut

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._errors import some_of
 from ...batches._transitions import ARRIVING, UNDECIDED
+from ...common import some_of
 from ...storages.hdf5._file import attributes, plain_value
 from .._base import OpenRequest
 from .._groups import Group

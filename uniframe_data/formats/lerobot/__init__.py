@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ...files._source import is_there
+from ...files import is_there
 from .._base import Contents, Format, OpenRequest
 
 MODALITY = "meta/modality.json"  # GR00T's, which says which parts of the state and the action are which joints.

@@ -4,11 +4,10 @@ import functools
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
-from ..._errors import CorruptDataError, some_of
-from ..._rows import Rows, run_starts
-from ...files._source import SourceFile
+from ...common import CorruptDataError, Rows, run_starts, some_of
+from ...files import SourceFile
 from ...storages.video._frames import index_of, too_short
 from ...storages.video._storage import Clip
 from ._pairing import BY_POSITION, Pairing, pair, period_of

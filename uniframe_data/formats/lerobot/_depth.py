@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from uniframe_interface._buffers import empty
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host, empty
 
-from ..._errors import CorruptDataError
-from ..._rows import Rows
+from ...common import CorruptDataError, Rows
 from ...storages import Storage, VideoStorage
 from ...storages._image import picture_space
 from ...storages.video._memory import MemoryVideo

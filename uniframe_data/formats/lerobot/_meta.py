@@ -5,10 +5,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ..._errors import CorruptDataError, MissingFileError, UnknownFormatError
+from ...common import CorruptDataError, MissingFileError, UnknownFormatError
 from ...datasets._metadata import from_plain
-from ...files._json import read_json, read_json_lines
-from ...files._source import SourceFile, is_there, walk
+from ...files import SourceFile, is_there, read_json, read_json_lines, walk
 from ...storages.arrow._file import opened
 from .._base import OpenRequest
 from . import EXTRAS, MODALITY

@@ -7,7 +7,7 @@ import numpy as np
 
 from uniframe_interface import BoxSpace
 
-from ..._errors import CorruptDataError, UniframeError, UnknownFormatError, naming_key, some_of
+from ...common import CorruptDataError, UniframeError, UnknownFormatError, naming_key, some_of
 from ...storages import DictStorage, ImageStorage, Storage, VideoStorage
 from ...storages._image import picture_space
 from ...storages._lookup import CodedText, EpisodeText

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
-from ..._rows import Rows
+from ...common import Rows
 
 TOLERANCE_SECONDS = 1e-4  # LeRobot's own.
 

@@ -5,8 +5,8 @@ import string
 from pathlib import Path
 from typing import Any
 
-from ..._errors import CorruptDataError, some_of
-from ...files._source import inside
+from ...common import CorruptDataError, some_of
+from ...files import inside
 from .._base import OpenRequest
 from ._meta import EPISODE_FILE, Meta
 from ._values import as_whole

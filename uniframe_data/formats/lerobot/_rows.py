@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import BoxSpace
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
-from ..._errors import CorruptDataError, MissingFileError, UniframeError, some_of
-from ..._rows import run_starts
-from ..._threads import run_parallel
-from ...files._source import SourceFile
+from ...common import CorruptDataError, MissingFileError, UniframeError, run_parallel, run_starts, some_of
+from ...files import SourceFile
 from ...storages.arrow._convert import element_type, to_numpy
 from ...storages.arrow._file import opened
 from ...storages.arrow._table import Footer, Range

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
 from ._pairing import nearest
 

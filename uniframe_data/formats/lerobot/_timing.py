@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
-from ...files._source import SourceFile
+from ...files import SourceFile
 from ...storages.video._headers import boxes, find_box
 
 _TOLERANCE_FRAMES = 0.25

@@ -3,8 +3,8 @@
 import functools
 from pathlib import Path
 
-from ..._errors import MissingFileError, UniframeError, some_of
-from ...files._source import SourceFile, walk
+from ...common import MissingFileError, UniframeError, some_of
+from ...files import SourceFile, walk
 from ...storages.video._headers import VIDEO_SUFFIXES
 from ...storages.video._storage import Clip
 from .._base import OpenRequest

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ...files._source import is_there
+from ...files import is_there
 from .._base import Contents, Format, OpenRequest
 
 HDF5_FILE, METADATA = "main_data.hdf5", "metadata.json"
@@ -17,7 +17,7 @@ def data_folder(path: Path) -> Path | None:
 
 
 def _names_minari(path: Path) -> bool:
-    from ...files._source import SourceFile
+    from ...files import SourceFile
 
     return path.is_file() and b'"total_episodes"' in SourceFile.at(path).read()
 

@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from uniframe_interface import BoxSpace, DictSpace, Space, TupleSpace
-from uniframe_interface.spaces._composite import CompositeSpace
+from uniframe_interface.spaces import CompositeSpace
 
-from ..._errors import UniframeError, UnknownFormatError
-from ...files._json import read_json
-from ...files._source import children
+from ...common import UniframeError, UnknownFormatError
+from ...files import children, read_json
 from ...storages import DictStorage, ImageStorage
 from ...storages._persist import BAD_DESCRIPTION
 from .._base import Contents, OpenRequest
@@ -37,7 +36,7 @@ def _open_tables(request: OpenRequest, folder: Path, metadata: dict[str, Any]) -
     present = {int(name) for name, is_folder in children(folder) if is_folder and name.isdecimal()}
     total = metadata.get("total_episodes")
     expected = range(total) if type(total) is int and len(present) < total <= _MOST_MISSING else ()
-    numbers, declared = sorted({*present, *expected}), _declared(metadata)._leaves
+    numbers, declared = sorted({*present, *expected}), _declared(metadata).leaves
     chosen, found = request.choose_episodes(len(numbers)), dict[int, Group | UniframeError]()
     for position in chosen:
         try:
@@ -50,8 +49,8 @@ def _open_tables(request: OpenRequest, folder: Path, metadata: dict[str, Any]) -
 def _with_tuples(space: Space, declared: Space | None) -> Space:
     if not isinstance(space, CompositeSpace):
         return space
-    known = declared._children if isinstance(declared, CompositeSpace) else {}
-    parts = {name: _with_tuples(child, known.get(name)) for name, child in space._children.items()}
+    known = declared.children if isinstance(declared, CompositeSpace) else {}
+    parts = {name: _with_tuples(child, known.get(name)) for name, child in space.children.items()}
     is_tuple = isinstance(declared, TupleSpace) and parts.keys() == known.keys()
     return TupleSpace(parts[name] for name in known) if is_tuple else DictSpace(parts)
 
@@ -59,13 +58,13 @@ def _with_tuples(space: Space, declared: Space | None) -> Space:
 def _declare(contents: Contents, declared: DictSpace) -> None:
     parts = getattr(contents.storage, "_parts", {})
     for path, part in [*parts.items(), *contents.later.items()]:
-        leaf, stored = declared._leaves.get(path), part.space
+        leaf, stored = declared.leaves.get(path), part.space
         if leaf is not None and isinstance(stored, BoxSpace) and leaf.dtype == stored.dtype:
             if isinstance(part, ImageStorage) and leaf.shape in (stored.shape[:2], (*stored.shape[:2], 1)):
                 part.space = BoxSpace(0, 255, leaf.shape, leaf.dtype)  # Grey would be read as colour.
             elif leaf.shape == stored.shape and stored.kind is None:
                 part.space = leaf
-    space = contents.storage.space._replace({path: part.space for path, part in parts.items()})
+    space = contents.storage.space.with_leaves({path: part.space for path, part in parts.items()})
     contents.storage = DictStorage._of(_with_tuples(space, declared), parts)
 
 

@@ -9,14 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from uniframe_interface import BoxSpace, TextSpace
-from uniframe_interface._trees import KeyPath, path_text
-from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.arrays import KeyPath, path_text
+from uniframe_interface.spaces import LeafSpace
 
-from ..._errors import CorruptDataError, MissingFileError, UnknownFormatError
-from ..._rows import Rows
-from ...files._json import read_json
-from ...files._pool import UNPACKED
-from ...files._source import SourceFile, walk
+from ...common import CorruptDataError, MissingFileError, Rows, UnknownFormatError
+from ...files import UNPACKED, SourceFile, read_json, walk
 from ...storages import ImageStorage, Storage
 from ...storages._image import picture_space
 from ...storages._pieces import PieceBlobs, PieceColumn

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from uniframe_interface._dtypes import DType, as_dtype, is_numeric
-from uniframe_interface._trees import KeyPath
+from uniframe_interface.arrays import DType, KeyPath, as_dtype, is_numeric
 
 _MAX_DEPTH = 32
 

@@ -6,11 +6,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from uniframe_interface._trees import KeyPath, path_text
+from uniframe_interface.arrays import KeyPath, path_text
 
-from ..._errors import CorruptDataError, MissingFileError, UniframeError, UnknownFormatError, naming_key
-from ...files._json import read_json
-from ...files._source import SourceFile, children
+from ...common import CorruptDataError, MissingFileError, UniframeError, UnknownFormatError, naming_key
+from ...files import SourceFile, children, read_json
 from ...storages import Storage
 from ...storages._lookup import EpisodeText
 from ...storages._persist import described_in

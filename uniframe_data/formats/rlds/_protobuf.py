@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
 Read = Callable[[int, int], bytes]  # Takes a start and a count.
 BYTES, FLOATS, INTEGERS = 1, 2, 3

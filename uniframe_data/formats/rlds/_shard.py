@@ -7,13 +7,10 @@ from contextlib import suppress
 import google_crc32c
 import numpy as np
 
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
-from ..._errors import CorruptDataError
-from ...files._atomic import replacing
-from ...files._cache import cache_path
-from ...files._pool import INDEXES
-from ...files._source import SourceFile
+from ...common import CorruptDataError
+from ...files import INDEXES, SourceFile, cache_path, replacing
 from ._features import Feature
 from ._protobuf import BYTES, FLOATS, INTEGERS, features, fields, integers
 

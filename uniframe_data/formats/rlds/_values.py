@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import BoxSpace, RaggedSpace, TextSpace
-from uniframe_interface._dtypes import Host, cast_exactly, object_array
-from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.arrays import Host, cast_exactly, object_array
+from uniframe_interface.spaces import LeafSpace
 
-from ..._errors import CorruptDataError, UnknownFormatError
-from ..._rows import Rows
-from ...files._pool import INDEXES, UNPACKED
+from ...common import CorruptDataError, Rows, UnknownFormatError
+from ...files import INDEXES, UNPACKED
 from ...storages import ImageStorage, Storage
 from ...storages._image import picture_space
 from ...storages._pieces import PieceBlobs, PieceColumn

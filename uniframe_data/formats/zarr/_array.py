@@ -9,15 +9,12 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import BoxSpace, RaggedSpace, TextSpace
-from uniframe_interface._buffers import empty
-from uniframe_interface._dtypes import Host, as_dtype, is_numeric, object_array
-from uniframe_interface._image_codecs import looks_like_image
-from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.arrays import Host, as_dtype, empty, is_numeric, object_array
+from uniframe_interface.image_codecs import looks_like_image
+from uniframe_interface.spaces import LeafSpace
 
-from ..._errors import CorruptDataError, UnknownFormatError
-from ..._rows import Parts, Rows, groups
-from ..._threads import run_parallel
-from ...files._pool import UNPACKED
+from ...common import CorruptDataError, Parts, Rows, UnknownFormatError, groups, run_parallel
+from ...files import UNPACKED
 from ...storages import ImageStorage, Storage
 from ...storages._resident import FileColumn
 from ._codecs import decoder, stated_size, without_checksum
@@ -231,7 +228,7 @@ class ZarrColumn(FileColumn):
 
     @property
     def _like(self) -> str:
-        return "compressed" if self._array.is_compressed and self.space._row_bytes >= 1024 else "tensor"
+        return "compressed" if self._array.is_compressed and self.space.row_bytes >= 1024 else "tensor"
 
 
 def open_column(array: ZarrArray, starts: Rows, lengths: Rows) -> Storage:

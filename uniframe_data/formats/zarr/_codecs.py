@@ -7,8 +7,7 @@ from typing import Any
 
 import google_crc32c
 
-from ..._errors import UnknownFormatError
-from ..._extras import need
+from ...common import UnknownFormatError, need
 
 # Each of these runs code that the data holds.
 _UNSAFE = ("pickle",)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from uniframe_interface._dtypes import DType, as_dtype, is_numeric
+from uniframe_interface.arrays import DType, as_dtype, is_numeric
 
 from ._codecs import IMAGE_FILES, from_version_3
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
-from ..._errors import UnknownFormatError
+from ...common import UnknownFormatError
 from ._description import Description
 
 

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._trees import KeyPath, path_text
+from uniframe_interface.arrays import KeyPath, path_text
 
-from ..._errors import CorruptDataError, MissingFileError, UniframeError, UnknownFormatError, naming_key
-from ...files._json import parse_json
-from ...files._source import SourceFile
+from ...common import CorruptDataError, MissingFileError, UniframeError, UnknownFormatError, naming_key
+from ...files import SourceFile, parse_json
 from ...storages import Storage
 from ...storages._joined import JoinedStorage
 from ...storages._persist import described_in
@@ -100,7 +99,7 @@ def _column(arrays: Sequence[ZarrArray], lengths: Sequence[int], start: int) -> 
     ]
     if any(part.space != parts[0].space for part in parts):
         raise CorruptDataError("its shape or its type differs between episodes", arrays[0].store.origin(""))
-    return parts[0] if len(parts) == 1 else JoinedStorage(parts, parts[0].space._leaves[()])
+    return parts[0] if len(parts) == 1 else JoinedStorage(parts, parts[0].space.leaves[()])
 
 
 def _read_constants(

@@ -4,8 +4,8 @@ import hashlib
 import os
 from pathlib import Path
 
-from ..._errors import CorruptDataError, UniframeError
-from ...files._source import files_below
+from ...common import CorruptDataError, UniframeError
+from ...files import files_below
 
 
 def _status(path: Path) -> os.stat_result | None:

@@ -6,9 +6,8 @@ import zipfile
 import zlib
 from pathlib import Path
 
-from ..._errors import CorruptDataError, MissingFileError, UnknownFormatError
-from ...files._pool import INDEXES
-from ...files._source import SourceFile, children, files_below, is_there
+from ...common import CorruptDataError, MissingFileError, UnknownFormatError
+from ...files import INDEXES, SourceFile, children, files_below, is_there
 from ._snapshot import Snapshot
 
 _ENCRYPTED = -1  # In place of a zip method.

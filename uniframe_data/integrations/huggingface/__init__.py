@@ -1,6 +1,6 @@
 """A Batch as a Hugging Face Dataset, and such a Dataset as a Batch."""
 
-from ..._extras import need
+from ...common import need
 
 need("datasets", "datasets")
 

@@ -9,15 +9,12 @@ import numpy as np
 import pyarrow.compute as pc
 
 from uniframe_interface import ComputeBackend, RaggedSpace
-from uniframe_interface._buffers import empty
-from uniframe_interface._dtypes import Host, object_array
-from uniframe_interface._trees import KeyPath, match_nodes, path_text
-from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.arrays import Host, KeyPath, empty, match_nodes, object_array, path_text
+from uniframe_interface.spaces import LeafSpace
 
-from ..._errors import CorruptDataError, DataWarning, UnknownFormatError, naming_key
-from ..._rows import Parts, Rows, run_starts
 from ...batches import Batch, StorageBatch
-from ...files._source import SourceFile
+from ...common import CorruptDataError, DataWarning, Parts, Rows, UnknownFormatError, naming_key, run_starts
+from ...files import SourceFile
 from ...formats._base import side_by_side
 from ...storages import ImageStorage, Storage
 from ...storages._resident import FileColumn

@@ -9,28 +9,24 @@ import numpy as np
 import pyarrow as pa
 
 from uniframe_interface import RaggedSpace, Space, TextSpace
-from uniframe_interface._trees import KeyPath, Pattern, describe_key, match_leaves
-from uniframe_interface.backends._lookup import to_host
-from uniframe_interface.spaces._composite import CompositeSpace
+from uniframe_interface.arrays import KeyPath, Pattern, describe_key, match_leaves
+from uniframe_interface.backends import to_host
+from uniframe_interface.spaces import CompositeSpace
 
-from ..._errors import PathTakenError
-from ..._rows import Rows, groups, spans
 from ...batches import Batch
 from ...batches._view import check_batch
-from ...files._atomic import replacing
-from ...files._cache import scratch_directory
-from ...files._folder import writing
-from ...files._source import PathLike, absolute
+from ...common import PathTakenError, Rows, groups, spans
+from ...files import PathLike, absolute, replacing, scratch_directory, writing
 from ...storages import ImageStorage
 from ...storages.arrow._build import check_fits_arrow, encode_pictures, encoded_files, to_arrow
 
 
 def _feature(space: Any, path: KeyPath, images: list[KeyPath]) -> Any:
     if isinstance(space, CompositeSpace):
-        return {name: _feature(child, (*path, name), images) for name, child in space._children.items()}
+        return {name: _feature(child, (*path, name), images) for name, child in space.children.items()}
     if path in images:
         if space.dtype != np.uint8 or len(space.shape) != 3 or space.shape[2] not in (3, 4):
-            raise ValueError(f"{describe_key(path)} is {space._summary()}, which is no RGB or RGBA picture")
+            raise ValueError(f"{describe_key(path)} is {space.summary()}, which is no RGB or RGBA picture")
         return datasets.Image()
     check_fits_arrow(path, space)
     rank, is_ragged = len(space.shape), isinstance(space, RaggedSpace)
@@ -61,7 +57,7 @@ def _pictures(batch: Batch, path: KeyPath, rows: Rows) -> Any:
 def _nested(space: Space, kind: Any, arrays: dict[KeyPath, Any], path: KeyPath) -> Any:
     if not isinstance(space, CompositeSpace):
         return kind.wrap_array(arrays[path]) if isinstance(kind, pa.ExtensionType) else arrays[path]
-    children = [_nested(space._children[field.name], field.type, arrays, (*path, field.name)) for field in kind]
+    children = [_nested(space.children[field.name], field.type, arrays, (*path, field.name)) for field in kind]
     return pa.StructArray.from_arrays(children, fields=list(kind))
 
 
@@ -73,7 +69,7 @@ def to_hf_dataset(
     `images` names the keys that become `Image`s, without loss; by default, those that the source declares as RGB.
     Episodes are not kept: add `episode_index` with `with_indices()` first.
     """
-    leaves = check_batch(batch).space._leaves
+    leaves = check_batch(batch).space.leaves
     if not isinstance(batch.space, CompositeSpace):
         raise TypeError("a Dataset has named columns; put the array in a dict")
     declared = [key for key, leaf in leaves.items() if getattr(leaf, "kind", None) == "rgb" and leaf.dtype == np.uint8]

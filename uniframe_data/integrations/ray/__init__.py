@@ -1,6 +1,6 @@
 """A replay buffer that is sharded over Ray actors, and any Batch as a source for Ray Data."""
 
-from ..._extras import need
+from ...common import need
 
 need("ray", "ray")
 

@@ -11,13 +11,11 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from uniframe_interface import ComputeBackend, Space, get_backend
-from uniframe_interface._trees import Tree, as_dict, tree_leaves
-from uniframe_interface.backends._lookup import to_host
+from uniframe_interface.arrays import Tree, as_dict, tree_leaves
+from uniframe_interface.backends import to_host
 
-from ..._errors import DataWarning
-from ..._interrupts import completely
-from ..._rows import Rows, groups
-from ...files._source import PathLike, absolute
+from ...common import DataWarning, Rows, completely, groups
+from ...files import PathLike, absolute
 from ...replay import ReplayBuffer
 from ...replay._buffer import _flat, _positive, is_empty_and_untyped, with_plain_dicts
 from ...replay._layout import with_matching_observations
@@ -162,7 +160,7 @@ class RayReplayBuffer:
             space = with_matching_observations(
                 space_of_first(with_plain_dicts(steps), len(leading), self._trial._storage)
             )
-        leaves = _flat(space._coerce(steps, leading), len(leading))
+        leaves = _flat(space.coerce(steps, leading), len(leading))
         if self._space is None:
             self._trial._contents_for(space)
         self._space, chosen = space, np.flatnonzero(envs >= 0)
@@ -251,12 +249,12 @@ class RayReplayBuffer:
         leaves = {
             path: np.concatenate([sample.leaves[path] for sample in samples])[order] for path in samples[0].leaves
         }
-        if ("weight",) in leaves and ("weight",) not in space._leaves:
+        if ("weight",) in leaves and ("weight",) not in space.leaves:
             chances = np.concatenate([s.masses * believed[shard] / status.mass for shard, (status, s) in parts.items()])
             leaves["weight",] = ((chances.min() / chances[order]) ** self.sampler.beta).astype(np.float32)
-        leaves = self.backend._hand_over(leaves)
-        added = {path[0]: values for path, values in leaves.items() if path not in space._leaves}
-        return space._assemble(leaves) | added | {"index": ids[order]}
+        leaves = self.backend.hand_over(leaves)
+        added = {path[0]: values for path, values in leaves.items() if path not in space.leaves}
+        return space.assemble(leaves) | added | {"index": ids[order]}
 
     def update_priorities(self, index: Any, errors: Any) -> None:
         """As for a ReplayBuffer. It does not wait for the shards."""

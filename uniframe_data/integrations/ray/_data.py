@@ -5,20 +5,20 @@ from typing import Any
 
 import ray
 
-from uniframe_interface._trees import path_text
-from uniframe_interface.backends._lookup import NUMPY
+from uniframe_interface.arrays import path_text
+from uniframe_interface.backends import NUMPY
 
-from ..._rows import spans
 from ...batches import Batch
 from ...batches._view import check_batch
+from ...common import spans
 
 _BLOCK_BYTES = 64 << 20
 
 
 def _read(reference: Any, numbers: dict[str, Any]) -> dict[str, Any]:
     batch = ray.get(reference)
-    leaves = NUMPY._hand_over(batch._read_leaves(numbers["id"]))
-    return {path_text(path) or "item": leaves[path] for path in batch.space._leaves}
+    leaves = NUMPY.hand_over(batch._read_leaves(numbers["id"]))
+    return {path_text(path) or "item": leaves[path] for path in batch.space.leaves}
 
 
 def to_ray_dataset(batch: Batch, blocks: int | None = None) -> Any:

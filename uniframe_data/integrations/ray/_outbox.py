@@ -6,11 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import Leaves
+from uniframe_interface.arrays import Host, Leaves
 
-from ..._interrupts import completely
-from ..._rows import Rows, groups
+from ...common import Rows, completely, groups
 from ...replay._layout import FLAGS
 
 

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uniframe_interface import Space
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import Leaves
+from uniframe_interface.arrays import Host, Leaves
 
-from ..._rows import Rows
+from ...common import Rows
 from ...replay import ReplayBuffer
 from ...replay._blocks import MANIFEST
 from ...replay._tables import NEXT_AGE
@@ -88,7 +87,7 @@ class Shard:
             return self.status()
         buffer = self._buffer
         contents = buffer._ring.contents or buffer._contents_for(space)
-        leaves = contents.layout.space._coerce(space._assemble(leaves), None)
+        leaves = contents.layout.space.coerce(space.assemble(leaves), None)
         slot, last = self._slots.pop(writer, (len(self._slots), None))
         if slot == self._writers:
             slot = self._slots.pop(next(iter(self._slots)))[0]

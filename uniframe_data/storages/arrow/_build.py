@@ -6,12 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from uniframe_interface import RaggedSpace, TextSpace
-from uniframe_interface._dtypes import Host, is_extended
-from uniframe_interface._image_codecs import encode
-from uniframe_interface._trees import KeyPath, describe_key
-from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.arrays import Host, KeyPath, describe_key, is_extended
+from uniframe_interface.image_codecs import encode
+from uniframe_interface.spaces import LeafSpace
 
-from ..._threads import run_parallel
+from ...common import run_parallel
 
 ENCODED = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 
@@ -20,9 +19,7 @@ def check_fits_arrow(path: KeyPath, leaf: LeafSpace) -> None:
     element = leaf.element if isinstance(leaf, RaggedSpace) else leaf
     is_odd = element.dtype.hasobject or element.dtype.kind == "c" or is_extended(element.dtype)
     if is_odd and not isinstance(leaf, TextSpace):
-        raise ValueError(
-            f"{describe_key(path)} is {leaf._summary()}, which Arrow cannot hold; cast it, or leave it out"
-        )
+        raise ValueError(f"{describe_key(path)} is {leaf.summary()}, which Arrow cannot hold; cast it, or leave it out")
 
 
 def _lists(entries: Any, lengths: Host) -> Any:
@@ -33,7 +30,7 @@ def to_arrow(values: Host, leaf: LeafSpace) -> Any:
     """A vector is a list of fixed size, and anything of a higher rank is nested lists, as Hugging Face has them."""
     flat = values.reshape(-1)
     if isinstance(leaf, RaggedSpace):
-        entries = np.concatenate([leaf.element._blank(0), *map(np.asarray, flat)])
+        entries = np.concatenate([leaf.element.blank_rows(0), *map(np.asarray, flat)])
         array = _lists(to_arrow(entries, leaf.element), np.array(list(map(len, flat)), np.int64))
     else:
         array = pa.array(flat, pa.string() if isinstance(leaf, TextSpace) else None)

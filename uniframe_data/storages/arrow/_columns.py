@@ -10,14 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from uniframe_interface import BoxSpace, RaggedSpace, TextSpace
-from uniframe_interface._buffers import empty
-from uniframe_interface._dtypes import DType, Host, object_array
-from uniframe_interface.backends._lookup import NUMPY
-from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.arrays import DType, Host, empty, object_array
+from uniframe_interface.backends import NUMPY
+from uniframe_interface.spaces import LeafSpace
 
-from ..._errors import CorruptDataError, UnknownFormatError
-from ..._rows import Rows
-from ...files._source import SourceFile, inside
+from ...common import CorruptDataError, Rows, UnknownFormatError
+from ...files import SourceFile, inside
 from .._base import Storage
 from .._image import ImageStorage
 from . import _convert as convert
@@ -44,7 +42,7 @@ class ArrowColumn(Storage):
 
     def read(self, rows: Rows) -> Host:
         if self._is_resident:
-            return NUMPY._take(self._table.resident(self._name), rows)
+            return NUMPY.take_rows(self._table.resident(self._name), rows)
         out = empty((len(rows), *self.space.shape), self.space.dtype)
         for file, positions, array in self._table.take(self._name, rows):
             try:

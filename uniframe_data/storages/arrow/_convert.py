@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from uniframe_interface import BoxSpace, RaggedSpace, TextSpace
-from uniframe_interface._dtypes import DType, Host, cast_exactly, object_array
-from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.arrays import DType, Host, cast_exactly, object_array
+from uniframe_interface.spaces import LeafSpace
 
 _NUMPY_NAMES = {"halffloat": "float16", "float": "float32"}  # Not to_pandas_dtype(), which may need pandas.
 _TEXT_NAMES = ("string", "large_string", "string_view")  # By name, since pyarrow 15 lacks the last.

@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..._errors import CorruptDataError, UniframeError
-from ...files._source import SourceFile
+from ...common import CorruptDataError, UniframeError
+from ...files import SourceFile
 from ._convert import null_count
 
 

@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..._errors import CorruptDataError, DataWarning, UnknownFormatError, naming_key
-from ...files._source import PathLike, SourceFile
+from ...common import CorruptDataError, DataWarning, UnknownFormatError, naming_key
+from ...files import PathLike, SourceFile
 from .._dict import DictStorage
 
 

@@ -8,17 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from uniframe_interface._buffers import empty
-from uniframe_interface._dtypes import Host
-from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.arrays import Host, empty
+from uniframe_interface.spaces import LeafSpace
 
-from ..._errors import CorruptDataError, UniframeError
-from ..._interrupts import Lock
-from ..._rows import Parts, Rows, groups, ranges
-from ...files._atomic import replacing
-from ...files._cache import cache_path
-from ...files._pool import HANDLES
-from ...files._source import SourceFile
+from ...common import CorruptDataError, Lock, Parts, Rows, UniframeError, groups, ranges
+from ...files import HANDLES, SourceFile, cache_path, replacing
 from . import _convert as convert
 from ._file import TableFile, opened
 
@@ -84,7 +78,7 @@ class Table:
 
     def keep_resident(self, name: str, space: LeafSpace) -> bool:
         """Marks a column to be read whole with the other small ones, if it is small."""
-        if space._row_bytes * len(self) <= RESIDENT_BYTES:
+        if space.row_bytes * len(self) <= RESIDENT_BYTES:
             self._small[name] = space
         return name in self._small
 

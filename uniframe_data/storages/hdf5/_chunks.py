@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
-from ..._errors import CorruptDataError
-from ..._rows import Rows
-from ...files._pool import INDEXES
+from ...common import CorruptDataError, Rows
+from ...files import INDEXES
 from ._file import Dataset, is_plain, opened
 from ._library import filters_of, missing_filters, written_chunks
 

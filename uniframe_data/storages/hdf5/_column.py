@@ -6,12 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._buffers import empty
-from uniframe_interface._dtypes import DType, Host
+from uniframe_interface.arrays import DType, Host, empty
 
-from ..._errors import CorruptDataError
-from ..._rows import Parts, Rows, groups
-from ..._threads import run_parallel
+from ...common import CorruptDataError, Parts, Rows, groups, run_parallel
 from .._base import copy_repeats, first_occurrences
 from .._mapped import gather_at
 from ._chunks import chunk_index

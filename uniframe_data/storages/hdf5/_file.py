@@ -11,12 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from uniframe_interface._dtypes import DType
+from uniframe_interface.arrays import DType
 
-from ..._errors import CorruptDataError, DataWarning, MissingFileError, UniframeError, UnknownFormatError
-from ..._threads import NO_COLLECTION
-from ...files._pool import HANDLES
-from ...files._source import SourceFile
+from ...common import NO_COLLECTION, CorruptDataError, DataWarning, MissingFileError, UniframeError, UnknownFormatError
+from ...files import HANDLES, SourceFile
 from ._library import filters_of, missing_filters, open_path
 from ._sources import Source, Sources, find_sources
 

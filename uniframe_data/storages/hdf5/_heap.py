@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
-from ...files._pool import INDEXES
+from ...files import INDEXES
 from ._file import Dataset, opened
 
 _REFERENCE = np.dtype([("length", "<u4"), ("collection", "<u8"), ("object", "<u4")])

@@ -7,15 +7,10 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from uniframe_interface import RaggedSpace, TextSpace
-from uniframe_interface._dtypes import DType, Host, is_extended
-from uniframe_interface._trees import Leaves
+from uniframe_interface.arrays import DType, Host, Leaves, is_extended
 
-from ..._errors import CorruptDataError
-from ..._interrupts import locked
-from ..._rows import Parts, Rows
-from ...files._folder import writing
-from ...files._npy import GrowingArray
-from ...files._pool import HANDLES, INDEXES
+from ...common import CorruptDataError, Parts, Rows, locked
+from ...files import HANDLES, INDEXES, GrowingArray, writing
 from .._kept import KeptLeaf, joined
 from .._row_bytes import to_bytes
 from ._column import Column
@@ -99,9 +94,9 @@ class KeptHDF5(KeptLeaf, HDF5Storage, kind="hdf5"):
         return leaves
 
     def _layout(self, count: int) -> dict[str, Any]:
-        if not (compression := self._options["compression"]) or not self.space._row_bytes:
+        if not (compression := self._options["compression"]) or not self.space.row_bytes:
             return {}
-        rows = min(count, max(1, _CHUNK_BYTES // self.space._row_bytes))
+        rows = min(count, max(1, _CHUNK_BYTES // self.space.row_bytes))
         shuffle = self.space.dtype.itemsize > 1 and not self.space.dtype.hasobject
         return {"compression": compression, "chunks": (rows, *self.space.shape), "shuffle": shuffle}
 
@@ -136,7 +131,7 @@ class KeptHDF5(KeptLeaf, HDF5Storage, kind="hdf5"):
     def _datasets(self) -> list[Dataset]:
         parts, dtype, datasets = self._table.array(), self._file_dtype(), []
         outside = (parts["offset"] >= 0) & (
-            parts["offset"] + parts["rows"] * float(self.space._row_bytes) > parts["size"]
+            parts["offset"] + parts["rows"] * float(self.space.row_bytes) > parts["size"]
         )
         if (
             outside.any()
@@ -151,7 +146,7 @@ class KeptHDF5(KeptLeaf, HDF5Storage, kind="hdf5"):
 
     def _read_kept(self, rows: Rows) -> Host:
         if not len(rows):
-            return self.space._blank(0)
+            return self.space.blank_rows(0)
         if self._may_overwrite:  # Then a read must not meet a file that is being changed.
             return self._lock.call(lambda: self._open_reader().read(rows))
         return self._open_reader().read(rows)

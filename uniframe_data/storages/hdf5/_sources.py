@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from ..._errors import CorruptDataError, MissingFileError, UnknownFormatError
-from ...files._source import SourceFile
+from ...common import CorruptDataError, MissingFileError, UnknownFormatError
+from ...files import SourceFile
 from ._library import open_path
 
 _MAX_DEPTH = 8

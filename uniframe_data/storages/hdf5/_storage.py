@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import BoxSpace, RaggedSpace, Space, TextSpace
-from uniframe_interface._buffers import empty
-from uniframe_interface._dtypes import Host, as_dtype, is_numeric, object_array
-from uniframe_interface.spaces._base import LeafSpace
+from uniframe_interface.arrays import Host, as_dtype, empty, is_numeric, object_array
+from uniframe_interface.spaces import LeafSpace
 
-from ..._errors import CorruptDataError, MissingFileError, UnknownFormatError
-from ..._rows import Rows, groups
-from ...files._source import PathLike, SourceFile
+from ...common import CorruptDataError, MissingFileError, Rows, UnknownFormatError, groups
+from ...files import PathLike, SourceFile
 from .._mapped import gather_at
 from .._persist import create
 from .._resident import FileColumn
@@ -67,7 +65,7 @@ class HDF5Storage(FileColumn):
         numbers: dict[SourceFile, int] = {}
         self._file_numbers = np.array([numbers.setdefault(dataset.file, len(numbers)) for dataset in column.datasets])
         self._files = list(numbers)
-        self._row_bytes = self.space._row_bytes
+        self._row_bytes = self.space.row_bytes
         self._shifts = column.byte_shifts(self._row_bytes)
         if _space is None and isinstance(self.space, TextSpace) and len(column):
             self._read_files(np.zeros(1, np.int64))  # Strings may hold any bytes, which is best known on opening.

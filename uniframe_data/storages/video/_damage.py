@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...files._source import SourceFile
+from ...files import SourceFile
 from ._headers import boxes, ebml_size
 
 _SEGMENT, _CLUSTER, _BLOCK_GROUP, _BLOCK, _SIMPLE_BLOCK = 0x18538067, 0x1F43B675, 0xA0, 0xA1, 0xA3

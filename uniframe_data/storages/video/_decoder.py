@@ -8,9 +8,8 @@ from typing import Any
 
 import av
 
-from ..._errors import CorruptDataError
-from ...files._pool import Pool
-from ...files._source import SourceFile
+from ...common import CorruptDataError
+from ...files import Pool, SourceFile
 from . import _av, _hardware
 from ._index import PacketIndex, Stream
 from ._indexing import demuxing

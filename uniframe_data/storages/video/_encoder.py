@@ -12,11 +12,9 @@ import av
 import numpy as np
 from av.video.reformatter import ColorRange
 
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import Leaves
+from uniframe_interface.arrays import Host, Leaves
 
-from ..._errors import HardwareError, WriteError
-from ..._threads import thread_count
+from ...common import HardwareError, WriteError, thread_count
 from .._kept import Encoder
 from . import _av, _hardware
 from ._bitstream import Traits, inspector, nal_units

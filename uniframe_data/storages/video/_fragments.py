@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...files._source import SourceFile
+from ...files import SourceFile
 from ._headers import find_box
 from ._index import Picture, Stream
 

@@ -8,13 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from uniframe_interface._buffers import empty
-from uniframe_interface._dtypes import DType, Host
+from uniframe_interface.arrays import DType, Host, empty
 
-from ..._errors import CorruptDataError, HardwareError
-from ..._rows import Parts, Rows, groups
-from ..._threads import run_parallel
-from ...files._source import SourceFile
+from ...common import CorruptDataError, HardwareError, Parts, Rows, groups, run_parallel
+from ...files import SourceFile
 from .._base import copy_repeats, first_occurrences
 from ._hardware import choose_device
 from ._index import PacketIndex

@@ -4,7 +4,7 @@ import functools
 import os
 from typing import Any
 
-from ..._errors import HardwareError
+from ...common import HardwareError
 
 DEVICES = ("cuda", "videotoolbox", "qsv", "vaapi", "d3d11va")
 _ENCODER_SUFFIXES = {"cuda": "nvenc", "videotoolbox": "videotoolbox", "qsv": "qsv", "vaapi": "vaapi", "d3d11va": "mf"}

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterator
 from io import BytesIO, RawIOBase
 
-from ...files._source import SourceFile
+from ...files import SourceFile
 
 _STREAM_SUFFIXES = (
     *(".ts", ".mts", ".m2ts", ".mpg", ".mpeg"),

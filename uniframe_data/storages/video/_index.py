@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
-from ...files._source import SourceFile
+from ...files import SourceFile
 
 PACKET = np.dtype([("offset", "<i8"), ("size", "<u4"), ("skippable", "?")])
 # `entry` is the packet at which decoding starts, and `packet` the last one that the frame needs.

@@ -11,14 +11,10 @@ from typing import Any
 import av
 import numpy as np
 
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
-from ..._errors import CorruptDataError, UniframeError
-from ...files._atomic import replacing
-from ...files._cache import cache_path
-from ...files._faults import raise_if_fault
-from ...files._pool import INDEXES
-from ...files._source import SourceFile
+from ...common import CorruptDataError, UniframeError
+from ...files import INDEXES, SourceFile, cache_path, raise_if_fault, replacing
 from . import _av
 from ._bitstream import Traits, inspector
 from ._damage import CUT_SHORT, container_damage, missing_frames

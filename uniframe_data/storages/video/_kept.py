@@ -9,17 +9,10 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import BoxSpace
-from uniframe_interface._buffers import empty
-from uniframe_interface._dtypes import Host
-from uniframe_interface._trees import Leaves
+from uniframe_interface.arrays import Host, Leaves, empty
 
-from ..._errors import CorruptDataError, WriteError
-from ..._interrupts import locked
-from ..._rows import Rows
-from ...files._folder import crc32
-from ...files._npy import GrowingArray
-from ...files._pool import INDEXES
-from ...files._source import SourceFile
+from ...common import CorruptDataError, Rows, WriteError, locked
+from ...files import INDEXES, GrowingArray, SourceFile, crc32
 from .._base import Storage
 from .._kept import Encoder, KeptLeaf
 from ._fragments import Sample, Track, WholeFile, fragment

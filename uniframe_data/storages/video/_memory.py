@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from uniframe_interface import Space
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
-from ..._rows import Rows
-from ...files._source import SourceFile
+from ...common import Rows
+from ...files import SourceFile
 from .._base import Storage
 from ._frames import Frames
 from ._index import PacketIndex

@@ -5,7 +5,7 @@ from typing import Any
 import deflate
 import numpy as np
 
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
 from ._index import Picture
 

@@ -6,11 +6,10 @@ from typing import Any
 
 import av
 
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
-from ..._errors import CorruptDataError, HardwareError
-from ..._rows import Rows
-from ...files._pool import Pool
+from ...common import CorruptDataError, HardwareError, Rows
+from ...files import Pool
 from ._decoder import CURSORS, Cursor, Decoder, borrowed_decoder
 from ._index import PacketIndex
 from ._pixels import checksum, store

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface._dtypes import DType, Host
+from uniframe_interface.arrays import DType, Host
 
 _CODECS = {"h264": "libx264", "hevc": "libx265", "av1": "libsvtav1", "ffv1": "ffv1"}
 _ALIASES = {"h265": "hevc", "avc": "h264"} | {encoder: codec for codec, encoder in _CODECS.items()}

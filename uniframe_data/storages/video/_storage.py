@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uniframe_interface import BoxSpace, Space
-from uniframe_interface._dtypes import Host
+from uniframe_interface.arrays import Host
 
-from ..._errors import CorruptDataError, DataWarning
-from ..._rows import Rows
-from ...files._source import PathLike, SourceFile
+from ...common import CorruptDataError, DataWarning, Rows
+from ...files import PathLike, SourceFile
 from .._base import Storage
 from .._image import picture_space
 from .._persist import create

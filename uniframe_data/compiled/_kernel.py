@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ._interrupts import uninterrupted
+from ..common import uninterrupted
 
 F = TypeVar("F", bound=Callable[..., Any])
 _BYTE_POINTER = ir.IntType(8).as_pointer()

@@ -8,8 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from ._interrupts import Latch, completely, locked, uninterrupted
-from ._interrupts import Lock as Lock
+from ._interrupts import Latch, Lock, completely, locked, uninterrupted
 
 T = TypeVar("T")
 Task: TypeAlias = Callable[[], object]

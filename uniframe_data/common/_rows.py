@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uniframe_interface import Space
-from uniframe_interface._trees import KeyPath
+from uniframe_interface.arrays import KeyPath
 
 T = TypeVar("T")
 _FEW_ROWS, _BUCKETS_PER_PART = 200, 8
@@ -49,7 +49,7 @@ def ranges(starts: Rows, lengths: Rows) -> Rows:
 
 def spans(start: int, length: int, space: Space, size: int = 32 << 20) -> Iterator[Rows]:
     """A range of rows, as many at a time as take about `size` bytes."""
-    row_bytes = sum(1024 if leaf.dtype.hasobject else leaf._row_bytes for leaf in space._leaves.values())
+    row_bytes = sum(1024 if leaf.dtype.hasobject else leaf.row_bytes for leaf in space.leaves.values())
     step = max(1, size // max(64, row_bytes))
     for first in range(start, start + length, step):
         yield np.arange(first, min(first + step, start + length))

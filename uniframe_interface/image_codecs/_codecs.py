@@ -7,7 +7,7 @@ import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, ImageOps
 
-from ._dtypes import DType, Host, as_dtype, cast_exactly
+from ..arrays import DType, Host, as_dtype, cast_exactly
 
 _JPEG = b"\xff\xd8\xff"
 _SIGNATURES = {

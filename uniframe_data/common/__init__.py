@@ -1,0 +1,61 @@
+"""What every folder uses: errors, row arithmetic, threads, and locks that are safe under Ctrl-C.
+
+It uses only `uniframe_interface`.
+"""
+
+from . import step_names
+from ._errors import (
+    CorruptDataError,
+    DataWarning,
+    HardwareError,
+    MissingFileError,
+    PathTakenError,
+    ReadError,
+    UniframeError,
+    UnknownFormatError,
+    WriteError,
+    changed,
+    naming_key,
+    some_of,
+)
+from ._extras import need
+from ._interrupts import Latch, Lock, completely, locked, uninterrupted
+from ._permutation import Permutation
+from ._rows import Parts, Request, Rows, groups, map_shared, ranges, run_starts, spans
+from ._threads import NO_COLLECTION, ThreadPool, retire_helpers, run_parallel, thread_count
+
+__all__ = [
+    "NO_COLLECTION",
+    "CorruptDataError",
+    "DataWarning",
+    "HardwareError",
+    "Latch",
+    "Lock",
+    "MissingFileError",
+    "Parts",
+    "PathTakenError",
+    "Permutation",
+    "ReadError",
+    "Request",
+    "Rows",
+    "ThreadPool",
+    "UniframeError",
+    "UnknownFormatError",
+    "WriteError",
+    "changed",
+    "completely",
+    "groups",
+    "locked",
+    "map_shared",
+    "naming_key",
+    "need",
+    "ranges",
+    "retire_helpers",
+    "run_parallel",
+    "run_starts",
+    "some_of",
+    "spans",
+    "step_names",
+    "thread_count",
+    "uninterrupted",
+]

@@ -1,0 +1,50 @@
+"""Trees of arrays and their paths, dtypes, and reused output buffers. It uses only numpy."""
+
+from ._buffers import LARGE_BYTES, empty
+from ._dtypes import DType, Host, as_dtype, cast_exactly, is_extended, is_float, is_numeric, object_array, value_range
+from ._trees import (
+    Array,
+    KeyPath,
+    Leaves,
+    Pattern,
+    Tree,
+    as_dict,
+    describe_key,
+    find_nodes,
+    is_under,
+    map_tree,
+    match_leaves,
+    match_nodes,
+    path_text,
+    pattern_list,
+    tree_leaves,
+)
+
+__all__ = [
+    "LARGE_BYTES",
+    "Array",
+    "DType",
+    "Host",
+    "KeyPath",
+    "Leaves",
+    "Pattern",
+    "Tree",
+    "as_dict",
+    "as_dtype",
+    "cast_exactly",
+    "describe_key",
+    "empty",
+    "find_nodes",
+    "is_extended",
+    "is_float",
+    "is_numeric",
+    "is_under",
+    "map_tree",
+    "match_leaves",
+    "match_nodes",
+    "object_array",
+    "path_text",
+    "pattern_list",
+    "tree_leaves",
+    "value_range",
+]
