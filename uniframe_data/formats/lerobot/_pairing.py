@@ -1,6 +1,6 @@
 """Which frame each row of an episode gets: the one at its timestamp."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class Pairing(NamedTuple):
     remark: str | None = None
 
 
-def rounding_of(seconds: float) -> float:
+def rounding_of(seconds: Any) -> Any:
     """How far off a time may be and still be exact. Times are often float32, which is coarse late in a long file."""
     return TOLERANCE_SECONDS + abs(seconds) * 2.0**-22
 

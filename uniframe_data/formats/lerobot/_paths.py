@@ -53,6 +53,7 @@ class PathTemplate:
             self._template = usual
             fields = self._checked_fields()
         self._fields = fields or set()
+        self._paths: dict[str, Path] = {}  # Many episodes share a file, and a path is slow to make.
         self._chunk_size = max(as_whole(meta.info.get("chunks_size")) or 1000, 1)
 
     def _checked_fields(self) -> set[str] | None:
@@ -86,6 +87,9 @@ class PathTemplate:
             values |= dict.fromkeys(_CHUNK_FIELDS, episode // self._chunk_size)
             values["file_index"] = episode
         try:
-            return inside(self._meta.root, self._template.format(**values), self._meta.info_path)
+            name = self._template.format(**values)
         except ValueError as error:
             raise self._unusable(error) from None
+        if name not in self._paths:
+            self._paths[name] = inside(self._meta.root, name, self._meta.info_path)
+        return self._paths[name]

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from uniframe_interface import BoxSpace
 from uniframe_interface.arrays import Host
 
-from ...common import CorruptDataError, MissingFileError, UniframeError, run_parallel, run_starts, some_of
+from ...common import CorruptDataError, MissingFileError, Rows, UniframeError, run_parallel, run_starts, some_of
 from ...files import SourceFile
 from ...storages.arrow._convert import element_type, to_numpy
 from ...storages.arrow._file import opened
@@ -20,6 +21,7 @@ from ._pairing import rounding_of
 from ._paths import PathTemplate, files_by_episode, pick_file
 
 _SCANNED = {"episode_index": np.int64, "frame_index": np.int64, "task_index": np.int64, "timestamp": np.float64}
+_USUAL_TYPES = (pa.int64(), pa.float32())
 
 
 @dataclass
@@ -27,42 +29,61 @@ class EpisodeRows:
     """Where an episode's rows are, and what ties them to frames and to tasks."""
 
     range: Range
-    times: Host | None  # The timestamps, unless they simply count from 0 at the declared rate.
-    frame_numbers: Host | None  # The frame_index column, unless it simply counts from 0.
-    task_numbers: list[int] | None  # The distinct values of task_index, if it has only whole numbers.
     has_timestamps: bool
+    times: Host | None = None  # The timestamps, unless they simply count from 0 at the declared rate.
+    frame_numbers: Host | None = None  # The frame_index column, unless it simply counts from 0.
+    task_numbers: list[int] | None = None  # The distinct values of task_index, if it has only whole numbers.
 
 
-def _numbers(table: Any, name: str) -> Host | None:
-    """A column of single numbers; None if it is absent or holds anything else."""
-    if name not in table.column_names:
-        return None
-    dtype = element_type(table[name].type)[1]
-    if dtype is None or dtype.hasobject:
-        return None
-    try:
-        values = to_numpy(table[name], BoxSpace(None, None, (), dtype))
-    except ValueError:
-        return None
+def _numbers(column: Any, wanted: type) -> Host | None:
+    """A column of single numbers; None if it holds anything else."""
+    if column.type in _USUAL_TYPES and not column.null_count:
+        values = column.to_numpy()
+    else:
+        dtype = element_type(column.type)[1]
+        if dtype is None or dtype.hasobject:
+            return None
+        try:
+            values = to_numpy(column, BoxSpace(None, None, (), dtype))
+        except ValueError:
+            return None
+    if values.dtype == wanted or wanted is np.float64:
+        return values.astype(wanted, copy=False)
     with np.errstate(invalid="ignore"):
-        numbers = values.astype(_SCANNED[name])
-    return numbers if name == "timestamp" or dtype == numbers.dtype or np.array_equal(numbers, values) else None
+        numbers = values.astype(wanted)
+    return numbers if np.array_equal(numbers, values) else None
 
 
-def _episode_rows(rows: Range, columns: dict[str, Host], fps: float | None) -> EpisodeRows:
-    part = {name: values[rows.start : rows.start + rows.length] for name, values in columns.items()}
-    steps = np.arange(rows.length)
-    times = part.get("timestamp")
-    if times is not None:
-        is_on_the_clock = fps is not None and np.abs(times - steps / fps).max() <= rounding_of(rows.length / fps)
-        times = None if is_on_the_clock else times.copy()
-    frames = part.get("frame_index")
-    if frames is not None:
-        frames = None if (frames == steps).all() else frames.copy()
-    tasks = part.get("task_index")
-    if tasks is not None:
-        tasks = tasks[:1] if (tasks == tasks[0]).all() else np.unique(tasks)
-    return EpisodeRows(rows, times, frames, None if tasks is None else tasks.tolist(), "timestamp" in part)
+def _episode_rows(footer: Footer, starts: Rows, columns: dict[str, Host], fps: float | None) -> list[EpisodeRows]:
+    """The episodes that begin at these rows of a file. Each check runs over the whole file, since there may be many."""
+    count = sum(footer.group_lengths)
+    lengths = np.append(starts[1:], count) - starts
+    steps = np.arange(count) - starts.repeat(lengths)
+    times = columns.get("timestamp")
+    frames = columns.get("frame_index")
+    tasks = columns.get("task_index")
+
+    def in_all_rows(holds: Host) -> list[bool]:
+        return np.logical_and.reduceat(holds, starts).tolist()
+
+    never = [False] * len(starts)
+    on_the_clock = never
+    if times is not None and fps is not None:
+        on_the_clock = in_all_rows(np.abs(times - steps / fps) <= rounding_of(steps / fps))
+    counts_from_zero = never if frames is None else in_all_rows(frames == steps)
+    has_one_task = never if tasks is None else in_all_rows(tasks == tasks[starts].repeat(lengths))
+    found = []
+    for at, (start, length) in enumerate(zip(starts.tolist(), lengths.tolist(), strict=True)):
+        span = slice(start, start + length)
+        rows = EpisodeRows(Range(footer, start, length), has_timestamps=times is not None)
+        if times is not None and not on_the_clock[at]:
+            rows.times = times[span].copy()
+        if frames is not None and not counts_from_zero[at]:
+            rows.frame_numbers = frames[span].copy()
+        if tasks is not None:
+            rows.task_numbers = [int(tasks[start])] if has_one_task[at] else np.unique(tasks[span]).tolist()
+        found.append(rows)
+    return found
 
 
 class RowFinder:
@@ -97,23 +118,25 @@ class RowFinder:
         file = SourceFile.at(path)
         with opened(file) as handle:
             footer = Footer.of(file, handle)
-            table = handle.read([name for name in _SCANNED if name in footer.types])
-            columns = {name: values for name in _SCANNED if (values := _numbers(table, name)) is not None}
+            names = [name for name in _SCANNED if name in footer.types]
+            table = handle.read(names)
+            read = {name: _numbers(table[name], _SCANNED[name]) for name in names}
+        columns = {name: values for name, values in read.items() if values is not None}
         count = sum(footer.group_lengths)
         if not count:
             return {}
-        episodes = columns.pop("episode_index", None)
+        episodes = columns.get("episode_index")
         if episodes is None:
             episodes = self._declared_episodes(path, count) if only is None else np.zeros(1, np.int64)
-        starts = run_starts(episodes, 0).tolist()
+        starts = run_starts(episodes, 0)
         if only is not None and len(starts) > 1:
             raise CorruptDataError(f"should be one episode, but its episode_index changes at row {starts[1]}", path)
+        numbers = episodes[starts].tolist() if only is None else [only]
         found = {}
-        for start, stop in zip(starts, [*starts[1:], count], strict=True):
-            number = int(episodes[start]) if only is None else only
+        for number, rows in zip(numbers, _episode_rows(footer, starts, columns, self._meta.fps), strict=True):
             if number in found:
                 raise CorruptDataError(f"the rows of episode {number} are not together", path)
-            found[number] = _episode_rows(Range(footer, start, stop - start), columns, self._meta.fps)
+            found[number] = rows
         return found
 
     def _declared_episodes(self, path: Path, count: int) -> Host:

@@ -1,7 +1,7 @@
 """How an MP4's header times its frames. Asking that of every file in a dataset is cheap, unlike indexing them."""
 
-from io import RawIOBase
-from typing import NamedTuple
+import io
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class Timing(NamedTuple):
         return bool((np.abs(self.times * fps - self.frames) <= _TOLERANCE_FRAMES).all())
 
 
-def _content(handle: RawIOBase, media: tuple[int, int], *path: bytes, limit: int | None = None) -> bytes:
+def _content(handle: Any, media: tuple[int, int], *path: bytes, limit: int | None = None) -> bytes:
     box = find_box(handle, *media, *path)
     if box is None:
         return b""
@@ -37,7 +37,7 @@ def _content(handle: RawIOBase, media: tuple[int, int], *path: bytes, limit: int
     return handle.read(size if limit is None else min(size, limit))
 
 
-def _of_track(handle: RawIOBase, media: tuple[int, int]) -> Timing | None:
+def _of_track(handle: Any, media: tuple[int, int]) -> Timing | None:
     header = _content(handle, media, b"mdhd", limit=24)
     ticks_per_second = int.from_bytes(header[20:24] if header[:1] == b"\x01" else header[12:16])
     table = _content(handle, media, b"minf", b"stbl", b"stts")
@@ -52,7 +52,8 @@ def _of_track(handle: RawIOBase, media: tuple[int, int]) -> Timing | None:
 
 def declared_timing(file: SourceFile) -> Timing | None:
     """Of a whole MP4's first video track. An edit list may hide some frames. None if it cannot be told."""
-    with file.open() as handle:
+    handle: Any
+    with io.BufferedReader(file.open()) as handle:  # The boxes are many and small.
         top = {kind: (start, end) for kind, start, end in boxes(handle, 0, file.size)}
         if b"moov" not in top or b"moof" in top or any(end > file.size for _, end in top.values()):
             return None

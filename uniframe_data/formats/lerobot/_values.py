@@ -18,5 +18,7 @@ def as_number(value: Any) -> float | None:
 
 
 def as_whole(value: Any) -> int | None:
+    if type(value) is int and -_LARGEST < value < _LARGEST:
+        return value
     number = as_number(value)
     return int(number) if number is not None and number == int(number) else None
