@@ -244,7 +244,7 @@ def test_a_file_that_a_logger_left_open(tmp_path):
     assert np.array_equal(read(tmp_path / "left.h5"), VALUES)
 
 
-@pytest.mark.parametrize("layout", [{"compression": "lzf"}])
+@pytest.mark.parametrize("layout", [{}, {"compression": "gzip"}, {"compression": "lzf"}])
 def test_a_file_that_is_overwritten_under_a_reader(tmp_path, layout):
     for name, value in (("a.h5", 1), ("b.h5", 2)):
         with h5py.File(tmp_path / name, "w") as file:

@@ -220,7 +220,7 @@ def test_chunks_that_change_under_a_reader(tmp_path, change):
         chunk.unlink()
     else:
         (shutil.copyfile if change == "rewritten" else shutil.copy2)(tmp_path / "older/data/action/1.0", chunk)
-    with pytest.raises(ud.CorruptDataError, match="has changed since it was opened; open the dataset again"):
+    with pytest.raises(ud.CorruptDataError, match="has changed since it was opened"):
         dataset[:]
     again = ud.open_dataset(tmp_path / "a", fill_missing_chunks=True)[:]["action"]
     assert np.array_equal(again, zarr.open_group(tmp_path / "a", mode="r")["data/action"][:])

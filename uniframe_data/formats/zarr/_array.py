@@ -39,7 +39,7 @@ class ZarrArray:
         self.name = name
         self.shape = tuple(map(int, described["shape"]))
         self._fills = fills
-        self._snapshot = store.snapshot(name)
+        self._survey = store.survey(name)
         self._identity = uuid.uuid4()  # The key of its chunks in a pool.
         self._stated = {key: value for key, value in described.items() if key != "attributes"}
         self._parsed: Description | str
@@ -118,8 +118,8 @@ class ZarrArray:
             data = None
         else:
             data = self.store.read(name) if index is None else self._from_shard(index, place, name)
-        if self._snapshot is not None:
-            self._snapshot.check(file)
+        if self._survey is not None:
+            self._survey.check(file)
         return data
 
     def _decode(self, data: Any, decoders: list[Any]) -> Host:

@@ -18,7 +18,7 @@ from .._containers import Containers, says_how_to_cut
 from .._groups import Group, Medium
 from .._marks import is_mark
 from .._pairing import find_pairing
-from ._array import ZarrArray, ZarrColumn
+from ._array import ZarrArray, open_column
 from ._store import Archive, Directory, Store
 
 _MAX_DEPTH = 32
@@ -95,7 +95,7 @@ def _usable(request: OpenRequest, store: Store, steps: int) -> dict[KeyPath, tup
 
 def _column(arrays: Sequence[ZarrArray], lengths: Sequence[int], start: int) -> Storage:
     parts = [
-        ZarrColumn(array, np.array([start]), np.array([length])) for array, length in zip(arrays, lengths, strict=True)
+        open_column(array, np.array([start]), np.array([length])) for array, length in zip(arrays, lengths, strict=True)
     ]
     if any(part.space != parts[0].space for part in parts):
         raise CorruptDataError("its shape or its type differs between episodes", arrays[0].store.origin(""))
@@ -188,7 +188,7 @@ def open_zarr(request: OpenRequest) -> Contents:
     for path in paths:
         try:
             with naming_key(path_text(path)):
-                parts[path] = ZarrColumn(arrays[path][0], (ends - lengths)[chosen], lengths[chosen])
+                parts[path] = open_column(arrays[path][0], (ends - lengths)[chosen], lengths[chosen])
         except DATA_FAULTS as error:
             if request.keys is not None or len(paths) == 1:
                 raise

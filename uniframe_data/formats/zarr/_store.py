@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...common import CorruptDataError, MissingFileError, UnknownFormatError
 from ...files import INDEXES, SourceFile, children, files_below, is_there
-from ._snapshot import Snapshot
+from ._survey import Survey
 
 _ENCRYPTED = -1  # In place of a zip method.
 _GROUP_FILES = (".zgroup", "zarr.json")
@@ -26,9 +26,9 @@ class Directory:
     def has(self, name: str) -> bool:
         return is_there(self.root / name)
 
-    def snapshot(self, name: str) -> Snapshot | None:
+    def survey(self, name: str) -> Survey | None:
         """What tells later whether an array's files have changed. A remote file has a version for that."""
-        return Snapshot(self.root / name) if isinstance(self.root, Path) else None
+        return Survey(self.root / name) if isinstance(self.root, Path) else None
 
     def read(self, name: str, start: int = 0, count: int | None = None) -> bytes:
         """A negative `start` counts from the end."""
@@ -42,17 +42,7 @@ class Directory:
 
     def files(self, name: str) -> set[str]:
         depth = len((self.root / name).parts)
-        return {"/".join(path.parts[depth:]) for path in files_below(self.root / name) if _has_content(path)}
-
-
-def _has_content(path: Path) -> bool:
-    """False for a link whose target is missing. A file that may not be looked at is there, and fails when read."""
-    if isinstance(path, Path):
-        try:
-            path.stat()
-        except OSError as error:
-            return not isinstance(error, FileNotFoundError)
-    return True
+        return {"/".join(path.parts[depth:]) for path in files_below(self.root / name) if path.exists()}
 
 
 def _root_of(names: list[str]) -> str:
@@ -96,7 +86,7 @@ class Archive:
     def _members(self) -> dict[str, tuple[int, int, int, int, int]]:
         return self._listing.members
 
-    def snapshot(self, name: str) -> None:
+    def survey(self, name: str) -> None:
         """Each read checks the archive itself."""
 
     def _read_with_zipfile(self, name: str) -> bytes:

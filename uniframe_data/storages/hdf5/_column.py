@@ -63,12 +63,14 @@ class Column:
         def run(task: tuple[Rows, Any]) -> None:
             out[task[0]] = task[1]()
 
-        tasks = [
-            (first[positions[chosen]], reader)
-            for dataset, positions, local in self._split(distinct)
-            for chosen, reader in read_dataset(dataset, local)
-        ]
+        tasks = []
+        mapped = set()
+        for dataset, positions, local in self._split(distinct):
+            tasks += [(first[positions[chosen]], reader) for chosen, reader in read_dataset(dataset, local)]
+            mapped.add(dataset.file)
         run_parallel(run, tasks)
+        for file in mapped:  # Chunks were copied out of these maps, which takes a while.
+            file.check()
         copy_repeats(out, origins)
         return out
 
@@ -80,7 +82,8 @@ class Column:
                 for position, (offset, size) in zip(positions.tolist(), extents[local].tolist(), strict=True):
                     if size < 0:
                         raise CorruptDataError(f"the heap that holds {dataset.name} is damaged", dataset.file.path)
-                    found[position] = mapped[offset : offset + size]
+                    found[position] = bytes(mapped[offset : offset + size])
+                dataset.file.check()
                 continue
             for chosen, reader in read_dataset(dataset, local):
                 values = reader()

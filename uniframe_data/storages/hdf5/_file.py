@@ -1,11 +1,10 @@
 """Opens HDF5 files and describes their datasets."""
 
 import atexit
-import errno
 import math
 import warnings
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
@@ -14,7 +13,8 @@ import numpy as np
 from uniframe_interface.arrays import DType
 
 from ...common import NO_COLLECTION, CorruptDataError, DataWarning, MissingFileError, UniframeError, UnknownFormatError
-from ...files import HANDLES, SourceFile
+from ...files import HANDLES, SourceFile, raise_if_fault
+from ...files._faults import read_error
 from ._library import filters_of, missing_filters, open_path
 from ._sources import Source, Sources, find_sources
 
@@ -77,16 +77,10 @@ def _close_unseen() -> None:
         handle.close()
 
 
-def _check_unchanged(files: Iterable[SourceFile]) -> None:
-    for file in files:
-        file.open().close()
-
-
 def _translated(error: Exception, file: SourceFile) -> UniframeError:
-    if isinstance(error, ConnectionError | TimeoutError) or getattr(error, "errno", None) not in (None, errno.EINVAL):
-        return UniframeError(f"cannot be read: {error}", file.path)
+    raise_if_fault(error, file.path)
     if "locking" in str(error) or "already open" in str(error):
-        return UniframeError(f"cannot be read while it is open elsewhere: {error}", file.path)
+        return read_error(f"it is open elsewhere ({error})", file.path)
     return CorruptDataError(f"HDF5 cannot read it: {error}", file.path)
 
 
@@ -97,18 +91,18 @@ def opened(file: SourceFile, keep: bool = False, sources: Sequence[Source] = ())
     With `keep` the handle is pooled. HDF5 is then not told the file's name, since a handle that it knew of would stop
     the caller from opening the file with other settings. Such a handle cannot follow links to other files.
     """
-    files = [file, *(source.file for source in sources)]
     try:
         with nullcontext() if type(file) is SourceFile else NO_COLLECTION, ExitStack() as stack:
-            _check_unchanged(files)
-            if keep:
+            if keep:  # Each read of a handle checks the file.
                 yield HANDLES.get((file, "hdf5"), lambda: _open_unseen(file))
             elif (path := file.on_disk()) is None:
                 yield stack.enter_context(_open_unseen(file))
             else:
+                for source_file in {file, *(source.file for source in sources)}:
+                    source_file.on_disk()
+                    stack.enter_context(source_file.unchanged())
                 others = dict.fromkeys(source.file.path for source in sources if source.is_hdf5)
                 yield _open_together([path, *others], stack)
-            _check_unchanged(files)
     except (OSError, KeyError, RuntimeError) as error:
         if isinstance(error, UniframeError):
             raise
@@ -151,8 +145,7 @@ def _check_filters(dataset: Dataset, dataset_id: Any, properties: Any) -> None:
         try:
             h5py.Dataset(dataset_id)[(slice(1),) * dataset_id.rank]  # The writer may have lacked it too.
         except OSError as error:
-            if isinstance(error, UniframeError):
-                raise
+            raise_if_fault(error, dataset.file.path)
             cause = f"{dataset.name} needs the HDF5 filter {missing[0]}; install the package hdf5plugin"
             raise UnknownFormatError(cause, dataset.file.path) from None
 

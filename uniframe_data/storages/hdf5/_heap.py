@@ -69,7 +69,7 @@ def _find_extents(dataset: Dataset) -> Host:
             collections[address] = _objects(mapped, address)
         extent = collections[address].get(number, _DAMAGED)
         extents[row] = extent if extent[1] == length else _DAMAGED
-    dataset.file.map()  # The table is kept, so it must not come from a file that changed meanwhile.
+    dataset.file.check()  # The table is kept, so it must not come from a file that changed meanwhile.
     return extents
 
 

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from ...common import CorruptDataError, MissingFileError, UnknownFormatError
-from ...files import SourceFile
+from ...files import SourceFile, raise_if_fault
+from ...files._local import status_of
 from ._library import open_path
 
 _MAX_DEPTH = 8
@@ -37,6 +38,10 @@ def _path_of(dataset_id: Any) -> str:
     return os.path.abspath(os.fsdecode(h5py.h5f.get_name(dataset_id)))
 
 
+def _exists(path: str) -> bool:
+    return status_of(path) is not None
+
+
 def _search_path(variable: str, home: str) -> list[str]:
     return [folder.replace("${ORIGIN}", home) for folder in os.environ.get(variable, "").split(os.pathsep) if folder]
 
@@ -46,13 +51,13 @@ def _external_storage(dataset_id: Any, properties: Any) -> Sources:
     segments = [properties.get_external(number) for number in range(properties.get_external_count())]
     names = [os.fsdecode(name) for name, _, _ in segments]
     folders = _search_path("HDF5_EXTFILE_PREFIX", os.path.dirname(path)) or [os.path.dirname(path), os.getcwd()]
-    folder = next((folder for folder in folders if os.path.exists(os.path.join(folder, names[0]))), folders[0])
+    folder = next((folder for folder in folders if _exists(os.path.join(folder, names[0]))), folders[0])
     remaining = dataset_id.get_space().get_simple_extent_npoints() * dataset_id.get_type().get_size()
     files = []
     for name, (_, offset, size) in zip(names, segments, strict=True):
         if remaining <= 0:
             break
-        if not os.path.exists(os.path.join(folder, name)):
+        if not _exists(os.path.join(folder, name)):
             raise MissingFileError(f"its values are stored in {name}, which is missing", path)
         file = SourceFile.at(os.path.join(folder, name))
         if file.size < offset + min(size, remaining):
@@ -66,12 +71,12 @@ def _find_virtual_source(name: str, path: str) -> tuple[str, str]:
     """The source's path, and the working directory if that is where it was found."""
     if name == ".":
         return path, ""
-    if os.path.isabs(name) and os.path.exists(name):
+    if os.path.isabs(name) and _exists(name):
         return name, ""
     relative = os.path.basename(name) if os.path.isabs(name) else name
     home = os.path.dirname(path)
     for folder in (*_search_path("HDF5_VDS_PREFIX", home), home, os.getcwd(), os.path.dirname(os.path.realpath(path))):
-        if os.path.exists(os.path.join(folder, relative)):
+        if _exists(os.path.join(folder, relative)):
             return os.path.join(folder, relative), folder if folder == os.getcwd() != home else ""
     raise MissingFileError(f"it is a virtual dataset whose source {name} is missing", path)
 
@@ -84,6 +89,7 @@ def _opened_source(source: str, path: str) -> Iterator[Any]:
         except OSError:
             root = open_path(source, None)  # The caller may have it open, and the settings must agree.
     except OSError as error:
+        raise_if_fault(error, source)
         raise CorruptDataError(f"it is a virtual dataset whose source {source} is damaged: {error}", path) from None
     with root:
         yield root

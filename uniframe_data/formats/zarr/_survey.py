@@ -1,24 +1,15 @@
 """Tells whether the files of an array in a local folder are still those that were opened."""
 
 import hashlib
-import os
 from pathlib import Path
 
-from ...common import CorruptDataError, UniframeError
 from ...files import files_below
+from ...files._local import status_of
+from ...files._source import changed
 
 
-def _status(path: Path) -> os.stat_result | None:
-    try:
-        return path.stat()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except OSError as error:
-        raise UniframeError(f"cannot be read: {error.strerror}", path) from None
-
-
-class Snapshot:
-    """Stays small however many files there are, so that an array pickles small.
+class Survey:
+    """What a visit to every file found, in a form that pickles small. Unlike a Snapshot, it notices a removed file.
 
     A file whose status has not changed since the newest change before opening is as it was. Any other may only have
     got a new owner or link, so the names, sizes and times of all the files are then compared, as one digest.
@@ -26,35 +17,35 @@ class Snapshot:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._digest, self._newest, self._inode = self._survey()
+        self._digest, self._newest, self._inode = self._visit_all()
 
-    def _survey(self) -> tuple[bytes, int, int]:
+    def _visit_all(self) -> tuple[bytes, int, int]:
         files = list(files_below(self._folder, hidden=(".zarray",)))
         digest = hashlib.sha256()
         newest = 0
         for path in files:
-            if status := _status(path):
+            if status := status_of(path):
                 digest.update(repr((str(path), status.st_size, status.st_mtime_ns)).encode())
                 newest = max(newest, status.st_ctime_ns, status.st_mtime_ns)
         for folder in {self._folder, *(path.parent for path in files)}:
-            if status := _status(folder):
+            if status := status_of(folder):
                 newest = max(newest, status.st_ctime_ns, status.st_mtime_ns)
-        status = _status(self._folder)
+        status = status_of(self._folder)
         return digest.digest(), newest, status.st_ino if status else 0
 
     def _is_untouched(self, path: Path) -> bool:
-        status = _status(path)
+        status = status_of(path)
         if status is None:  # Removing a file changes its folder.
             return path != self._folder and self._is_untouched(path.parent)
         return max(status.st_ctime_ns, status.st_mtime_ns) <= self._newest
 
     def check(self, name: str) -> None:
         """Raises unless what has just been read of this file, or its absence, is as it was on opening."""
-        folder = _status(self._folder)
+        folder = status_of(self._folder)
         if folder and folder.st_ino == self._inode and self._is_untouched(self._folder / name):
             return
-        digest, newest, inode = self._survey()
+        digest, newest, inode = self._visit_all()
         if digest != self._digest:
-            raise CorruptDataError("has changed since it was opened; open the dataset again", self._folder / name)
+            raise changed(str(self._folder / name))
         self._newest = newest
         self._inode = inode
