@@ -1,5 +1,13 @@
-"""`open_dataset`, and one module for each layout. A format says where episodes and keys are; storages read them."""
+"""`open_dataset`, and a module or folder for each format. A format finds the episodes and keys; storages read them.
 
-from ._open import open_dataset
+`_detect` chooses a `Format`, which turns an `OpenRequest` into `DatasetParts`, and `_open` makes a Batch of those.
+HDF5, npz, zarr and TensorDict share the code that finds episodes, which begins in `_containers`.
 
-__all__ = ["open_dataset"]
+May use common, files, storages, batches, datasets and replay. `formats.lerobot` is part of the interface too.
+"""
+
+from ._base import side_by_side
+from ._open import open_dataset, open_to_inspect
+from ._splits import Opened, open_with_splits
+
+__all__ = ["Opened", "open_dataset", "open_to_inspect", "open_with_splits", "side_by_side"]

@@ -27,7 +27,7 @@ def side_by_side(parts: Mapping[KeyPath, Storage]) -> DictStorage:
 
 
 @dataclass
-class Contents:
+class DatasetParts:
     """An opened dataset: the chosen keys of the chosen episodes, end to end."""
 
     storage: Storage
@@ -129,4 +129,7 @@ class OpenRequest:
 class Format:
     name: str
     detect: Callable[[Path], bool]
-    open: Callable[[OpenRequest], Contents | Batch]
+    open: Callable[[OpenRequest], DatasetParts | Batch]
+
+
+Contents = DatasetParts  # SHIM

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ..storages import DictStorage, ImageStorage, Storage
 from ..storages._joined import JoinedStorage
 from ..storages._picked import PickedStorage
-from ._base import Contents, OpenRequest
+from ._base import DatasetParts, OpenRequest
 
 
 def _pictures(storage: Storage) -> Iterator[ImageStorage]:
@@ -18,7 +18,7 @@ def _pictures(storage: Storage) -> Iterator[ImageStorage]:
             yield from _pictures(part)
 
 
-def swap_red_and_blue(request: OpenRequest, contents: Contents) -> None:
+def swap_red_and_blue(request: OpenRequest, contents: DatasetParts) -> None:
     """The option stays unused if the dataset has no encoded pictures."""
     for storage in (contents.storage, *contents.later.values()):
         for pictures in _pictures(storage):

@@ -8,7 +8,7 @@ from uniframe_interface.arrays import path_text
 
 from ..common import UniframeError
 from ..common import step_names as names
-from ._base import DATA_FAULTS, Contents, OpenRequest
+from ._base import DATA_FAULTS, DatasetParts, OpenRequest
 from ._cut import Cut
 from ._flat import arrays_of, cut_group, open_flat
 from ._groups import Group, Medium, open_groups
@@ -75,7 +75,7 @@ class Containers:
                     self._found[number] = error
         return any(not self._cuts[number].is_one_episode for number in numbers if number in self._cuts)
 
-    def open(self, is_flat: bool = False, are_episodes: bool = False) -> Contents:
+    def open(self, is_flat: bool = False, are_episodes: bool = False) -> DatasetParts:
         """With `is_flat` the containers are known to hold many episodes; with `are_episodes`, one each."""
         request = self._request
         is_told = says_how_to_cut(request)
@@ -87,7 +87,7 @@ class Containers:
             contents.pairing = find_pairing(contents, sample)
         return contents
 
-    def _open_numbered(self) -> Contents | None:
+    def _open_numbered(self) -> DatasetParts | None:
         first = self.first()
         numbered = first and split_numbered(self._request, first)
         if not first or not numbered:
@@ -101,7 +101,7 @@ class Containers:
         contents.metadata = self._medium.describe(first.file, first.name, numbered[1])
         return contents
 
-    def _open(self, is_flat: bool, are_episodes: bool) -> Contents:
+    def _open(self, is_flat: bool, are_episodes: bool) -> DatasetParts:
         # The first container shows what `episodes=` counts, without the others being fetched.
         if not is_flat and (are_episodes or not self._holds_several(range(min(1, self._count)))):
             chosen = self._request.choose_episodes(self._count)
@@ -128,7 +128,7 @@ class Containers:
             for note in self._cuts[number].notes if number not in several else ():
                 self._request.note(note)
 
-    def _open_episodes(self, found: Mapping[int, Group | UniframeError], chosen: Sequence[int]) -> Contents:
+    def _open_episodes(self, found: Mapping[int, Group | UniframeError], chosen: Sequence[int]) -> DatasetParts:
         found = {number: found[number] for number in chosen}
         groups = [group for group in found.values() if isinstance(group, Group)]
         for group in groups:

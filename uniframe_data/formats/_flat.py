@@ -15,7 +15,7 @@ from ..common import step_names as names
 from ..storages import Storage
 from ..storages._joined import JoinedStorage
 from ..storages._picked import LastStepFlag, PickedStorage, UnfoldedStorage
-from ._base import DATA_FAULTS, Contents, OpenRequest, side_by_side
+from ._base import DATA_FAULTS, DatasetParts, OpenRequest, side_by_side
 from ._cut import Cut, Placement, cut_episodes
 from ._groups import TERMINATED, Group, Medium, join_groups
 from ._marks import Arrays, is_mark, names_marks
@@ -141,7 +141,7 @@ def _describe(values: list[dict[str, Host]], labels: list[str], files: Parts, nu
     return described | ({"file": labels[file]} if len(labels) > 1 else {})
 
 
-def _add_terminations(request: OpenRequest, contents: Contents, values: list[dict[str, Host]]) -> None:
+def _add_terminations(request: OpenRequest, contents: DatasetParts, values: list[dict[str, Host]]) -> None:
     """Turns one flag for each episode into a key, which is where `transitions` looks."""
     for name in names.TERMINATED:
         if request.keys is None and all(name in file and file[name].ndim == 1 for file in values):
@@ -153,7 +153,7 @@ def _add_terminations(request: OpenRequest, contents: Contents, values: list[dic
 
 def open_flat(
     request: OpenRequest, found: Mapping[int, Group | UniframeError], cuts: Mapping[int, Cut], medium: Medium
-) -> Contents:
+) -> DatasetParts:
     groups = {number: group for number, group in found.items() if isinstance(group, Group)}
     placed = {number: _as_placed(request, group, cuts[number]) for number, group in groups.items()}
     for number, group in groups.items():

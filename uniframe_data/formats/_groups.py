@@ -14,7 +14,7 @@ from ..files import SourceFile
 from ..storages import Storage
 from ..storages._lookup import EpisodeText
 from ..storages._picked import LastStepFlag
-from ._base import DATA_FAULTS, TASK, Contents, OpenRequest, side_by_side
+from ._base import DATA_FAULTS, TASK, DatasetParts, OpenRequest, side_by_side
 
 TERMINATED = ("terminated",)
 
@@ -111,14 +111,14 @@ def _sort_keys(request: OpenRequest, groups: Sequence[Group]) -> tuple[dict[KeyP
 
 def open_groups(
     request: OpenRequest, chosen: Sequence[int], found: Mapping[int, Group | UniframeError], medium: Medium
-) -> Contents:
+) -> DatasetParts:
     """The chosen episodes. A key that only some have is left out, unless it was asked for by name."""
     return join_groups(request, chosen, found, medium)[0]
 
 
 def join_groups(
     request: OpenRequest, chosen: Sequence[int], found: Mapping[int, Group | UniframeError], medium: Medium
-) -> tuple[Contents, list[int]]:
+) -> tuple[DatasetParts, list[int]]:
     """The contents, and which of the chosen groups they hold."""
     groups = {number: group for number, group in found.items() if isinstance(group, Group)}
     faults = {number: fault for number, fault in found.items() if isinstance(fault, UniframeError)}
@@ -169,4 +169,4 @@ def join_groups(
         raise CorruptDataError(f"no key has a row for each step of every episode: {request.notes}", request.path)
     listed = [(group.file, group.name, group.task, group.metadata, group.stored_paths) for group in episodes]
     describe = functools.partial(_describe, medium.describe, listed, constants)
-    return Contents(side_by_side(parts), lengths, describe, later=later), kept
+    return DatasetParts(side_by_side(parts), lengths, describe, later=later), kept

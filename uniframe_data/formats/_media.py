@@ -16,7 +16,7 @@ from ..storages._image import opening_pictures
 from ..storages.video._frames import index_of
 from ..storages.video._headers import HEAD_BYTES, VIDEO_SUFFIXES, is_video
 from ..storages.video._storage import Clip, whole_clip
-from ._base import Contents, Format, OpenRequest, side_by_side
+from ._base import DatasetParts, Format, OpenRequest, side_by_side
 from ._media_files import PICTURE_SUFFIXES, Files, MediaFolder, is_named_as_video
 from ._media_pattern import Step
 
@@ -34,7 +34,7 @@ def _assemble(
     files: Files,
     measure: Callable[[Mapping[Step, Path]], tuple[Sequence[Any], Any]],
     open_key: Callable[[list[Any]], Storage],
-) -> Contents:
+) -> DatasetParts:
     """`measure` gives a key's frame numbers, and what `open_key` needs of that episode."""
     names = ["/".join(name) or request.path.name for name in files]
     episodes = list(files.values())
@@ -65,10 +65,12 @@ def _assemble(
         with naming_key(key[0]):
             parts[key] = open_key([measured[number][key][1] for number in chosen])
     lengths = [len(measured[number][keys[0]][0]) for number in chosen]
-    return Contents(side_by_side(parts), lengths, functools.partial(_describe, [names[number] for number in chosen]))
+    return DatasetParts(
+        side_by_side(parts), lengths, functools.partial(_describe, [names[number] for number in chosen])
+    )
 
 
-def _open_videos(request: OpenRequest, files: Files, lengths: dict[Path, int]) -> Contents:
+def _open_videos(request: OpenRequest, files: Files, lengths: dict[Path, int]) -> DatasetParts:
     """Fills `lengths` with the frame count of each file that it opens."""
     rates = set()
 
@@ -98,7 +100,7 @@ def _open_videos(request: OpenRequest, files: Files, lengths: dict[Path, int]) -
     return contents
 
 
-def _open_pictures(request: OpenRequest, files: Files) -> Contents:
+def _open_pictures(request: OpenRequest, files: Files) -> DatasetParts:
     snapshot = Snapshot(request.path)
     is_swapped = bool(request.option("swap_red_blue"))
 
@@ -123,7 +125,7 @@ def _open_pictures(request: OpenRequest, files: Files) -> Contents:
     return contents
 
 
-def _open(request: OpenRequest, are_videos: bool) -> Contents:
+def _open(request: OpenRequest, are_videos: bool) -> DatasetParts:
     lengths: dict[Path, int] = {}
     if are_videos and not request.path.is_dir():
         return _open_videos(request, {(): {"video": {(): request.path}}}, lengths)

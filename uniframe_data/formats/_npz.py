@@ -15,7 +15,7 @@ from ..files import SourceFile, files_below, walk
 from ..storages import Storage
 from ..storages._npz import Member, NpzStorage, members
 from ..storages._pieces import PieceColumn
-from ._base import DATA_FAULTS, TASK_NAMES, Contents, Format, OpenRequest
+from ._base import DATA_FAULTS, TASK_NAMES, DatasetParts, Format, OpenRequest
 from ._containers import Containers, has_usual_flags
 from ._groups import Group, Medium
 from ._step_files import is_file_per_step, open_step_files
@@ -64,7 +64,7 @@ def _scan(request: OpenRequest, path: Path) -> Group | UniframeError:
     return group
 
 
-def _open(request: OpenRequest) -> Contents:
+def _open(request: OpenRequest) -> DatasetParts:
     paths = walk(request.path, ".npz") if request.path.is_dir() else [request.path]
     if not paths:
         raise UnknownFormatError("holds no .npz file", request.path)

@@ -14,7 +14,7 @@ from ..batches import Batch, Episodes, StorageBatch
 from ..batches._transitions import PAIRINGS
 from ..common import DataWarning, MissingFileError
 from ..files import PathLike, SourceFile, hiding_no_fault, is_there, locate, stamp
-from ._base import Contents, OpenRequest
+from ._base import DatasetParts, OpenRequest
 from ._colours import swap_red_and_blue
 from ._detect import detect, format_named, root_of
 
@@ -62,7 +62,7 @@ def open_to_inspect(path: PathLike, is_thorough: bool = False, **options: Any) -
     return _open(request, get_backend())
 
 
-def _as_batch(contents: Contents, backend: ComputeBackend, provenance: Any) -> Batch:
+def _as_batch(contents: DatasetParts, backend: ComputeBackend, provenance: Any) -> Batch:
     stored = StorageBatch(
         contents.storage, Episodes(contents.episode_lengths, contents.describe_episode), backend=backend
     )

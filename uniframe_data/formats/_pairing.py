@@ -12,14 +12,14 @@ from ..common import Parts, Rows
 from ..common import step_names as names
 from ..storages import DictStorage
 from ..storages._resident import FileColumn
-from ._base import DATA_FAULTS, Contents
+from ._base import DATA_FAULTS, DatasetParts
 from ._groups import Group
 
 _SAMPLED_EPISODES = 16
 _DREAMER_FILE = re.compile(r"\d{8}T\d{6}.*\.npz")  # Dreamer and DrQ-v2 begin the name with the time.
 
 
-def _read(contents: Contents, usual: tuple[str, ...], rows: Rows) -> Host | None:
+def _read(contents: DatasetParts, usual: tuple[str, ...], rows: Rows) -> Host | None:
     parts = contents.storage._parts if isinstance(contents.storage, DictStorage) else {}
     part = next((parts[name,] for name in usual if (name,) in parts), None)
     if part is None or not isinstance(part.space, BoxSpace):
@@ -36,7 +36,7 @@ def _is_blank(values: Host) -> bool:
     return bool(((values == 0) | (values != values)).all())
 
 
-def find_pairing(contents: Contents, sample: Group) -> str | None:
+def find_pairing(contents: DatasetParts, sample: Group) -> str | None:
     """None if nothing speaks against the usual pairing. `sample` is one of the files, with all its keys."""
     keys = {path[0] for path in sample.arrays}
     if contents.later or keys & {*names.NEXT_OBSERVATION, "next"} or not keys & {*names.REWARD, "discount", "is_first"}:

@@ -16,7 +16,7 @@ from ..common import CorruptDataError, MissingFileError, Parts, Rows, UniframeEr
 from ..common import step_names as names
 from ..files import SourceFile, is_there
 from ..storages import Storage
-from ._base import DATA_FAULTS, Contents, OpenRequest, side_by_side
+from ._base import DATA_FAULTS, DatasetParts, OpenRequest, side_by_side
 from ._groups import Group
 from ._marks import END_FLAGS, Arrays, EndFinder, lengths_between
 
@@ -150,7 +150,7 @@ def _describe(first_files: list[str], number: int) -> dict[str, Any]:
     return {"name": first_files[number]}
 
 
-def open_step_files(request: OpenRequest, paths: Sequence[Path], sample: Group, load: Load) -> Contents:
+def open_step_files(request: OpenRequest, paths: Sequence[Path], sample: Group, load: Load) -> DatasetParts:
     spaces = _spaces(request, sample, load)
     file_at = functools.cache(SourceFile.at)
     if is_there(paths[0].parent / _CALVIN_EPISODES):
@@ -186,4 +186,4 @@ def open_step_files(request: OpenRequest, paths: Sequence[Path], sample: Group, 
     files = [file_at(paths[row]) for row in ranges(episodes.starts[chosen], lengths[chosen])]
     parts = {path: _StepColumn(files, load, path, spaces[path]) for path in request.choose_keys(spaces)}
     first_files = [paths[start].name for start in episodes.starts[chosen]]
-    return Contents(side_by_side(parts), lengths[chosen], functools.partial(_describe, first_files))
+    return DatasetParts(side_by_side(parts), lengths[chosen], functools.partial(_describe, first_files))

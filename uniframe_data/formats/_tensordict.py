@@ -18,7 +18,7 @@ from ..storages import Storage
 from ..storages._mapped import gather_at
 from ..storages._persist import described_in
 from ._axes import ENVS_FIRST, STEPS, TIME_FIRST, given_axes, stacked_shape, time_axis, valid_counts
-from ._base import Contents, Format, OpenRequest, side_by_side
+from ._base import DatasetParts, Format, OpenRequest, side_by_side
 from ._containers import Containers
 from ._flat import arrays_of
 from ._groups import Group
@@ -136,7 +136,7 @@ def _lengths(request: OpenRequest, columns: Mapping[KeyPath, _Column], order: _O
     return lengths
 
 
-def _open_batch(request: OpenRequest, folder: Path, group: Group, shape: tuple[int, ...]) -> Contents:
+def _open_batch(request: OpenRequest, folder: Path, group: Group, shape: tuple[int, ...]) -> DatasetParts:
     """A folder whose batch size gives its steps."""
     order = _order(request, folder, group, shape)
     columns: dict[KeyPath, _Column] = {}
@@ -173,7 +173,7 @@ def _open_batch(request: OpenRequest, folder: Path, group: Group, shape: tuple[i
         faults |= dict.fromkeys(np.unique(episodes.find(beyond)).tolist(), cut_short[path])
     chosen = request.drop_incomplete(request.choose_episodes(len(episodes)), faults)
     storage = side_by_side({path: columns[path] for path in paths})
-    contents = Contents(storage, episodes.lengths, chosen=None if chosen == list(range(len(episodes))) else chosen)
+    contents = DatasetParts(storage, episodes.lengths, chosen=None if chosen == list(range(len(episodes))) else chosen)
     contents.pairing = None if cut_short else find_pairing(contents, group)
     return contents
 
@@ -182,7 +182,7 @@ def _folder_of(path: Path) -> Path:
     return path if is_there(path / META) or not is_there(path / "storage") else path / "storage"
 
 
-def _open(request: OpenRequest) -> Contents:
+def _open(request: OpenRequest) -> DatasetParts:
     folder = _folder_of(request.path)
     if not is_there(folder / META):
         raise UnknownFormatError("is no buffer of TensorDicts, which has storage/meta.json", request.path)

@@ -8,7 +8,7 @@ import numpy as np
 from ..common import CorruptDataError, Parts
 from ..files import read_json
 from ..storages._persist import described_in
-from ._base import Contents, OpenRequest
+from ._base import DatasetParts, OpenRequest
 from ._cut import Cut, Placement
 from ._flat import open_flat, read_whole
 from ._groups import Group, Medium
@@ -18,7 +18,7 @@ from ._tensordict_files import META
 STATE_KEYS = ("_storage_shape", "shift", "is_full")
 
 
-def open_compact(request: OpenRequest, folder: Path, group: Group, medium: Medium) -> Contents:
+def open_compact(request: OpenRequest, folder: Path, group: Group, medium: Medium) -> DatasetParts:
     """The whole storage is saved, oldest step first. If it is not full, only `shift` steps of each env count."""
     with described_in(folder / META):
         shape, shift, is_full = (read_json(folder / key / META)["data"] for key in STATE_KEYS)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ...files import SourceFile, files_below
 from ...storages.hdf5._file import is_hdf5
-from .._base import Contents, Format, OpenRequest
+from .._base import DatasetParts, Format, OpenRequest
 
 SUFFIXES = (".hdf5", ".h5", ".hdf", ".he5")
 
@@ -13,7 +13,7 @@ def _detect(path: Path) -> bool:
     return any(files_below(path, *SUFFIXES)) if path.is_dir() else is_hdf5(SourceFile.at(path))
 
 
-def _open(request: OpenRequest) -> Contents:
+def _open(request: OpenRequest) -> DatasetParts:
     from ._open import open_files  # Imports h5py, which other formats need not wait for.
 
     return open_files(request)

@@ -8,7 +8,7 @@ from ...common import CorruptDataError, UniframeError, UnknownFormatError, some_
 from ...common import step_names as names
 from ...files import SourceFile, walk
 from ...storages.hdf5._file import opened
-from .._base import DATA_FAULTS, Contents, OpenRequest
+from .._base import DATA_FAULTS, DatasetParts, OpenRequest
 from .._containers import Containers, says_how_to_cut
 from .._groups import Group, open_groups
 from .._marks import MARK_REMEDY, names_marks
@@ -144,7 +144,7 @@ def _scan_group(layout: Layout, file: SourceFile, root: Any, name: str) -> Group
     return group
 
 
-def _open_loose(layout: Layout, paths: list[Path], episodes: list[tuple[Path, str]]) -> Contents:
+def _open_loose(layout: Layout, paths: list[Path], episodes: list[tuple[Path, str]]) -> DatasetParts:
     request = layout.request
 
     def scan_some(numbers: Sequence[int]) -> dict[int, Group | UniframeError]:
@@ -160,7 +160,7 @@ def _open_loose(layout: Layout, paths: list[Path], episodes: list[tuple[Path, st
     return contents
 
 
-def open_files(request: OpenRequest) -> Contents:
+def open_files(request: OpenRequest) -> DatasetParts:
     paths = walk(request.path, *SUFFIXES) if request.path.is_dir() else [request.path]
     if not paths:
         raise UnknownFormatError("holds no HDF5 file", request.path)

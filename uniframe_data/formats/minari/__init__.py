@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ...files import is_there
-from .._base import Contents, Format, OpenRequest
+from .._base import DatasetParts, Format, OpenRequest
 
 HDF5_FILE, METADATA = "main_data.hdf5", "metadata.json"
 
@@ -22,7 +22,7 @@ def _names_minari(path: Path) -> bool:
     return path.is_file() and b'"total_episodes"' in SourceFile.at(path).read()
 
 
-def _open(request: OpenRequest) -> Contents:
+def _open(request: OpenRequest) -> DatasetParts:
     from ._open import open_minari
 
     return open_minari(request)

@@ -12,7 +12,7 @@ from ...common import UniframeError, UnknownFormatError
 from ...files import children, read_json
 from ...storages import DictStorage, ImageStorage
 from ...storages._persist import BAD_DESCRIPTION
-from .._base import Contents, OpenRequest
+from .._base import DatasetParts, OpenRequest
 from .._groups import Group, open_groups
 from . import HDF5_FILE, METADATA, data_folder
 from ._spaces import parse_space
@@ -30,7 +30,7 @@ def _declared(metadata: dict[str, Any]) -> DictSpace:
     return DictSpace(spaces)
 
 
-def _open_tables(request: OpenRequest, folder: Path, metadata: dict[str, Any]) -> Contents:
+def _open_tables(request: OpenRequest, folder: Path, metadata: dict[str, Any]) -> DatasetParts:
     from ._tables import MEDIUM, scan
 
     present = {int(name) for name, is_folder in children(folder) if is_folder and name.isdecimal()}
@@ -55,7 +55,7 @@ def _with_tuples(space: Space, declared: Space | None) -> Space:
     return TupleSpace(parts[name] for name in known) if is_tuple else DictSpace(parts)
 
 
-def _declare(contents: Contents, declared: DictSpace) -> None:
+def _declare(contents: DatasetParts, declared: DictSpace) -> None:
     parts = getattr(contents.storage, "_parts", {})
     for path, part in [*parts.items(), *contents.later.items()]:
         leaf, stored = declared.leaves.get(path), part.space
@@ -68,7 +68,7 @@ def _declare(contents: Contents, declared: DictSpace) -> None:
     contents.storage = DictStorage._of(_with_tuples(space, declared), parts)
 
 
-def open_minari(request: OpenRequest) -> Contents:
+def open_minari(request: OpenRequest) -> DatasetParts:
     if (folder := data_folder(request.path)) is None:
         raise UnknownFormatError(f"has no data/{METADATA} of Minari", request.path)
     metadata = read_json(folder / METADATA) if (folder / METADATA).exists() else {}

@@ -13,7 +13,7 @@ from ...files import SourceFile, children, read_json
 from ...storages import Storage
 from ...storages._lookup import EpisodeText
 from ...storages._persist import described_in
-from .._base import TASK, TASK_NAMES, Contents, OpenRequest, side_by_side
+from .._base import TASK, TASK_NAMES, DatasetParts, OpenRequest, side_by_side
 from ._features import Feature, leaves
 from ._shard import ABSENT, Shard
 from ._values import FLAT_VALUES, ROW_LENGTHS, Record, flat_values, open_feature
@@ -108,7 +108,7 @@ def _describe(constants: dict[KeyPath, Feature], records: list[Record], tasks: A
     return metadata
 
 
-def open_rlds(request: OpenRequest) -> Contents:
+def open_rlds(request: OpenRequest) -> DatasetParts:
     info, described = read_json(request.path / "dataset_info.json"), read_json(request.path / "features.json")
     if (kind := info.get("fileFormat", "tfrecord")) != "tfrecord":
         raise UnknownFormatError(f"has the fileFormat {kind!r}; only tfrecord is known", request.path)
@@ -159,4 +159,4 @@ def open_rlds(request: OpenRequest) -> Contents:
     metadata = {name: info[name] for name in ("name", "description", "citation", "version") if name in info}
     describe = functools.partial(_describe, constants, records, tasks)
     lengths = [record[2] for record in records]
-    return Contents(side_by_side(parts), lengths, describe, metadata | {"splits": list(shards.splits)})
+    return DatasetParts(side_by_side(parts), lengths, describe, metadata | {"splits": list(shards.splits)})

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ...files import is_there
-from .._base import Contents, Format, OpenRequest
+from .._base import DatasetParts, Format, OpenRequest
 
 
 def _detect(path: Path) -> bool:
@@ -12,7 +12,7 @@ def _detect(path: Path) -> bool:
     return any(is_there(path / name) for name in (".zgroup", "zarr.json", "meta/episode_ends"))
 
 
-def _open(request: OpenRequest) -> Contents:
+def _open(request: OpenRequest) -> DatasetParts:
     from ._open import open_zarr
 
     return open_zarr(request)

@@ -13,7 +13,7 @@ from ...files import SourceFile, parse_json
 from ...storages import Storage
 from ...storages._joined import JoinedStorage
 from ...storages._persist import described_in
-from .._base import DATA_FAULTS, Contents, OpenRequest, side_by_side
+from .._base import DATA_FAULTS, DatasetParts, OpenRequest, side_by_side
 from .._containers import Containers, says_how_to_cut
 from .._groups import Group, Medium
 from .._marks import is_mark
@@ -124,7 +124,7 @@ def _attributes(store: Store) -> dict[KeyPath, Any]:
     }
 
 
-def _open_any(request: OpenRequest, store: Store) -> Contents:
+def _open_any(request: OpenRequest, store: Store) -> DatasetParts:
     """A store that marks its episodes in any other way than diffusion-policy does."""
     group = Group(_own_file(request), "", attributes=_attributes(store))
     for path, array in _arrays(request, store, ""):
@@ -166,7 +166,7 @@ def _readable(
     return per_episode, metadata
 
 
-def open_zarr(request: OpenRequest) -> Contents:
+def open_zarr(request: OpenRequest) -> DatasetParts:
     store = Directory(request.path) if request.path.is_dir() else Archive(SourceFile.at(request.path))
     if "episode_ends" not in store.folders("meta") or not store.folders("data") or says_how_to_cut(request):
         return _open_any(request, store)
@@ -195,7 +195,7 @@ def open_zarr(request: OpenRequest) -> Contents:
             request.note(f"{path_text(path)!r} is left out, because {error.cause}")
     per_episode, metadata = _readable(request, meta, len(ends))
     describe = functools.partial(_describe, per_episode, chosen)
-    contents = Contents(side_by_side(parts), lengths[chosen], describe, metadata)
+    contents = DatasetParts(side_by_side(parts), lengths[chosen], describe, metadata)
     if {("discount",), ("is_first",)} & set(arrays):
         contents.pairing = find_pairing(contents, Group(_own_file(request), "", dict(arrays)))
     return contents
