@@ -266,3 +266,33 @@ def test_a_setting_takes_effect_or_says_why_not():
         resize.size = 4, 4
     with pytest.raises(ValueError, match="changed after map"):
         view[0]
+
+
+class AddNoise(ui.RandomTransform):
+    """A transform as a user would write one, on the base that the built-in augmentations have."""
+
+    def leaf_output_space(self, space, path):
+        return ui.BoxSpace(None, None, space.shape, "float64")
+
+    def apply_to_leaf(self, values, space, path, draws):
+        return values + draws[:, 0]
+
+
+def test_a_users_random_transform_draws_once_for_a_row_and_repeats_for_a_loaders_seed():
+    data = ud.from_arrays({"a": np.zeros(8), "b": np.zeros(8)})
+    windows = ud.FrameStackBatch(data.map(AddNoise()), 3)
+    first, second = (next(iter(ud.Loader(windows, 8, seed=1))) for _ in range(2))
+    assert first["a"].tolist() == second["a"].tolist() == first["b"].tolist()
+    assert (first["a"] == first["a"][:, :1]).all() and len(set(first["a"][:, 0])) == 8
+    assert ui.Transform.from_json(AddNoise(3).to_json()).seed == 3
+
+
+class NegatingCast(ui.Cast):
+    def apply(self, rows, space):
+        return {key: -values for key, values in super().apply(rows, space).items()}
+
+
+def test_the_apply_of_a_subclass_is_not_passed_over():
+    rows = {"a": np.arange(3), "b": np.arange(3)}
+    result = NegatingCast("float32").on("a")(rows)
+    assert result["a"].tolist() == [0, -1, -2] and result["b"].tolist() == [0, 1, 2]

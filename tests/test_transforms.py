@@ -165,7 +165,7 @@ def test_one_draw_serves_a_whole_window(kind, order):
 
 def test_video_is_resized_by_the_decoder_and_only_when_it_is_read(tmp_path, monkeypatch):
     path = write_video(tmp_path / "a.mp4", numbered_frames(20))
-    monkeypatch.setattr(ui.Resize, "_forward", None)
+    monkeypatch.setattr(ui.Resize, "apply_to_leaf", None)
     windows = ud.FrameStackBatch(
         ud.CombinedBatch([ud.open_dataset(path).subset(rows=slice(5, None))]), 2
     ).with_indices()

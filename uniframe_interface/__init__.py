@@ -1,4 +1,8 @@
-"""What a row is (spaces), where its arrays live (backends), and functions of rows (transforms)."""
+"""What a row is (spaces), where its arrays live (backends), and functions of rows (transforms).
+
+It uses nothing of `uniframe_data`. Each folder may use those before it: arrays, image_codecs, backends, spaces,
+transforms.
+"""
 
 from .backends import ComputeBackend, get_backend
 from .spaces import (
@@ -25,14 +29,19 @@ from .transforms import (
     EncodeImage,
     FillMissing,
     Flatten,
+    LeafTransform,
     Normalize,
     Pad,
+    PictureTransform,
     RandomCrop,
     RandomShift,
+    RandomTransform,
     Rename,
     Rescale,
     Resize,
     ReverseChannels,
+    Route,
+    RoutedTransform,
     Slice,
     Transform,
 )
@@ -52,18 +61,23 @@ __all__ = [
     "EncodeImage",
     "FillMissing",
     "Flatten",
+    "LeafTransform",
     "MultiBinarySpace",
     "MultiDiscreteSpace",
     "Normalize",
     "ObjectSpace",
     "Pad",
+    "PictureTransform",
     "RaggedSpace",
     "RandomCrop",
     "RandomShift",
+    "RandomTransform",
     "Rename",
     "Rescale",
     "Resize",
     "ReverseChannels",
+    "Route",
+    "RoutedTransform",
     "Slice",
     "Space",
     "TextSpace",

@@ -1,7 +1,18 @@
 """Trees of arrays and their paths, dtypes, and reused output buffers. It uses only numpy."""
 
 from ._buffers import LARGE_BYTES, empty
-from ._dtypes import DType, Host, as_dtype, cast_exactly, is_extended, is_float, is_numeric, object_array, value_range
+from ._dtypes import (
+    DType,
+    Host,
+    always_fits,
+    as_dtype,
+    cast_exactly,
+    is_extended,
+    is_float,
+    is_numeric,
+    object_array,
+    value_range,
+)
 from ._trees import (
     Array,
     KeyPath,
@@ -29,6 +40,7 @@ __all__ = [
     "Leaves",
     "Pattern",
     "Tree",
+    "always_fits",
     "as_dict",
     "as_dtype",
     "cast_exactly",

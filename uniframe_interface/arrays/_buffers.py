@@ -14,7 +14,8 @@ from ._dtypes import DType, Host
 
 LARGE_BYTES = 1 << 16
 _ALIGNMENT = 64  # jax adopts a host array without a copy only at this alignment.
-_MIN_REUSED_BYTES, _MAX_REUSED_BYTES = 1 << 20, 1 << 27
+_MIN_REUSED_BYTES = 1 << 20
+_MAX_REUSED_BYTES = 1 << 27
 _MAX_IDLE_BYTES = 1 << 28
 _idle: deque[Host] = deque(maxlen=32)
 
@@ -23,7 +24,8 @@ class _Lease:
     """The base of every array on a block, so it ends when the last of them does."""
 
     def __init__(self, block: Host) -> None:
-        self._block, self._idle = block, _idle
+        self._block = block
+        self._idle = _idle  # The module's names may be gone when the interpreter exits.
         self.__array_interface__: dict[str, Any] = block.__array_interface__
 
     def __del__(self) -> None:
@@ -38,7 +40,8 @@ def _aligned(size: int) -> Host:
 
 def _leased(size: int) -> Host:
     # Each step is one atomic operation on the deque, since a lease may end in any thread at any time.
-    block, others = None, []
+    block = None
+    others: list[Host] = []
     try:
         while block is None:
             others.append(_idle.pop())

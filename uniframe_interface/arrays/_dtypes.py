@@ -36,9 +36,15 @@ def is_numeric(dtype: DType) -> bool:
 
 
 def value_range(dtype: DType) -> tuple[Any, Any]:
+    """The lowest and highest value of a dtype."""
     if dtype.kind in "iu":
         return np.iinfo(dtype).min, np.iinfo(dtype).max
     return (False, True) if dtype.kind == "b" else (-math.inf, math.inf)
+
+
+def always_fits(source: DType, target: DType) -> bool:
+    """Whether `target` holds every value of `source`. numpy calls int64 to float64 safe, which it is not."""
+    return source == target or (np.can_cast(source, target) and source.itemsize < target.itemsize)
 
 
 def cast_exactly(values: Host, dtype: DType) -> Host:

@@ -34,6 +34,7 @@ def tree_leaves(tree: Tree) -> list[Any]:
 
 
 def path_text(path: KeyPath) -> str:
+    """A path as users write it: `obs/cam`."""
     return "/".join(path)
 
 
@@ -43,6 +44,7 @@ def describe_key(path: KeyPath) -> str:
 
 
 def is_under(path: KeyPath, ancestor: KeyPath) -> bool:
+    """Whether `path` is `ancestor` or lies below it."""
     return path[: len(ancestor)] == ancestor
 
 
@@ -61,15 +63,17 @@ def find_nodes(leaves: Iterable[KeyPath], pattern: Pattern) -> list[KeyPath]:
     found: dict[KeyPath, None] = {}
     for leaf in leaves:
         nodes = (leaf[:depth] for depth in range(1, len(leaf) + 1))
-        if node := next((node for node in nodes if glob.fullmatch(separator.join(node))), None):
-            found[node] = None
+        outermost = next((node for node in nodes if glob.fullmatch(separator.join(node))), None)
+        if outermost:
+            found[outermost] = None
     return list(found)
 
 
 def match_nodes(leaves: Iterable[KeyPath], pattern: Pattern) -> list[KeyPath]:
     """Like `find_nodes`, but no match is a KeyError."""
     leaves = list(leaves)
-    if found := find_nodes(leaves, pattern):
+    found = find_nodes(leaves, pattern)
+    if found:
         return found
     known = [path_text(leaf) for leaf in leaves]
     close = difflib.get_close_matches(pattern if isinstance(pattern, str) else path_text(pattern), known, 1)
@@ -81,12 +85,10 @@ def pattern_list(leaves: Iterable[KeyPath], patterns: Pattern | Iterable[Pattern
     """A tuple of strings is one path if there is such a path, and else several."""
     if isinstance(patterns, str):
         return [patterns]
-    is_path = isinstance(patterns, tuple) and all(isinstance(name, str) for name in patterns)
-    return (
-        [patterns]
-        if is_path and isinstance(patterns, tuple) and patterns and find_nodes(leaves, patterns)
-        else list(patterns)
-    )
+    if not isinstance(patterns, tuple) or not patterns:
+        return list(patterns)
+    is_path = all(isinstance(name, str) for name in patterns) and find_nodes(leaves, patterns)
+    return [patterns] if is_path else list(patterns)
 
 
 def match_leaves(leaves: Iterable[KeyPath], patterns: Pattern | Iterable[Pattern] | None) -> list[KeyPath]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, Host, Leaves, Tree, as_dtype, describe_key, map_tree, object_array
+from ._foreign import foreign_to_numpy
 
 
 class ComputeBackend(ABC):
@@ -34,7 +35,7 @@ class ComputeBackend(ABC):
 
     @property
     def xp(self) -> Any:
-        """The framework's array-API namespace."""
+        """The framework's array-API namespace. The built-in backends take it from xbarray, on first use."""
         raise NotImplementedError(f"the {self.name} backend has no array namespace")
 
     def dtype(self, dtype: Any) -> Any:
@@ -66,9 +67,11 @@ class ComputeBackend(ABC):
         return self.from_numpy(self.to_numpy(array).astype(as_dtype(dtype)))
 
     def take_rows(self, array: Array, rows: Array) -> Array:
+        """`gather` for one array: a new array of its `rows`, which must be in range."""
         return self.from_numpy(self.to_numpy(array)[rows])
 
     def put_rows(self, array: Array, rows: Array, values: Array) -> Array:
+        """`scatter` for one array, with `values` of this backend. Use the array returned."""
         result = self.to_numpy(array).copy()
         result[rows] = self.to_numpy(values)
         return self.from_numpy(result)
@@ -82,6 +85,7 @@ class ComputeBackend(ABC):
         return True
 
     def adopt_array(self, value: Any) -> Any:
+        """`convert` for one leaf. What is no array stays as it is."""
         if isinstance(value, np.ndarray):
             if not value.dtype.hasobject:
                 return self.from_numpy(value)
@@ -92,9 +96,8 @@ class ComputeBackend(ABC):
             return self._move(value)
         if isinstance(value, np.generic) and not isinstance(value, str | bytes):
             return self.from_numpy(np.asarray(value))
-        from ._lookup import framework_of, to_host
-
-        return value if framework_of(value) is None else self.from_numpy(np.require(to_host(value), requirements="W"))
+        array = foreign_to_numpy(value)
+        return value if array is None else self.from_numpy(np.require(array, requirements="W"))
 
     def hand_over(self, leaves: Leaves) -> Leaves:
         """`convert` for the result of a read, with errors that name the key."""

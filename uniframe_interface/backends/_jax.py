@@ -14,7 +14,6 @@ import numpy as np
 
 from ..arrays import LARGE_BYTES, Array, Host, Leaves, as_dtype, cast_exactly, describe_key
 from ._base import ComputeBackend
-from ._lookup import get_backend
 from ._xbarray import load_namespace
 
 # A jitted identity hands over several small arrays five times as fast as device_put, but compiles for every new
@@ -79,6 +78,8 @@ def _settings(x64: bool, device: Any) -> Iterator[None]:
 
 
 class JaxBackend(ComputeBackend):
+    """jax arrays on one device, or on jax's default device."""
+
     name = "jax"
 
     def __init__(self, device: Any = None) -> None:
@@ -133,7 +134,8 @@ class JaxBackend(ComputeBackend):
         kinds = [
             (type(value), getattr(value, "shape", None), getattr(value, "dtype", None)) for value in leaves.values()
         ]
-        if (signature := tuple(kinds)) in self._plain_signatures:
+        signature = tuple(kinds)
+        if signature in self._plain_signatures:
             return dict(zip(leaves, self._identity(*leaves.values()), strict=True))
         small = {}
         for path, value in leaves.items():
@@ -169,6 +171,3 @@ class JaxBackend(ComputeBackend):
         if self.device is None:
             return None
         return f"{self.device.platform}:{jax.local_devices(backend=self.device.platform).index(self.device)}"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return get_backend, (self.name, self.device_name)

@@ -1,7 +1,7 @@
 """Finds the backend for a name or for an array. A framework is imported only when it is named."""
 
+import copyreg
 import functools
-import importlib
 import sys
 import warnings
 from collections.abc import Callable
@@ -11,6 +11,7 @@ import numpy as np
 
 from ..arrays import Host
 from ._base import ComputeBackend
+from ._foreign import is_jax_array, is_torch_tensor
 from ._numpy import NumpyBackend
 
 NUMPY = NumpyBackend()
@@ -36,24 +37,36 @@ def get_backend(backend: str | ComputeBackend = "numpy", device: Any = None) -> 
         raise ModuleNotFoundError(f"the {backend} backend needs `pip install {backend}`", name=backend) from None
 
 
+def _pickle_by_name(backend: ComputeBackend) -> tuple[Any, ...]:
+    """A built-in backend holds devices and compiled functions, so another process looks it up anew."""
+    return get_backend, (backend.name, backend.device_name)
+
+
+copyreg.pickle(NumpyBackend, _pickle_by_name)
+
+
 @functools.cache
 def _load(name: str, device: Any) -> ComputeBackend:
+    backend: ComputeBackend
     if name == "torch":
         from ._torch import TorchBackend
 
-        return TorchBackend(device)
-    from ._jax import JaxBackend
+        backend = TorchBackend(device)
+    else:
+        from ._jax import JaxBackend
 
-    return JaxBackend(device)
+        backend = JaxBackend(device)
+    copyreg.pickle(type(backend), _pickle_by_name)
+    return backend
 
 
 def framework_of(value: Any) -> ComputeBackend | None:
     """The built-in backend, on the right device, that owns `value`; None if it is no array of theirs."""
     if isinstance(value, np.ndarray | np.generic):
         return NUMPY
-    if issubclass(type(value), getattr(sys.modules.get("torch"), "Tensor", ())):
+    if is_torch_tensor(value):
         return _load("torch", value.device)
-    if isinstance(value, getattr(sys.modules.get("jax"), "Array", ())):
+    if is_jax_array(value):
         # Traced and sharded arrays have no single device.
         device = getattr(value, "device", None)
         return _load("jax", device if isinstance(device, sys.modules["jax"].Device) else None)
@@ -79,14 +92,24 @@ def _jax_staging_check() -> Callable[[], bool]:
 
 def framework_rank() -> tuple[int, int] | None:
     """This process's rank and the world size, if a framework that is already imported runs on several processes."""
-    for name in ("torch", "jax"):
-        found = importlib.import_module(f"._{name}", __package__).process_rank() if sys.modules.get(name) else None
-        if found is not None and found[1] > 1:
-            return found
+    found = []
+    if sys.modules.get("torch"):
+        from ._torch import process_rank as torch_rank
+
+        found.append(torch_rank)
+    if sys.modules.get("jax"):
+        from ._jax import process_rank as jax_rank
+
+        found.append(jax_rank)
+    for process_rank in found:
+        rank_and_size = process_rank()
+        if rank_and_size is not None and rank_and_size[1] > 1:
+            return rank_and_size
     return None
 
 
 def backend_of(value: Any) -> ComputeBackend:
+    """The backend that owns `value`, or numpy for a number, a list or anything else."""
     return framework_of(value) or NUMPY
 
 

@@ -12,6 +12,8 @@ from ._xbarray import load_namespace
 
 
 class NumpyBackend(ComputeBackend):
+    """numpy arrays on the host."""
+
     name = "numpy"
 
     @property
@@ -51,8 +53,3 @@ class NumpyBackend(ComputeBackend):
     def put_rows(self, array: Array, rows: Array, values: Array) -> Array:
         array[rows] = values
         return array
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from ._lookup import get_backend
-
-        return get_backend, ()

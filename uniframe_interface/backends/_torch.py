@@ -9,7 +9,7 @@ import torch
 
 from ..arrays import Array, Host, Leaves, as_dtype, is_extended, object_array
 from ._base import ComputeBackend
-from ._lookup import get_backend
+from ._foreign import tensor_to_numpy
 from ._xbarray import load_namespace
 
 # torch stores these types but has few kernels for them, so their bits are moved as signed integers.
@@ -38,6 +38,8 @@ def process_rank() -> tuple[int, int] | None:
 
 
 class TorchBackend(ComputeBackend):
+    """torch tensors on one device."""
+
     name = "torch"
 
     def __init__(self, device: Any = None) -> None:
@@ -87,13 +89,17 @@ class TorchBackend(ComputeBackend):
     def _copy_stream(self) -> Any:
         return torch.cuda.Stream(self.device)
 
+    @functools.cached_property
+    def _host_backend(self) -> "TorchBackend":
+        return TorchBackend("cpu")
+
     def send_ahead(self, leaves: Leaves, pin: bool) -> Leaves:
         if pin and self._on_host and torch.cuda.is_available():
             return {path: _pinned(value) for path, value in self.hand_over(leaves).items()}
         if self.device.type != "cuda":
             return self.hand_over(leaves)
         arrays = {path: v for path, v in leaves.items() if isinstance(v, np.ndarray) and not v.dtype.hasobject}
-        pinned = {path: tensor.pin_memory() for path, tensor in get_backend("torch").hand_over(arrays).items()}
+        pinned = {path: tensor.pin_memory() for path, tensor in self._host_backend.hand_over(arrays).items()}
         with torch.cuda.stream(self._copy_stream):  # On the default stream the copy would wait for the training.
             sent = {path: tensor.to(self.device, non_blocking=True) for path, tensor in pinned.items()}
         self._copy_stream.synchronize()
@@ -105,10 +111,7 @@ class TorchBackend(ComputeBackend):
                 tensor.record_stream(torch.cuda.current_stream(self.device))
 
     def to_numpy(self, array: Array) -> Host:
-        dtype = as_dtype(array.dtype)
-        if is_extended(dtype):
-            return array.detach().view(self.dtype(f"i{dtype.itemsize}")).numpy(force=True).view(dtype)
-        return array.numpy(force=True)
+        return tensor_to_numpy(array)
 
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> Array:
         return torch.zeros(shape, dtype=self.dtype(dtype), device=self.device)
@@ -133,6 +136,3 @@ class TorchBackend(ComputeBackend):
 
     def is_on_host(self, array: Array) -> bool:
         return array.device.type == "cpu"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return get_backend, (self.name, str(self.device))

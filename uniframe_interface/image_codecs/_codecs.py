@@ -59,9 +59,10 @@ def _open(data: Any) -> Image.Image:
 
 def palette_of(data: Any) -> bytes | None:
     """The colours of a picture whose pixels are indices of them."""
-    if format_of(data) == "jpeg" or (image := _open(data)).mode != "P":
+    if format_of(data) == "jpeg":
         return None
-    return bytes(image.getpalette() or ())
+    image = _open(data)
+    return bytes(image.getpalette() or ()) if image.mode == "P" else None
 
 
 def decode(data: Any, channels: int | None = 3) -> Decoded:
@@ -204,7 +205,8 @@ def encode(pixels: Host, format: str, quality: int) -> bytes:
         return simplejpeg.encode_jpeg(pixels, quality, *(("GRAY", "Gray") if is_grey else ("RGB", "420")))
     # PNG's higher levels take several times as long, for a few percent.
     options: dict[str, Any] = {"compress_level": 3} if format == "png" else {"compression": "tiff_adobe_deflate"}
-    Image.fromarray(pixels[..., 0] if is_grey else pixels).save(output := io.BytesIO(), format.upper(), **options)
+    output = io.BytesIO()
+    Image.fromarray(pixels[..., 0] if is_grey else pixels).save(output, format.upper(), **options)
     return output.getvalue()
 
 

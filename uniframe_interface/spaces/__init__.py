@@ -1,4 +1,7 @@
-"""Spaces: the shape, type and meaning of one row."""
+"""Spaces: the shape, type and meaning of one row. It uses `arrays` and `backends`.
+
+A `LeafSpace` describes one array, and a `CompositeSpace` a dict or tuple of other spaces.
+"""
 
 from ._base import LeafSpace, Space, as_shape
 from ._composite import CompositeSpace, DictSpace, TupleSpace, beside, merge, nest

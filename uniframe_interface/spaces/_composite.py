@@ -79,7 +79,8 @@ class DictSpace(CompositeSpace, tag="dict"):
         return self._children.items()
 
     def assemble(self, leaves: Leaves, prefix: KeyPath = ()) -> Tree:
-        if (layout := self._layouts.get(prefix)) is None:
+        layout = self._layouts.get(prefix)
+        if layout is None:
             children = self._children.items()
             layout = [(name, (*prefix, name), None if isinstance(c, LeafSpace) else c) for name, c in children]
             self._layouts[prefix] = layout
@@ -101,7 +102,7 @@ class DictSpace(CompositeSpace, tag="dict"):
         return {"spaces": {name: child.to_json() for name, child in self.items()}}
 
     @classmethod
-    def _from_fields(cls, fields: dict[str, Any]) -> Space:
+    def from_json_fields(cls, fields: dict[str, Any]) -> Space:
         return cls({name: Space.from_json(child) for name, child in fields["spaces"].items()})
 
     def __repr__(self) -> str:
@@ -132,7 +133,7 @@ class TupleSpace(CompositeSpace, tag="tuple"):
         return {"spaces": [child.to_json() for child in self]}
 
     @classmethod
-    def _from_fields(cls, fields: dict[str, Any]) -> Space:
+    def from_json_fields(cls, fields: dict[str, Any]) -> Space:
         return cls(map(Space.from_json, fields["spaces"]))
 
     def __repr__(self) -> str:
@@ -161,7 +162,8 @@ def merge(first: Space, second: Space, prefix: KeyPath = ()) -> Space:
 
 def beside(whole: Space, given: Space, made: Space) -> Space:
     """`whole`, in which its part `given` has become `made`."""
-    if not (others := [path for path in whole.leaves if path not in given.leaves]):
+    others = [path for path in whole.leaves if path not in given.leaves]
+    if not others:
         return made
     try:
         merged = merge(whole.with_only(others), made)

@@ -22,6 +22,7 @@ def infer_space(example: Tree, batched: bool = False) -> Space:
 
 
 def infer_at(value: Tree, skip: int, path: KeyPath) -> Space:
+    """`infer_space` without the first `skip` axes, for the part of a row at `path`, which errors name."""
     if isinstance(value, Mapping):
         return DictSpace({name: infer_at(child, skip, (*path, str(name))) for name, child in as_dict(value).items()})
     if isinstance(value, tuple):
@@ -29,7 +30,8 @@ def infer_at(value: Tree, skip: int, path: KeyPath) -> Space:
     array = as_array(value)
     if array.ndim < skip:
         raise ValueError(f"{describe_key(path)} is a single value, not rows stacked on axis 0")
-    shape, dtype = tuple(array.shape[skip:]), as_dtype(array.dtype)
+    shape = tuple(array.shape[skip:])
+    dtype = as_dtype(array.dtype)
     if is_numeric(dtype):
         return BoxSpace(None, None, shape, dtype)
     if dtype.kind in "UT" or (dtype.kind == "O" and all(isinstance(item, str) for item in array.flat)):

@@ -12,6 +12,7 @@ from ..arrays import (
     DType,
     Host,
     KeyPath,
+    always_fits,
     as_dtype,
     cast_exactly,
     describe_key,
@@ -37,7 +38,8 @@ def _bound_to_json(bound: Host) -> Any:
         return bound.tolist()
     numbers = bound.real.astype(np.float64)
     result = numbers.astype(object)
-    result[np.isposinf(numbers)], result[np.isneginf(numbers)] = "inf", "-inf"  # JSON has no infinity.
+    result[np.isposinf(numbers)] = "inf"  # JSON has no infinity.
+    result[np.isneginf(numbers)] = "-inf"
     return result.tolist()
 
 
@@ -45,11 +47,13 @@ class NumericSpace(LeafSpace):
     """Numbers between `low` and `high`, inclusive. Both have the space's shape and dtype."""
 
     def __init__(self, low: Any, high: Any, shape: tuple[int, ...], dtype: Any) -> None:
-        self.shape, self.dtype = shape, as_dtype(dtype)
+        self.shape = shape
+        self.dtype = as_dtype(dtype)
         if not is_numeric(self.dtype):
             raise ValueError(f"{type(self).__name__} holds numbers, not {self.dtype}")
         lowest, highest = value_range(self.dtype)
-        self._low, self._high = self._as_bound(low, lowest), self._as_bound(high, highest)
+        self._low = self._as_bound(low, lowest)
+        self._high = self._as_bound(high, highest)
         if not (self._low <= self._high).all():
             raise ValueError(f"low must not exceed high, got {self._low} and {self._high}")
 
@@ -70,8 +74,10 @@ class NumericSpace(LeafSpace):
     def high(self) -> Host:
         return np.broadcast_to(self._high, self.shape)
 
-    def _bounds(self) -> tuple[Host, Host]:
-        return self.low, self.high
+    @property
+    def compact_bounds(self) -> tuple[Host, Host]:
+        """`low` and `high` without their repeats: the smallest arrays that broadcast to them."""
+        return self._low, self._high
 
     def check_rows(self, value: Any, leading: tuple[int, ...]) -> Array:
         backend = backend_of(value)
@@ -88,15 +94,17 @@ class NumericSpace(LeafSpace):
         self._check_shape(array.shape, leading)
         return array
 
-    def _holds(self, value: Array) -> bool:
+    def is_within_bounds(self, value: Array) -> bool:
         value = to_host(value)
         return bool(((value >= self._low) & (value <= self._high)).all())
 
-    def _draw(self, rng: np.random.Generator) -> Host:
+    def random_row(self, rng: np.random.Generator) -> Host:
         if is_integral(self.dtype):
             return np.asarray(rng.integers(self._low, self._high, self.shape, self.dtype, endpoint=True))
-        low, high = self.low.real.astype(np.float64), self.high.real.astype(np.float64)
-        fraction, tail = rng.random(self.shape), rng.exponential(size=self.shape)
+        low = self.low.real.astype(np.float64)
+        high = self.high.real.astype(np.float64)
+        fraction = rng.random(self.shape)
+        tail = rng.exponential(size=self.shape)
         with np.errstate(invalid="ignore"):
             values = np.select(
                 [np.isfinite(low) & np.isfinite(high), np.isfinite(low), np.isfinite(high)],
@@ -108,30 +116,32 @@ class NumericSpace(LeafSpace):
     def blank_rows(self, count: int) -> Host:
         return np.zeros((count, *self.shape), self.dtype)
 
-    def _flat_size(self, path: KeyPath) -> int:
+    def flat_size(self, path: KeyPath) -> int:
         return math.prod(self.shape)
 
-    def _flatten(self, value: Array, dtype: DType, path: KeyPath) -> Array:
+    def flatten_leaf(self, value: Array, dtype: DType, path: KeyPath) -> Array:
         backend = backend_of(value)
         value = to_host(value) if backend.name == "numpy" else value
         leading = tuple(value.shape[: max(0, value.ndim - len(self.shape))])
         try:
             self._check_shape(value.shape, leading)
             target = as_dtype(backend.dtype(dtype))
-            if not (is_float(self.dtype) and is_float(target)) and not _always_fits(self.dtype, target):
+            if not (is_float(self.dtype) and is_float(target)) and not always_fits(self.dtype, target):
                 cast_exactly(to_host(value), target)
         except ValueError as error:
             raise ValueError(f"{describe_key(path)} {error}") from None
         return backend.astype(value, dtype).reshape((*leading, math.prod(self.shape)))
 
+    def flat_space_with(self, others: Iterable[Any], dtype: DType) -> "BoxSpace":
+        leaves = [self, *others]
+        with np.errstate(over="ignore"):
+            low = np.concatenate([leaf.low.ravel().astype(dtype) for leaf in leaves])
+            high = np.concatenate([leaf.high.ravel().astype(dtype) for leaf in leaves])
+        return BoxSpace(low, high, dtype=dtype)
+
 
 def is_integral(dtype: DType) -> bool:
     return dtype.kind in "biu"
-
-
-def _always_fits(source: DType, target: DType) -> bool:
-    # numpy calls int64 to float64 safe, which it is not.
-    return source == target or (np.can_cast(source, target) and source.itemsize < target.itemsize)
 
 
 class BoxSpace(NumericSpace, tag="box"):
@@ -155,21 +165,23 @@ class BoxSpace(NumericSpace, tag="box"):
         if shape is None:
             shape = np.broadcast_shapes(np.shape(low), np.shape(high))
         super().__init__(low, high, as_shape(shape), dtype)
-        self.kind, self.units = kind, units
+        self.kind = kind
+        self.units = units
         self.names = None if names is None else tuple(names)
         if self.names is not None and len(self.names) != (self.shape[-1] if self.shape else 1):
             raise ValueError(f"{len(self.names)} names do not fit the last axis of shape {self.shape}")
 
-    def _declared(self) -> dict[str, Any]:
+    def declared_fields(self) -> dict[str, Any]:
+        """Those of `kind`, `names` and `units` that are set, as arguments for another BoxSpace."""
         declared = {"kind": self.kind, "names": self.names and list(self.names), "units": self.units}
         return {name: value for name, value in declared.items() if value}
 
     def _fields(self) -> dict[str, Any]:
         bounds = {"low": _bound_to_json(self.low), "high": _bound_to_json(self.high)}
-        return {**bounds, "shape": list(self.shape), "dtype": self.dtype.name, **self._declared()}
+        return {**bounds, "shape": list(self.shape), "dtype": self.dtype.name, **self.declared_fields()}
 
     @classmethod
-    def _from_fields(cls, fields: dict[str, Any]) -> "BoxSpace":
+    def from_json_fields(cls, fields: dict[str, Any]) -> "BoxSpace":
         dtype = as_dtype(fields["dtype"])
         for side in ("low", "high"):
             if fields[side] is not None:
@@ -177,7 +189,7 @@ class BoxSpace(NumericSpace, tag="box"):
         return cls(**fields)
 
     def stacked(self, leading: tuple[int, ...]) -> "BoxSpace":
-        declared = self._declared()
+        declared = self.declared_fields()
         if leading and not self.shape:
             declared.pop("names", None)
         return BoxSpace(self._low, self._high, leading + self.shape, self.dtype, **declared)
@@ -185,16 +197,19 @@ class BoxSpace(NumericSpace, tag="box"):
     def union(self, other: LeafSpace) -> LeafSpace:
         if not isinstance(other, BoxSpace) or (self.shape, self.dtype) != (other.shape, other.dtype):
             raise ValueError(f"{self} against {other}")
-        ours, theirs = self._declared(), other._declared()
+        ours = self.declared_fields()
+        theirs = other.declared_fields()
         for field in ours.keys() & theirs.keys():
             if ours[field] != theirs[field]:
                 raise ValueError(f"its declared {field}, {ours[field]!r} against {theirs[field]!r}")
-        low, high = np.minimum(self._low, other._low), np.maximum(self._high, other._high)
+        their_low, their_high = other.compact_bounds
+        low = np.minimum(self._low, their_low)
+        high = np.maximum(self._high, their_high)
         return BoxSpace(low, high, self.shape, self.dtype, **{**theirs, **ours})
 
     def __repr__(self) -> str:
         low, high = (bound if bound.ndim == 0 else "..." for bound in (self._low, self._high))
-        declared = "".join(f", {name}={value!r}" for name, value in self._declared().items())
+        declared = "".join(f", {name}={value!r}" for name, value in self.declared_fields().items())
         return f"BoxSpace({low}, {high}, {self.shape}, {self.dtype.name!r}{declared})"
 
 
@@ -222,7 +237,8 @@ class DiscreteSpace(NumericSpace, tag="discrete"):
     """One integer out of `n`, from `start` up."""
 
     def __init__(self, n: int, start: int = 0, dtype: Any = "int64") -> None:
-        self.n, self.start = operator.index(n), operator.index(start)
+        self.n = operator.index(n)
+        self.start = operator.index(start)
         if self.n < 1 or as_dtype(dtype).kind not in "iu":
             raise ValueError(f"a discrete space needs n of 1 or more and an integer dtype, got {n}, {dtype}")
         super().__init__(self.start, self.start + self.n - 1, (), dtype)

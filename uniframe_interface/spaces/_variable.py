@@ -46,7 +46,7 @@ class VariableSpace(LeafSpace):
         shape = leading + self.shape
         return object_array(map(self._check_item, _items(value, shape))).reshape(shape)
 
-    def _draw(self, rng: np.random.Generator) -> Host:
+    def random_row(self, rng: np.random.Generator) -> Host:
         return object_array(self._draw_item(rng) for _ in range(math.prod(self.shape))).reshape(self.shape)
 
     def blank_rows(self, count: int) -> Host:
@@ -92,11 +92,11 @@ class RaggedSpace(VariableSpace, tag="ragged"):
             raise ValueError(f"holds {item!r:.60}, which is not an array of elements")
         return np.array(to_host(self.element.check_rows(item, (len(item),))), self.element.dtype)
 
-    def _holds(self, value: Array) -> bool:
-        return all(map(self.element._holds, value.flat))
+    def is_within_bounds(self, value: Array) -> bool:
+        return all(map(self.element.is_within_bounds, value.flat))
 
     def _draw_item(self, rng: np.random.Generator) -> Host:
-        return self.element.stacked((int(rng.integers(0, 9)),))._draw(rng)
+        return self.element.stacked((int(rng.integers(0, 9)),)).random_row(rng)
 
     def _blank_item(self) -> Host:
         return self.element.blank_rows(0)
@@ -105,7 +105,7 @@ class RaggedSpace(VariableSpace, tag="ragged"):
         return {"element": self.element.to_json(), **super()._fields()}
 
     @classmethod
-    def _from_fields(cls, fields: dict[str, Any]) -> Space:
+    def from_json_fields(cls, fields: dict[str, Any]) -> Space:
         return cls(Space.from_json(fields["element"]), fields["shape"])
 
     def stacked(self, leading: tuple[int, ...]) -> LeafSpace:

@@ -1,16 +1,29 @@
-"""Transforms: functions of a batch of rows that know their output space."""
+"""Transforms: functions of a batch of rows that know their output space.
 
-from ._base import Transform
+`Transform` is the interface. `RoutedTransform`, `LeafTransform`, `PictureTransform` and `RandomTransform` are the bases
+that the built-in transforms and users' own share. It uses `arrays`, `backends`, `spaces` and `image_codecs`.
+"""
+
+from ._base import On, Transform, treats_keys_itself
 from ._chance import Stream
-from ._compose import Chain, On
+from ._compose import Chain
 from ._dimensions import Concatenate, Pad, Slice
 from ._flatten import Flatten
 from ._keys import FillMissing, Rename
 from ._layout import is_channels_first, is_picture, still_a_picture
-from ._pictures import ChannelsFirst, Crop, DecodeImage, EncodeImage, ReverseChannels, looks_like_pictures, with_size
+from ._pictures import (
+    ChannelsFirst,
+    Crop,
+    DecodeImage,
+    EncodeImage,
+    PictureTransform,
+    ReverseChannels,
+    looks_like_pictures,
+    with_size,
+)
 from ._random import ColorJitter, RandomCrop, RandomShift, RandomTransform
 from ._resize import Resize, resize
-from ._routed import Route, RoutedTransform, space_of
+from ._routed import LeafTransform, Route, RoutedTransform, space_of
 from ._values import Cast, Normalize, Rescale
 
 __all__ = [
@@ -24,9 +37,11 @@ __all__ = [
     "EncodeImage",
     "FillMissing",
     "Flatten",
+    "LeafTransform",
     "Normalize",
     "On",
     "Pad",
+    "PictureTransform",
     "RandomCrop",
     "RandomShift",
     "RandomTransform",
@@ -45,5 +60,6 @@ __all__ = [
     "resize",
     "space_of",
     "still_a_picture",
+    "treats_keys_itself",
     "with_size",
 ]

@@ -16,8 +16,9 @@ from ._values import checked_cast
 
 
 def take_dimensions(values: Array, positions: Host) -> Array:
-    """Position -1 gives zeros."""
-    backend, size = backend_of(values), values.shape[-1]
+    """These positions of the last axis. Position -1 gives zeros."""
+    backend = backend_of(values)
+    size = values.shape[-1]
     if (positions < 0).any():
         values = backend.concatenate([values, backend.zeros((*values.shape[:-1], 1), values.dtype)], -1)
     positions = np.where(positions < 0, size, positions)
@@ -27,8 +28,12 @@ def take_dimensions(values: Array, positions: Host) -> Array:
 
 
 class _OfVectors(LeafTransform):
-    def _takes(self, space: LeafSpace, path: KeyPath) -> bool:
-        return super()._takes(space, path) and bool(space.shape) and space.dtype.kind == "f" and len(space.shape) < 3
+    """A transform of the last axis, which takes vectors of floats and windows of them."""
+
+    def takes_leaf(self, space: LeafSpace, path: KeyPath) -> bool:
+        return (
+            super().takes_leaf(space, path) and bool(space.shape) and space.dtype.kind == "f" and len(space.shape) < 3
+        )
 
     def _size(self, space: LeafSpace) -> int:
         if not numeric(space).shape:
@@ -43,21 +48,25 @@ class Slice(_OfVectors):
         self.dimensions = dimensions if isinstance(dimensions, slice) else list(dimensions)
 
     def _positions(self, space: LeafSpace) -> Host:
-        size, names = self._size(space), getattr(space, "names", None) or ()
+        size = self._size(space)
+        names = getattr(space, "names", None) or ()
         if isinstance(self.dimensions, slice):
             return np.arange(size)[self.dimensions]
-        if odd := [d for d in self.dimensions if (d not in names if isinstance(d, str) else not -size <= d < size)]:
+        odd = [d for d in self.dimensions if (d not in names if isinstance(d, str) else not -size <= d < size)]
+        if odd:
             raise ValueError(f"has no dimension {odd[0]!r} among its {size} {list(names) or ''}")
         return np.array(
             [names.index(d) if isinstance(d, str) else operator.index(d) % size for d in self.dimensions], int
         )
 
-    def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
-        positions, names = self._positions(space), getattr(space, "names", None)
-        low, high = (bound[..., positions] for bound in space._bounds())
+    def leaf_output_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
+        positions = self._positions(space)
+        names = getattr(space, "names", None)
+        low = numeric(space).low[..., positions]
+        high = numeric(space).high[..., positions]
         return box_like(space, low, high, low.shape, kind=None, names=names and [names[at] for at in positions])
 
-    def _forward(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
+    def apply_to_leaf(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
         return take_dimensions(values, self._positions(space))
 
 
@@ -67,18 +76,18 @@ class Pad(_OfVectors):
     def __init__(self, size: int) -> None:
         self.size = operator.index(size)
 
-    def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
+    def leaf_output_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
         if self._size(space) > self.size:
             raise ValueError(f"has {space.shape[-1]} dimensions, more than {self.size}")
         return box_like(space, None, None, (*space.shape[:-1], self.size))
 
-    def _forward(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
+    def apply_to_leaf(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
         return take_dimensions(values, np.where(np.arange(self.size) < space.shape[-1], np.arange(self.size), -1))
 
-    def _backward(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
+    def invert_leaf(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
         return values[..., : space.shape[-1]]
 
-    def _check_inverse_without_space(self) -> None:
+    def check_inverse_without_space(self) -> None:
         raise needs_original_space(self, "how many dimensions there were")
 
 
@@ -89,7 +98,8 @@ class Concatenate(Transform):
     """
 
     def __init__(self, key: str, dtype: object = None) -> None:
-        self.key, self.dtype = key, None if dtype is None else as_dtype(dtype).name
+        self.key = key
+        self.dtype = None if dtype is None else as_dtype(dtype).name
 
     def _widths(self, space: Space) -> tuple[tuple[int, ...], dict[KeyPath, int]]:
         leading = max((leaf.shape for leaf in space.leaves.values()), key=len)[:-1]
@@ -104,7 +114,7 @@ class Concatenate(Transform):
         leading, widths = self._widths(space)
         declared = [getattr(leaf, "names", None) or () for leaf in space.leaves.values()]
         names = [name for each in declared for name in each] if all(declared) else None
-        dtype = self.dtype or space._flat_dtype
+        dtype = self.dtype or space.flat_dtype
         joined: LeafSpace = BoxSpace(None, None, (*leading, sum(widths.values())), dtype, names=names)
         leaves = list(space.leaves.values())
         if all(map(is_picture, leaves)) and (joined.shape[-1] <= 4 or is_channels_first(leaves[0])):
@@ -113,7 +123,7 @@ class Concatenate(Transform):
 
     def apply(self, rows: Tree, space: Space) -> Tree:
         window, widths = self._widths(space)
-        dtype = as_dtype(self.dtype or space._flat_dtype)
+        dtype = as_dtype(self.dtype or space.flat_dtype)
         parts = []
         for path, values in space.split(rows).items():
             values = as_array(values)
@@ -133,5 +143,5 @@ class Concatenate(Transform):
             start += width
         return space.assemble(leaves)
 
-    def _check_inverse_without_space(self) -> None:
+    def check_inverse_without_space(self) -> None:
         raise needs_original_space(self, "the keys that were joined")

@@ -14,10 +14,11 @@ class Flatten(Transform):
     """
 
     def __init__(self, key: str | None = None, dtype: Any = None) -> None:
-        self.key, self.dtype = key, None if dtype is None else as_dtype(dtype).name
+        self.key = key
+        self.dtype = None if dtype is None else as_dtype(dtype).name
 
     def output_space(self, space: Space) -> Space:
-        flat = space._flat_space(self.dtype)
+        flat = space.flat_space_in(self.dtype)
         return flat if self.key is None else DictSpace({self.key: flat})
 
     def apply(self, rows: Tree, space: Space) -> Tree:
@@ -27,5 +28,5 @@ class Flatten(Transform):
     def invert(self, rows: Tree, space: Space) -> Tree:
         return space.unflatten(rows if self.key is None else rows[self.key])
 
-    def _check_inverse_without_space(self) -> None:
+    def check_inverse_without_space(self) -> None:
         raise needs_original_space(self, "the keys that were joined")

@@ -22,19 +22,20 @@ class Rename(RoutedTransform):
     def __init__(self, names: Mapping[Any, Pattern]) -> None:
         self.names = dict(names)
 
-    def _change(self, space: Space) -> tuple[list[KeyPath], Routes]:
+    def changed_leaves(self, space: Space) -> tuple[list[KeyPath], Routes]:
         routes: Routes = {}
         for old, new in self.names.items():
             for node in match_nodes(space.leaves, old):
                 for path in (path for path in space.leaves if is_under(path, node)):
-                    if (target := _as_path(new) + path[len(node) :]) in routes:
+                    target = _as_path(new) + path[len(node) :]
+                    if target in routes:
                         raise ValueError(f"two keys would be renamed to {describe_key(target)}")
                     routes[target] = Route(space.leaves[path], path)
         return [route.source or () for route in routes.values()], routes
 
     def invert(self, rows: Tree, space: Space) -> Tree:
         leaves = self.output_space(space).split(rows)
-        return space.assemble({route.source or (): leaves[path] for path, route in self._routes(space).items()})
+        return space.assemble({route.source or (): leaves[path] for path, route in self.leaf_routes(space).items()})
 
 
 def _blank(space: LeafSpace, draws: Host, _: None) -> Host:
@@ -51,7 +52,8 @@ def _spread(positions: Host, draws: Host, values: Array) -> Array:
 
 def _positions(leaf: LeafSpace, target: LeafSpace, path: KeyPath) -> Host:
     """For each dimension of the target, that of the source, or -1."""
-    ours, theirs = getattr(leaf, "names", None), getattr(target, "names", None)
+    ours = getattr(leaf, "names", None)
+    theirs = getattr(target, "names", None)
     is_by_name = ours and theirs and set(ours) <= set(theirs) and len(set(ours)) == len(ours)
     if len(leaf.shape) != 1 or leaf.shape > target.shape or (ours and theirs and not is_by_name and ours != theirs):
         raise ValueError(f"FillMissing: {describe_key(path)} is {leaf}, which does not fit into {target}")
@@ -68,19 +70,22 @@ class FillMissing(RoutedTransform):
     """
 
     def __init__(self, space: Space | Mapping[str, Space], mask_key: str = "is_present") -> None:
-        self.space, self.mask_key = space if isinstance(space, Space) else DictSpace(space), mask_key
+        self.space = space if isinstance(space, Space) else DictSpace(space)
+        self.mask_key = mask_key
 
-    def _change(self, space: Space) -> tuple[list[KeyPath], Routes]:
+    def changed_leaves(self, space: Space) -> tuple[list[KeyPath], Routes]:
         routes: Routes = {}
         for path, target in self.space.leaves.items():
-            leaf, is_vector = space.leaves.get(path), len(target.shape) == 1 and isinstance(target, BoxSpace)
+            leaf = space.leaves.get(path)
+            is_vector = len(target.shape) == 1 and isinstance(target, BoxSpace)
             mask = np.full(target.shape if is_vector else (), leaf is not None)
             if leaf is None:
                 routes[path] = Route(target, None, partial(_blank, target), is_padding=True)
             elif leaf.dtype != target.dtype or not (is_vector or leaf.shape == target.shape):
                 raise ValueError(f"FillMissing: {describe_key(path)} is {leaf}, not {target}; cast or resize it first")
             elif is_vector:
-                mask = (positions := _positions(leaf, target, path)) >= 0
+                positions = _positions(leaf, target, path)
+                mask = positions >= 0
                 routes[path] = Route(box_like(target, None, None), path, partial(_spread, positions))
             routes[self.mask_key, *path] = Route(BoxSpace(None, None, mask.shape, bool), None, partial(_constant, mask))
         return [path for path in routes if path in self.space.leaves and path in space.leaves], routes

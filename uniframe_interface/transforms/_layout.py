@@ -35,12 +35,13 @@ def still_a_picture(before: LeafSpace, after: LeafSpace) -> LeafSpace:
     kind = getattr(before, "kind", None) or "rgb"
     if after.shape[-1:] != before.shape[-1:] and not is_channels_first(before):
         kind = "image"
-    return BoxSpace(after._low, after._high, after.shape, after.dtype, **after._declared() | {"kind": kind})
+    return BoxSpace(*after.compact_bounds, after.shape, after.dtype, **after.declared_fields() | {"kind": kind})
 
 
 def _reordered(leaf: BoxSpace, last_axes: tuple[int, ...], kind: str) -> BoxSpace:
     shape = (*leaf.shape[:-3], *(leaf.shape[axis] for axis in last_axes))
-    return BoxSpace(leaf._low.min(), leaf._high.max(), shape, leaf.dtype, kind=kind, units=leaf.units)
+    low, high = leaf.compact_bounds
+    return BoxSpace(low.min(), high.max(), shape, leaf.dtype, kind=kind, units=leaf.units)
 
 
 def space_channels_first(leaf: BoxSpace) -> BoxSpace:

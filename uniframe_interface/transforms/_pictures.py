@@ -30,6 +30,7 @@ def _has_picture_axes(shape: tuple[int, ...]) -> bool:
 
 
 def picture_size(space: LeafSpace) -> tuple[int, int]:
+    """The height and width of a picture whose channels come last."""
     shape = numeric(space).shape
     if not _has_picture_axes(shape) or is_channels_first(space):
         raise ValueError(f"has the shape {shape}, not height x width x channel; choose the keys with map(..., keys=)")
@@ -37,6 +38,7 @@ def picture_size(space: LeafSpace) -> tuple[int, int]:
 
 
 def with_size(space: LeafSpace, size: tuple[int, int]) -> LeafSpace:
+    """The space of the same pictures with another height and width."""
     picture_size(space)
     return reshaped_box(space, size if len(space.shape) == 2 else (*space.shape[:-3], *size, space.shape[-1]))
 
@@ -62,9 +64,9 @@ def _could_be_a_picture(leaf: LeafSpace) -> bool:
 
 
 class PictureTransform(LeafTransform):
-    """A transform of pictures. Its subclasses see the channels last, wherever the leaf has them."""
+    """A LeafTransform of pictures. Its subclasses see the channels last, wherever the leaf has them."""
 
-    def _takes(self, space: LeafSpace, path: KeyPath) -> bool:
+    def takes_leaf(self, space: LeafSpace, path: KeyPath) -> bool:
         return is_picture(space)
 
     def _check_unsuitable(self, leaves: dict[KeyPath, LeafSpace], is_named: bool) -> None:
@@ -87,21 +89,21 @@ class PictureTransform(LeafTransform):
 
     def _output_leaf(self, space: Any, path: KeyPath) -> LeafSpace:
         if not is_channels_first(space):
-            return self._leaf_space(space, path)
-        made = self._leaf_space(space_channels_last(space), path)
+            return self.leaf_output_space(space, path)
+        made = self.leaf_output_space(space_channels_last(space), path)
         return space_channels_first(made) if isinstance(made, BoxSpace) else made
 
     def _transformed(self, values: Array, space: Any, path: KeyPath, draws: Host) -> Array:
         if not is_channels_first(space):
-            return self._forward(values, space, path, draws)
-        result = self._forward(channels_last(values), space_channels_last(space), path, draws)
+            return self.apply_to_leaf(values, space, path, draws)
+        result = self.apply_to_leaf(channels_last(values), space_channels_last(space), path, draws)
         return result if _is_encoded(result) else channels_first(result)
 
     def _restored(self, values: Array, space: Any, path: KeyPath) -> Array:
         if not is_channels_first(space):
-            return self._backward(values, space, path)
+            return self.invert_leaf(values, space, path)
         values = values if _is_encoded(values) else channels_last(values)
-        return channels_first(self._backward(values, space_channels_last(space), path))
+        return channels_first(self.invert_leaf(values, space_channels_last(space), path))
 
 
 def _is_encoded(values: Array) -> bool:
@@ -117,10 +119,10 @@ def _check_colour(space: LeafSpace) -> LeafSpace:
 class ColourTransform(PictureTransform):
     """A transform of pictures that have three channels."""
 
-    def _takes(self, space: LeafSpace, path: KeyPath) -> bool:
+    def takes_leaf(self, space: LeafSpace, path: KeyPath) -> bool:
         return is_picture(space) and space.shape[-3 if is_channels_first(space) else -1] == 3
 
-    def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
+    def leaf_output_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
         return _check_colour(space)
 
 
@@ -128,7 +130,8 @@ class Crop(PictureTransform):
     """Cuts out `size` (height, width) from `corner` (top, left), by default in the middle."""
 
     def __init__(self, size: int | tuple[int, int], corner: tuple[int, int] | None = None) -> None:
-        self.size, self.corner = check_size(size), corner
+        self.size = check_size(size)
+        self.corner = corner
 
     def _spans(self, space: LeafSpace) -> list[slice]:
         spare = np.subtract(picture_size(space), self.size)
@@ -137,21 +140,21 @@ class Crop(PictureTransform):
             raise ValueError(f"has the size {picture_size(space)}, out of which the crop of {self.size} would reach")
         return [slice(start, start + side) for start, side in zip(corner.tolist(), self.size, strict=True)]
 
-    def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
+    def leaf_output_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
         self._spans(space)
         return with_size(space, self.size)
 
-    def _forward(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
+    def apply_to_leaf(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
         return values[..., *self._spans(space), :] if len(space.shape) > 2 else values[..., *self._spans(space)]
 
 
 class ChannelsFirst(PictureTransform):
     """Channel x height x width, as torch's convolutions take it. Other transforms of pictures keep that order."""
 
-    def _takes(self, space: LeafSpace, path: KeyPath) -> bool:
+    def takes_leaf(self, space: LeafSpace, path: KeyPath) -> bool:
         return looks_like_pictures(space)
 
-    def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
+    def leaf_output_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
         if picture_size(space) and len(space.shape) < 3:
             raise ValueError("has no axis of channels")
         kind = (getattr(space, "kind", None) or "rgb") + CHANNELS_FIRST
@@ -160,25 +163,25 @@ class ChannelsFirst(PictureTransform):
     def _output_leaf(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
         if is_channels_first(space):
             raise ValueError("has its channels first already")
-        return self._leaf_space(space, path)
+        return self.leaf_output_space(space, path)
 
-    def _forward(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
+    def apply_to_leaf(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
         return channels_first(values)
 
-    def _backward(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
+    def invert_leaf(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
         return channels_last(values)
 
-    def _check_inverse_without_space(self) -> None:
+    def check_inverse_without_space(self) -> None:
         raise needs_original_space(self, "which keys are pictures")
 
 
 class ReverseChannels(ColourTransform):
     """RGB to BGR, and back."""
 
-    def _forward(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
-        return self._backward(values, space, path)
+    def apply_to_leaf(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
+        return self.invert_leaf(values, space, path)
 
-    def _backward(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
+    def invert_leaf(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
         return take_dimensions(values, np.array([2, 1, 0]))
 
 
@@ -199,25 +202,26 @@ class EncodeImage(PictureTransform):
     """Each picture as the bytes of a file, a uint8 vector: "png", "jpeg" (lossy) or "tiff". The inverse decodes."""
 
     def __init__(self, format: str = "png", quality: int = 90) -> None:
-        self.format, self.quality = format, quality
+        self.format = format
+        self.quality = quality
 
-    def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
+    def leaf_output_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
         from ..image_codecs import check_encodable
 
         check_encodable(space.shape[-3:], space.dtype, self.format, self.quality)
         return RaggedSpace(BoxSpace(0, 255, (), np.uint8), space.shape[:-3])
 
-    def _forward(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
+    def apply_to_leaf(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
         from ..image_codecs import encode
 
         files = (encode(pixels, self.format, self.quality) for pixels in to_host(values).reshape(-1, *space.shape[-3:]))
         items = (backend_of(values).from_numpy(np.frombuffer(bytearray(data), np.uint8)) for data in files)
         return object_array(items).reshape(len(values), *space.shape[:-3])
 
-    def _backward(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
+    def invert_leaf(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
         return _decoded(values, space.shape[-3:], space.dtype)
 
-    def _check_inverse_without_space(self) -> None:
+    def check_inverse_without_space(self) -> None:
         raise needs_original_space(self, "the shape of the pictures")
 
 
@@ -225,17 +229,20 @@ class DecodeImage(LeafTransform):
     """Decodes uint8 vectors that hold JPEG, PNG or TIFF files, all of this `shape`."""
 
     def __init__(self, shape: tuple[int, ...], dtype: str = "uint8") -> None:
-        self.shape, self.dtype = as_shape(shape), np.dtype(dtype).name
+        self.shape = as_shape(shape)
+        self.dtype = np.dtype(dtype).name
 
-    def _takes(self, space: LeafSpace, path: KeyPath) -> bool:
+    def takes_leaf(self, space: LeafSpace, path: KeyPath) -> bool:
         return isinstance(space, RaggedSpace) and not space.element.shape and space.element.dtype == np.uint8
 
-    def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
-        if not self._takes(space, path):
+    def leaf_output_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
+        if not self.takes_leaf(space, path):
             raise ValueError(f"is {space}, not the bytes of a file")
         is_depth = self.dtype != "uint8" and self.shape[2:] in ((), (1,))
-        kind = "rgb" if self.shape[2:] == (3,) else "depth" if is_depth else None
+        kind = "depth" if is_depth else None
+        if self.shape[2:] == (3,):
+            kind = "rgb"
         return BoxSpace(None, None, space.shape + self.shape, self.dtype, kind=kind)
 
-    def _forward(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
+    def apply_to_leaf(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
         return _decoded(values, self.shape, self.dtype)

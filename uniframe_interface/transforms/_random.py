@@ -21,13 +21,17 @@ _TO_YIQ = np.array([_LUMA, [0.5959, -0.2746, -0.3213], [0.2115, -0.5227, 0.3112]
 
 
 class RandomTransform(LeafTransform):
-    """A transform that draws numbers for each row. With no `seed`, each step of a chain draws its own."""
+    """A LeafTransform whose `apply_to_leaf` gets four uniform numbers from 0 to 1 for each row, as `draws`.
 
-    def __init__(self, seed: int | None) -> None:
+    They repeat for a Loader's seed, and are the same for all keys of a row and all frames of its window. With no
+    `seed`, each step of a chain draws its own.
+    """
+
+    def __init__(self, seed: int | None = None) -> None:
         self.seed = None if seed is None else operator.index(seed)
         self._calls = 0
 
-    def _stream_after(self, earlier: Collection[Stream]) -> Stream:
+    def stream_after(self, earlier: Collection[Stream]) -> Stream:
         """The stream of this step, given those of the steps before it."""
         stream = Stream(type(self).__name__, self.seed or 0, 0)
         while self.seed is None and stream in earlier:
@@ -40,15 +44,21 @@ class RandomTransform(LeafTransform):
             )
         return stream
 
+    def _stream_after(self, earlier: Collection[Stream]) -> Stream:  # SHIM
+        return self.stream_after(earlier)
+
+    def _numbers(self, count: int, turn: int, key: Sequence[int] | None) -> Host:  # SHIM
+        return self.draw_numbers(count, turn, key)
+
     def _draws(self, count: int) -> Host:
         earlier = streams_of_chain()
-        stream = self._stream_after(earlier)
+        stream = self.stream_after(earlier)
         earlier.add(stream)
         warn_if_traced(f"the draw of {stream.kind}")
-        return self._numbers(count, stream.turn, None)
+        return self.draw_numbers(count, stream.turn, None)
 
-    def _numbers(self, count: int, turn: int, key: Sequence[int] | None) -> Host:
-        """A Loader gives each batch a `key`. Otherwise it is the number of the call, in this DataLoader worker."""
+    def draw_numbers(self, count: int, turn: int, key: Sequence[int] | None) -> Host:
+        """The draws for `count` rows. A Loader gives each batch a `key`; without one, calls are counted instead."""
         if key is None:
             worker = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", lambda: None)()
             key = self._calls, worker.seed if worker else 0
@@ -59,7 +69,8 @@ class RandomTransform(LeafTransform):
 
 def _cut(values: Array, space: LeafSpace, corners: Host, size: tuple[int, int]) -> Array:
     """For each row, the part from its corner on. Beyond the edge, the edge is repeated."""
-    backend, (height, width) = backend_of(values), picture_size(space)
+    backend = backend_of(values)
+    height, width = picture_size(space)
     frames = values.reshape((len(values), -1, height, width, space.shape[-1] if len(space.shape) > 2 else 1))
     shape = (len(values), *with_size(space, size).shape)
     rows = np.clip(corners[:, :1] + np.arange(size[0]), 0, height - 1)
@@ -72,9 +83,12 @@ def _cut(values: Array, space: LeafSpace, corners: Host, size: tuple[int, int]) 
     frames = backend.to_numpy(frames)
     out = empty((*frames.shape[:2], *size, frames.shape[4]), frames.dtype)
     for source, target, lines, left, across in zip(frames, out, rows, corners[:, 1].tolist(), columns, strict=True):
-        part, start = source[:, lines, across[0] : across[-1] + 1], min(max(0, -left), size[1] - 1)
+        part = source[:, lines, across[0] : across[-1] + 1]
+        start = min(max(0, -left), size[1] - 1)
         stop = start + part.shape[2]
-        target[:, :, start:stop], target[:, :, :start], target[:, :, stop:] = part, part[:, :, :1], part[:, :, -1:]
+        target[:, :, start:stop] = part
+        target[:, :, :start] = part[:, :, :1]
+        target[:, :, stop:] = part[:, :, -1:]
     return backend.from_numpy(out.reshape(shape))
 
 
@@ -83,14 +97,15 @@ class RandomShift(RandomTransform, PictureTransform):
 
     def __init__(self, pixels: int = 4, seed: int | None = None) -> None:
         super().__init__(seed)
-        if (pixels := operator.index(pixels)) < 0:
+        pixels = operator.index(pixels)
+        if pixels < 0:
             raise ValueError(f"pixels cannot be negative, got {pixels}")
         self.pixels = pixels
 
-    def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
+    def leaf_output_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
         return with_size(space, picture_size(space))
 
-    def _forward(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
+    def apply_to_leaf(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
         return _cut(
             values, space, (draws[:, :2] * (2 * self.pixels + 1)).astype(int) - self.pixels, picture_size(space)
         )
@@ -103,12 +118,12 @@ class RandomCrop(RandomTransform, PictureTransform):
         super().__init__(seed)
         self.size = check_size(size)
 
-    def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
+    def leaf_output_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
         if (np.subtract(picture_size(space), self.size) < 0).any():
             raise ValueError(f"has the size {picture_size(space)}, which is less than the crop of {self.size}")
         return with_size(space, self.size)
 
-    def _forward(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
+    def apply_to_leaf(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
         return _cut(
             values, space, (draws[:, :2] * (np.subtract(picture_size(space), self.size) + 1)).astype(int), self.size
         )
@@ -131,29 +146,34 @@ class ColorJitter(RandomTransform, ColourTransform):
         super().__init__(seed)
         if not all(0 <= amount <= 1 for amount in (brightness, contrast, saturation, 2 * hue)):
             raise ValueError("brightness, contrast and saturation are from 0 to 1, and hue from 0 to 0.5")
-        self.brightness, self.contrast, self.saturation, self.hue = brightness, contrast, saturation, hue
+        self.brightness = brightness
+        self.contrast = contrast
+        self.saturation = saturation
+        self.hue = hue
 
     def _matrices(self, draws: Host) -> tuple[Host, Host]:
         """What multiplies each pixel, and what multiplies its frame's mean colour to give an offset."""
         amounts = (2 * draws - 1) * [self.brightness, self.contrast, self.saturation, 2 * np.pi * self.hue]
-        (brightness, contrast, saturation), angle = 1 + amounts.T[:3, :, None, None], amounts[:, 3]
+        brightness, contrast, saturation = 1 + amounts.T[:3, :, None, None]
+        angle = amounts[:, 3]
         turn = np.zeros((len(draws), 3, 3))
-        turn[:, 1, 1], turn[:, 1, 2], turn[:, 2, 1], turn[:, 2, 2] = (
-            np.cos(angle),
-            -np.sin(angle),
-            np.sin(angle),
-            np.cos(angle),
-        )
+        turn[:, 1, 1] = turn[:, 2, 2] = np.cos(angle)
+        turn[:, 1, 2] = -np.sin(angle)
+        turn[:, 2, 1] = np.sin(angle)
         colour = np.linalg.inv(_TO_YIQ) @ (turn * saturation + np.diag([1, 0, 0])) @ _TO_YIQ
         matrices = brightness * contrast * colour.swapaxes(1, 2), brightness * (1 - contrast) * _LUMA[:, None]
         return matrices[0].astype(np.float32), matrices[1].astype(np.float32)
 
-    def _forward(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
-        backend, (matrices, offsets) = backend_of(values), self._matrices(draws)
-        low, high = float(numeric(space)._low.min()), float(numeric(space)._high.max())
+    def apply_to_leaf(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
+        backend = backend_of(values)
+        matrices, offsets = self._matrices(draws)
+        lows, highs = numeric(space).compact_bounds
+        low = float(lows.min())
+        high = float(highs.max())
         pixels = values.reshape((len(values), -1, space.shape[-3] * space.shape[-2], 3))
         weights = backend.from_numpy(np.full((1, pixels.shape[2]), 1 / pixels.shape[2], np.float32))
-        step, parts = 1 if isinstance(values, np.ndarray) else len(values), []  # One row at a time stays in the cache.
+        step = 1 if isinstance(values, np.ndarray) else len(values)  # One row at a time stays in the cache.
+        parts = []
         for rows in (slice(start, start + step) for start in range(0, len(values), step)):
             floats = backend.astype(pixels[rows], "float32")
             result = floats @ backend.from_numpy(matrices[rows, None])

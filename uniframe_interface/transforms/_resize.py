@@ -6,9 +6,11 @@ import numpy as np
 
 from ..arrays import Array, Host, KeyPath, as_dtype, empty, is_float
 from ..backends import backend_of
-from ..spaces import LeafSpace
-from ._base import needs_original_space
+from ..spaces import LeafSpace, Space
+from ._base import Keys, needs_original_space
+from ._layout import is_channels_first
 from ._pictures import PictureTransform, check_size, picture_size, with_size
+from ._routed import Routes
 
 
 @functools.lru_cache(64)
@@ -31,7 +33,8 @@ def _with_pillow(frames: Host, size: tuple[int, int]) -> Host:
 
 def resize(frames: Array, size: tuple[int, int], nearest: bool) -> Array:
     """Scales count x height x width x channel."""
-    backend, dtype = backend_of(frames), as_dtype(frames.dtype)
+    backend = backend_of(frames)
+    dtype = as_dtype(frames.dtype)
     count, height, width, channels = frames.shape
     if nearest:
         rows, columns = (
@@ -57,10 +60,21 @@ class Resize(PictureTransform):
     """
 
     def __init__(self, size: int | tuple[int, int], nearest: bool | None = None) -> None:
-        self.size, self.nearest = check_size(size), nearest
+        self.size = check_size(size)
+        self.nearest = nearest
 
-    def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
+    def leaf_output_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
         return with_size(space, self.size)
+
+    def leaf_routes(self, space: Space, keys: Keys = None) -> Routes:
+        routes = super().leaf_routes(space, keys)
+        if type(self).apply_to_leaf is not Resize.apply_to_leaf:  # A decoder cannot stand in for a subclass's scaling.
+            return routes
+        for path, route in routes.items():
+            is_as_decoded = route.space.dtype == np.uint8 and not is_channels_first(route.space)
+            if route.compute and is_as_decoded and not self.nearest:
+                routes[path] = route._replace(resize_to=self.size)
+        return routes
 
     def _is_nearest(self, space: LeafSpace) -> bool:
         is_depth = getattr(space, "kind", None) == "depth" or not (space.dtype == np.uint8 or is_float(space.dtype))
@@ -73,11 +87,11 @@ class Resize(PictureTransform):
         scaled = resize(frames.reshape(-1, *frames.shape[-3:]), size, self._is_nearest(space))
         return scaled.reshape(*frames.shape[:-3], *size, *space.shape[2:][-1:])
 
-    def _forward(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
+    def apply_to_leaf(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
         return self._scale(values, space, self.size)
 
-    def _backward(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
+    def invert_leaf(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
         return self._scale(values, space, picture_size(space))
 
-    def _check_inverse_without_space(self) -> None:
+    def check_inverse_without_space(self) -> None:
         raise needs_original_space(self, "the size that the pictures had")

@@ -3,64 +3,82 @@
 import math
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, Host, KeyPath, Pattern, Tree, describe_key, find_nodes, is_under, match_leaves, pattern_list
+from ..arrays import Array, Host, KeyPath, Tree, describe_key, find_nodes, is_under, match_leaves, pattern_list
 from ..backends import backend_of
 from ..spaces import BoxSpace, LeafSpace, NumericSpace, Space, nest
 from ._axes import as_batch_of_one, leading_shape, on_one_axis, only_row
-from ._base import Transform
+from ._base import KeyedTransform, Keys
 from ._layout import still_a_picture
 
 
 class Route(NamedTuple):
-    """`compute(draws, values)` gets a row of random numbers for each row; without it, the values pass as they are."""
+    """How one output leaf of this `space` is made from the input leaf at `source`, or from none.
+
+    `compute(draws, values)` gets a row of random numbers for each row; without it, the values pass as they are.
+    `is_padding` marks a leaf that stands in for a missing key. `resize_to` says that `compute` only scales uint8
+    pictures smoothly to this height and width, which a storage may then do while it decodes.
+    """
 
     space: LeafSpace
     source: KeyPath | None
     compute: Callable[[Host, Array], Array] | None = None
     is_padding: bool = False
+    resize_to: tuple[int, int] | None = None
 
 
 Routes = dict[KeyPath, Route]
 
 
 def space_of(routes: Routes, before: Space) -> Space:
+    """The space of the rows that `routes` make from rows of `before`."""
     leaves = {path: route.space for path, route in routes.items()}
     if leaves.keys() == before.leaves.keys():
         return before.with_leaves(leaves)  # Any tuples stay as they were.
-    if hidden := [path for path in leaves if any(other != path and is_under(other, path) for other in leaves)]:
+    hidden = [path for path in leaves if any(other != path and is_under(other, path) for other in leaves)]
+    if hidden:
         raise ValueError(f"{describe_key(hidden[0])} would be both an array and a dict")
     return nest(leaves)
 
 
-class RoutedTransform(Transform):
+class RoutedTransform(KeyedTransform):
+    """A transform that makes each output leaf from at most one input leaf. A subclass writes `changed_leaves`.
+
+    A view of it reads and computes only the leaves that are asked for.
+    """
+
     @abstractmethod
-    def _change(self, space: Space) -> tuple[list[KeyPath], Routes]:
-        """The leaves of `space` that are used up, and those that are made."""
+    def changed_leaves(self, space: Space) -> tuple[list[KeyPath], Routes]:
+        """The leaves of `space` that are used up, and a Route for each that is made. Others pass as they are."""
 
     def _draws(self, count: int) -> Host:
         return np.empty((count, 0))
 
-    def _change_of(self, space: Space, keys: Pattern | Iterable[Pattern] | None) -> tuple[list[KeyPath], Routes]:
-        return self._change(space.with_only(match_leaves(space.leaves, keys)))
+    def _change_of(self, space: Space, keys: Keys) -> tuple[list[KeyPath], Routes]:
+        return self.changed_leaves(space.with_only(match_leaves(space.leaves, keys)))
 
-    def _routes(self, space: Space, keys: Pattern | Iterable[Pattern] | None = None) -> Routes:
+    def leaf_routes(self, space: Space, keys: Keys = None) -> Routes:
+        """A Route for every output leaf, when only `keys` are treated."""
         used, made = self._change_of(space, keys)
-        if hidden := [path for path in made if path in space.leaves and path not in used]:
+        hidden = [path for path in made if path in space.leaves and path not in used]
+        if hidden:
             raise ValueError(f"{type(self).__name__} would hide {describe_key(hidden[0])}; choose another name")
         kept = {path: Route(leaf, path) for path, leaf in space.leaves.items() if path in made or path not in used}
         return kept | made
 
-    def output_space(self, space: Space) -> Space:
-        return space_of(self._routes(space), space)
+    def output_space_on(self, space: Space, keys: Keys) -> Space:
+        return space_of(self.leaf_routes(space, keys), space)
 
-    def apply(self, rows: Tree, space: Space) -> Tree:
-        return self._follow(self._routes(space), rows, space)
+    def apply_on(self, rows: Tree, space: Space, keys: Keys) -> Tree:
+        return self._follow(self.leaf_routes(space, keys), rows, space)
+
+    def _routes(self, space: Space, keys: Keys = None) -> Routes:  # SHIM
+        return self.leaf_routes(space, keys)
 
     def _follow(self, routes: Routes, rows: Tree, space: Space) -> Tree:
         values = space.split(rows)
@@ -75,7 +93,7 @@ class RoutedTransform(Transform):
         first = next(iter(values.values()))
         draws = self._draws(len(first))
         results = {}
-        for path, (_, source, compute, _) in routes.items():
+        for path, (_, source, compute, *_) in routes.items():
             if source is None:
                 results[path] = backend_of(first).convert(compute and compute(draws, None))
             elif compute is None:
@@ -87,26 +105,33 @@ class RoutedTransform(Transform):
 
 
 class LeafTransform(RoutedTransform):
-    """Treats each leaf that it `_takes` by itself. If it takes none, it tries all. A ValueError follows the key."""
+    """A transform that treats each leaf by itself. A subclass writes `leaf_output_space` and `apply_to_leaf`.
+
+    In these, `space` is that of one row of the leaf at `path`. The text of a ValueError follows the key's name.
+    """
 
     @abstractmethod
-    def _leaf_space(self, space: Any, path: KeyPath) -> LeafSpace: ...
+    def leaf_output_space(self, space: Any, path: KeyPath) -> LeafSpace:
+        """The space of the leaf afterwards. Raises a ValueError if the leaf does not suit the transform."""
 
     @abstractmethod
-    def _forward(self, values: Array, space: Any, path: KeyPath, draws: Host) -> Array: ...
+    def apply_to_leaf(self, values: Array, space: Any, path: KeyPath, draws: Host) -> Array:
+        """Transforms rows stacked on one axis. `draws` has a RandomTransform's numbers for each row."""
 
-    def _backward(self, values: Array, space: Any, path: KeyPath) -> Array:
+    def invert_leaf(self, values: Array, space: Any, path: KeyPath) -> Array:
+        """Undoes `apply_to_leaf`, if the transform has an inverse."""
         raise TypeError(f"{type(self).__name__} has no inverse")
 
-    def _takes(self, space: LeafSpace, path: KeyPath) -> bool:
+    def takes_leaf(self, space: LeafSpace, path: KeyPath) -> bool:
+        """Whether the transform is meant for this leaf. Where it takes none of those given, it is tried on all."""
         return isinstance(space, NumericSpace)
 
-    def _chosen(self, space: Space, keys: Pattern | Iterable[Pattern] | None) -> list[KeyPath]:
+    def _chosen(self, space: Space, keys: Keys) -> list[KeyPath]:
         """Each pattern stands for itself, so one that names nothing suitable is an error."""
         chosen: list[KeyPath] = []
         for pattern in [()] if keys is None else pattern_list(space.leaves, keys):
             paths = match_leaves(space.leaves, [pattern])
-            suitable = [path for path in paths if self._takes(space.leaves[path], path)]
+            suitable = [path for path in paths if self.takes_leaf(space.leaves[path], path)]
             if not suitable:
                 is_named = keys is not None and find_nodes(space.leaves, pattern) == paths
                 self._check_unsuitable({path: space.leaves[path] for path in paths}, is_named)
@@ -119,14 +144,14 @@ class LeafTransform(RoutedTransform):
         """Warns or raises before the transform is tried on leaves that it would not take by itself."""
 
     def _output_leaf(self, space: Any, path: KeyPath) -> LeafSpace:
-        """`_leaf_space`. It and the next two are where a subclass adapts a leaf to the three methods above."""
-        return self._leaf_space(space, path)
+        """PictureTransform overrides this and the next two, to move the channels last around the public methods."""
+        return self.leaf_output_space(space, path)
 
     def _transformed(self, values: Array, space: Any, path: KeyPath, draws: Host) -> Array:
-        return self._forward(values, space, path, draws)
+        return self.apply_to_leaf(values, space, path, draws)
 
     def _restored(self, values: Array, space: Any, path: KeyPath) -> Array:
-        return self._backward(values, space, path)
+        return self.invert_leaf(values, space, path)
 
     def _named(self, method: Callable[..., Any], path: KeyPath, *arguments: Any) -> Any:
         try:
@@ -142,30 +167,30 @@ class LeafTransform(RoutedTransform):
             raise ValueError(f"{self!r} was changed after map() made a view of it; map a new one")
         return np.require(result, requirements="C") if isinstance(result, np.ndarray) else result
 
-    def _change(self, space: Space) -> tuple[list[KeyPath], Routes]:
+    def changed_leaves(self, space: Space) -> tuple[list[KeyPath], Routes]:
         return self._change_of(space, None)
 
-    def _change_of(self, space: Space, keys: Pattern | Iterable[Pattern] | None) -> tuple[list[KeyPath], Routes]:
+    def _change_of(self, space: Space, keys: Keys) -> tuple[list[KeyPath], Routes]:
         leaves = {path: space.leaves[path] for path in self._chosen(space, keys)}
         spaces = {path: self._named(self._output_leaf, path, leaf, path) for path, leaf in leaves.items()}
         computes = {path: partial(self._compute, leaf, spaces[path], path) for path, leaf in leaves.items()}
         return list(leaves), {path: Route(spaces[path], path, computes[path]) for path in leaves}
 
     def invert(self, rows: Tree, space: Space) -> Tree:
-        return self._invert_of(rows, space, None)
+        return self.invert_on(rows, space, None)
 
-    def _invert_of(self, rows: Tree, space: Space, keys: Pattern | Iterable[Pattern] | None) -> Tree:
+    def invert_on(self, rows: Tree, space: Space, keys: Keys) -> Tree:
         values = space.split(rows)
         for path in dict.fromkeys(self._chosen(space, keys)):
             values[path] = self._named(self._restored, path, values[path], space.leaves[path], path)
         return space.assemble(values)
 
-    @property
-    def _can_invert(self) -> bool:
-        return type(self)._backward is not LeafTransform._backward
+    def supports_inverse(self) -> bool:
+        return type(self).invert_leaf is not LeafTransform.invert_leaf
 
 
 def numeric(space: LeafSpace) -> NumericSpace:
+    """`space`, if it holds numbers."""
     if not isinstance(space, NumericSpace):
         raise ValueError(f"is {space}, not numbers; choose the keys with map(..., keys=)")
     return space
@@ -173,7 +198,7 @@ def numeric(space: LeafSpace) -> NumericSpace:
 
 def box_like(space: LeafSpace, low: Any, high: Any, shape: Any = None, dtype: Any = None, **declared: Any) -> LeafSpace:
     """A box that keeps what `space` declares, and is a picture if that is one, but for what is given here."""
-    kept = space._declared() if isinstance(space, BoxSpace) else {}
+    kept = space.declared_fields() if isinstance(space, BoxSpace) else {}
     shape = space.shape if shape is None else tuple(shape)
     if shape[-1:] != space.shape[-1:]:
         kept.pop("names", None)
@@ -182,4 +207,6 @@ def box_like(space: LeafSpace, low: Any, high: Any, shape: Any = None, dtype: An
 
 
 def reshaped_box(space: LeafSpace, shape: Any, **declared: Any) -> LeafSpace:
-    return box_like(space, numeric(space)._low.min(), numeric(space)._high.max(), shape, **declared)
+    """`box_like` in another shape, with the widest of the bounds."""
+    low, high = numeric(space).compact_bounds
+    return box_like(space, low.min(), high.max(), shape, **declared)

@@ -6,27 +6,40 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, DType, Host, KeyPath, as_dtype, cast_exactly, describe_key, is_float, path_text, value_range
+from ..arrays import (
+    Array,
+    DType,
+    Host,
+    KeyPath,
+    always_fits,
+    as_dtype,
+    cast_exactly,
+    describe_key,
+    is_float,
+    path_text,
+    value_range,
+)
 from ..backends import backend_of, to_host
-from ..spaces import LeafSpace
-from ..spaces._numeric import NumericSpace, _always_fits
+from ..spaces import LeafSpace, NumericSpace
 from ._base import needs_original_space
 from ._layout import along_channels
 from ._routed import LeafTransform, box_like, numeric
 
 
 def checked_cast(values: Array, dtype: DType) -> Array:
-    backend, source = backend_of(values), as_dtype(values.dtype)
+    backend = backend_of(values)
+    source = as_dtype(values.dtype)
     if backend.name == "numpy":
         return cast_exactly(values, dtype)
-    if not _always_fits(source, dtype) and not (is_float(source) and is_float(dtype) and dtype.name != "float16"):
+    if not always_fits(source, dtype) and not (is_float(source) and is_float(dtype) and dtype.name != "float16"):
         cast_exactly(to_host(values), dtype)
     return backend.astype(values, dtype)
 
 
 def affine(values: Array, scale: Host, shift: Host, dtype: DType) -> Array:
     """`values * scale + shift`, rounded to `dtype`. Out of an integer type's range is a ValueError."""
-    backend, source = backend_of(values), as_dtype(values.dtype)
+    backend = backend_of(values)
+    source = as_dtype(values.dtype)
     wide = any(kind.itemsize > (4 if is_float(kind) else 2) for kind in (source, dtype))
     work = np.dtype(np.float64 if wide else np.float32)
     result = backend.astype(values, work) * backend.from_numpy(np.array(scale, work))
@@ -41,19 +54,19 @@ class Cast(LeafTransform):
     def __init__(self, dtype: Any) -> None:
         self.dtype = as_dtype(dtype).name
 
-    def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
+    def leaf_output_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
         try:
-            return box_like(space, numeric(space)._low, numeric(space)._high, dtype=self.dtype)
+            return box_like(space, *numeric(space).compact_bounds, dtype=self.dtype)
         except ValueError:  # The bounds do not fit the type, though the values may.
             return box_like(numeric(space), None, None, dtype=self.dtype)
 
-    def _forward(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
+    def apply_to_leaf(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
         return checked_cast(values, as_dtype(self.dtype))
 
-    def _backward(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
+    def invert_leaf(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
         return checked_cast(values, space.dtype)
 
-    def _check_inverse_without_space(self) -> None:
+    def check_inverse_without_space(self) -> None:
         warnings.warn("the inverse of Cast keeps the dtype, unless inverse() is given the original space", stacklevel=2)
 
 
@@ -67,17 +80,21 @@ class Rescale(LeafTransform):
     def __init__(
         self, low: float = 0.0, high: float = 1.0, dtype: Any = "float32", source: tuple[Any, Any] | None = None
     ) -> None:
-        self.low, self.high, self.dtype, self.source = low, high, as_dtype(dtype).name, source
+        self.low = low
+        self.high = high
+        self.dtype = as_dtype(dtype).name
+        self.source = source
         lowest, highest = value_range(as_dtype(dtype))
         if not lowest <= low < high <= highest or not np.isfinite([low, high]).all():
             raise ValueError(f"low must be below high, and both must fit {self.dtype}; got {low}, {high}")
 
-    def _takes(self, space: LeafSpace, path: KeyPath) -> bool:
+    def takes_leaf(self, space: LeafSpace, path: KeyPath) -> bool:
         """Not a counter or a flag, whose only bounds are those of its type."""
         if not isinstance(space, NumericSpace) or self.source:
             return isinstance(space, NumericSpace)
-        is_open = space.dtype != np.uint8 and (space._high == value_range(space.dtype)[1]).any()
-        return not is_open and bool(np.isfinite(space._low).all())
+        low, high = space.compact_bounds
+        is_open = space.dtype != np.uint8 and (high == value_range(space.dtype)[1]).any()
+        return not is_open and bool(np.isfinite(low).all())
 
     def _check_unsuitable(self, leaves: dict[KeyPath, LeafSpace], is_named: bool) -> None:
         for path, leaf in leaves.items():
@@ -88,28 +105,30 @@ class Rescale(LeafTransform):
                     stacklevel=2,
                 )
 
-    def _check_inverse_without_space(self) -> None:
+    def check_inverse_without_space(self) -> None:
         if not self.source or not is_float(as_dtype(self.dtype)):
             raise needs_original_space(self, "the range and type that the values had")
 
     def _line(self, space: NumericSpace) -> tuple[Host, Host]:
-        low, high = (np.asarray(bound, np.float64) for bound in self.source or (space._low, space._high))
+        """The scale and shift that map the source range onto the target range."""
+        low, high = (np.asarray(bound, np.float64) for bound in self.source or space.compact_bounds)
         if self.source:
-            low, high = along_channels(low, space), along_channels(high, space)
+            low = along_channels(low, space)
+            high = along_channels(high, space)
         if not (np.isfinite(low).all() and np.isfinite(high).all()):
             raise ValueError("has no finite bounds; pass source=(low, high)")
         scale = (self.high - self.low) / np.where(high > low, high - low, 1)
         return scale, self.low - low * scale
 
-    def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
+    def leaf_output_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
         self._line(numeric(space))
         low, high = (None, None) if self.source else (self.low, self.high)
         return box_like(space, low, high, dtype=self.dtype, units=None)
 
-    def _forward(self, values: Array, space: NumericSpace, path: KeyPath, draws: Host) -> Array:
+    def apply_to_leaf(self, values: Array, space: NumericSpace, path: KeyPath, draws: Host) -> Array:
         return affine(values, *self._line(space), as_dtype(self.dtype))
 
-    def _backward(self, values: Array, space: NumericSpace, path: KeyPath) -> Array:
+    def invert_leaf(self, values: Array, space: NumericSpace, path: KeyPath) -> Array:
         scale, shift = self._line(space)
         return affine(values, 1 / scale, -shift / scale, space.dtype)
 
@@ -136,7 +155,9 @@ class Normalize(LeafTransform):
         self.stats = {
             key: {name: to_host(entry[name]).astype(float) for name in fields} for key, entry in stats.items()
         }
-        self.mode, self.dtype, self.epsilon = mode, as_dtype(dtype).name, epsilon
+        self.mode = mode
+        self.dtype = as_dtype(dtype).name
+        self.epsilon = epsilon
         self._lines: dict[KeyPath, tuple[object, tuple[Host, Host]]] = {}
 
     def _centre_and_spread(self, space: LeafSpace, path: KeyPath) -> tuple[Host, Host]:
@@ -161,10 +182,10 @@ class Normalize(LeafTransform):
             raise ValueError("has statistics that are not finite")
         return np.asarray(centre), np.where(spread < self.epsilon, 1, spread)
 
-    def _takes(self, space: LeafSpace, path: KeyPath) -> bool:
+    def takes_leaf(self, space: LeafSpace, path: KeyPath) -> bool:
         return path_text(path) in self.stats
 
-    def _leaf_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
+    def leaf_output_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
         shape = self._centre_and_spread(space, path)[0].shape
         if len(shape) > len(space.shape) or any(
             a not in (1, b) for a, b in zip(shape[::-1], space.shape[::-1], strict=False)
@@ -172,13 +193,14 @@ class Normalize(LeafTransform):
             raise ValueError(f"has the shape {space.shape}, which statistics of shape {shape} do not fit")
         return box_like(numeric(space), None, None, dtype=self.dtype, units=None)
 
-    def _forward(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
-        (centre, spread), backend = self._centre_and_spread(space, path), backend_of(values)
+    def apply_to_leaf(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
+        centre, spread = self._centre_and_spread(space, path)
+        backend = backend_of(values)
         # The centre comes off first, and in the source's own precision, which keeps a small spread on a large mean.
         work = np.dtype(np.float64 if as_dtype(values.dtype).itemsize > 4 or self.dtype == "float64" else np.float32)
         centred = backend.astype(values, work) - backend.from_numpy(np.array(centre, work))
         return backend.astype(centred / backend.from_numpy(np.array(spread, work)), self.dtype)
 
-    def _backward(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
+    def invert_leaf(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
         centre, spread = self._centre_and_spread(space, path)
         return affine(values, spread, centre, space.dtype)
