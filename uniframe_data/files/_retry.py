@@ -40,6 +40,8 @@ def is_named(error: BaseException, names: set[str]) -> bool:
 
 def _response(error: BaseException) -> tuple[int | None, Mapping[str, str]]:
     """The HTTP status and headers behind an error of aiohttp, httpx, requests, botocore or gcsfs."""
+    if is_named(error, {"HttpProcessingError"}):  # aiohttp gives the code 400 to an answer that is cut off or garbled.
+        return None, {}
     for link in causes(error):
         response: Any = getattr(link, "response", None)
         if isinstance(response, dict):
