@@ -21,7 +21,9 @@ class UniframeError(Exception):
 
     def __init__(self, cause: str, path: Any = None, key: str | None = None) -> None:
         Exception.__init__(self, cause)
-        self.cause, self.path, self.key = cause, None if path is None else str(path), key
+        self.cause = cause
+        self.path = None if path is None else str(path)
+        self.key = key
 
     def __str__(self) -> str:
         parts = (self.path, f"key {self.key!r}" if self.key else None, self.cause)

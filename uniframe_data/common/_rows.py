@@ -10,7 +10,8 @@ from uniframe_interface import Space
 from uniframe_interface.arrays import KeyPath
 
 T = TypeVar("T")
-_FEW_ROWS, _BUCKETS_PER_PART = 200, 8
+_FEW_ROWS = 200
+_BUCKETS_PER_PART = 8
 
 Rows: TypeAlias = NDArray[np.int64]
 # What a read asks for: a vector of valid rows for each leaf. Leaves that want the same rows share one array.
@@ -74,7 +75,8 @@ class Parts:
         if rows.size < _FEW_ROWS:
             return self.ends.searchsorted(rows, "right")
         if self._buckets is None:
-            searched, self._searched = self._searched, self._searched + rows.size
+            searched = self._searched
+            self._searched = searched + rows.size
             if searched < len(self) <= self._searched:  # By now the table has paid for itself.
                 self._make_buckets()
             return self.ends.searchsorted(rows, "right")

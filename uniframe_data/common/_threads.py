@@ -71,7 +71,8 @@ NO_COLLECTION = _NoCollection()
 
 def thread_count() -> int:
     """How many threads one read may use: UNIFRAME_THREADS, or the cores that this process may run on."""
-    if setting := os.environ.get("UNIFRAME_THREADS"):
+    setting = os.environ.get("UNIFRAME_THREADS")
+    if setting:
         if not setting.isdecimal() or int(setting) < 1:
             raise ValueError(f"UNIFRAME_THREADS must be a positive integer, got {setting!r}")
         return int(setting)

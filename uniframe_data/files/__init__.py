@@ -1,28 +1,29 @@
-"""Bytes: source files, bounded pools, atomic writes and the cache directory. Nothing here is public."""
+"""Bytes, wherever they lie. It uses `common` and `uniframe_interface`, and nothing here is public.
+
+- Finding files: `locate` turns a path or URL into a path, and `children` and `files_below` list it.
+- Reading: a `SourceFile` is one version of a file, and a `Snapshot` holds a folder to the moment of its opening.
+  `hiding_no_fault` and `raise_if_fault` keep a failing disk or server from being taken for missing data.
+- Writing: a `Folder` holds a storage's growing files, and `replacing` writes a file whole or not at all.
+  `prepare_destination` and `claim_for_writing` come before any work.
+- Keeping: bounded `Pool`s in memory, `cache_path` on disk, and `Scratch`, which a later job removes if this one dies.
+
+The modules for remote stores, and their clients, are imported only when `locate` is given a URL.
+"""
 
 from ._atomic import remove_unfinished, replacing
 from ._cache import cache_path, scratch_directory
 from ._destination import claim_for_writing, is_clutter, prepare_destination
-from ._faults import hiding_no_fault, raise_if_fault
+from ._faults import hiding_no_fault, raise_if_fault, read_error
 from ._folder import Access, Extent, Folder, MemoryFolder, as_bytes, crc32, writing
 from ._json import parse_json, read_json, read_json_lines
+from ._listing import children, files_below, inside, is_there, natural_order, walk
+from ._local import status_of
 from ._locate import locate
 from ._npy import GrowingArray
 from ._pool import HANDLES, INDEXES, UNPACKED, Pool
 from ._scratch import Scratch, remove_abandoned
 from ._snapshot import Snapshot
-from ._source import (
-    PathLike,
-    SourceFile,
-    absolute,
-    children,
-    files_below,
-    inside,
-    is_there,
-    is_url,
-    natural_order,
-    walk,
-)
+from ._source import PathLike, SourceFile, absolute, is_url
 from ._spool import Spool
 from ._stamp import stamp
 
@@ -58,6 +59,7 @@ __all__ = [
     "parse_json",
     "prepare_destination",
     "raise_if_fault",
+    "read_error",
     "read_json",
     "read_json_lines",
     "remove_abandoned",
@@ -65,6 +67,7 @@ __all__ = [
     "replacing",
     "scratch_directory",
     "stamp",
+    "status_of",
     "walk",
     "writing",
 ]

@@ -85,7 +85,8 @@ def hiding_no_fault(root: object) -> Iterator[None]:
 
     Opening a dataset tolerates missing and damaged files in many places, and so do the libraries that it calls.
     """
-    watch = _Watch(str(root).replace("\\", "/").rstrip("/") + "/", threading.get_ident(), sys._getframe(2))
+    caller = sys._getframe(2)
+    watch = _Watch(str(root).replace("\\", "/").rstrip("/") + "/", threading.get_ident(), caller)
     try:
         _watches.add(watch)
         yield

@@ -13,10 +13,10 @@ import numpy as np
 from ..common import CorruptDataError, MissingFileError, PathTakenError, WriteError
 from ._atomic import sync, sync_directory
 from ._faults import raise_if_fault
-from ._remote import RemotePath
+from ._listing import inside
 from ._scratch import Scratch
 from ._snapshot import Snapshot
-from ._source import Needed, SourceFile, inside
+from ._source import Needed, SourceFile, StorePath
 
 _BLOCK_BYTES = 8 << 20
 
@@ -66,23 +66,25 @@ class Access:
 
 
 class Folder:
-    def __init__(self, access: Access, prefix: str = "") -> None:
-        self.access, self.prefix = access, prefix
+    """The directory of one storage, at `prefix` below the root of its dataset."""
+
+    def __init__(self, access: Access, prefix: str = "", scratch: Scratch | None = None) -> None:
+        self.access = access
+        self.prefix = prefix
         self.path = access.root / prefix
-        self._keep_alive: Folder | Scratch | None = None
+        self._scratch = scratch  # It is removed once no folder refers to it.
 
     @staticmethod
     def temporary(parent: Path | None = None) -> "Folder":
         """A folder that is removed when it is no longer used, or by a later job if this one is killed."""
         scratch = Scratch(parent)
-        folder = Folder(Access(scratch.path))
-        folder._keep_alive = scratch
-        return folder
+        return Folder(Access(scratch.path), scratch=scratch)
 
     def sub(self, name: str) -> "Folder":
         inside(self.path, name, self.access.root)
         child = copy.copy(self)
-        child.prefix, child.path, child._keep_alive = f"{self.prefix}{name}/", self.path / name, self
+        child.prefix = f"{self.prefix}{name}/"
+        child.path = self.path / name
         return child
 
     @contextmanager
@@ -117,12 +119,15 @@ class Folder:
         data = as_bytes(data)
         self.write(name, (size, data), (0, header))
         if self.access.in_dataset and len(data):
-            start, checksum, extents = size, 0, self.access.extents
+            start = size
+            checksum = 0
+            extents = self.access.extents
+            # An extent that ends where this one starts is extended instead.
             for position in range(len(extents) - 1, max(len(extents) - 3, -1), -1):
                 if extents[position].name == self.prefix + name and extents[position].stop == size:
                     _, start, _, checksum = extents.pop(position)
                     break
-            self.cite(name, start, size + len(data), crc32(data, checksum))
+            self.note_extent(name, start, size + len(data), crc32(data, checksum))
         return size + len(data)
 
     def put(self, name: str, data: Any) -> None:
@@ -131,10 +136,12 @@ class Folder:
             file.truncate()
         self.append(name, 0, data)
 
-    def cite(self, name: str, start: int, stop: int, checksum: int) -> None:
+    def note_extent(self, name: str, start: int, stop: int, checksum: int) -> None:
         """Notes bytes that the episode being committed depends on."""
         if self.access.in_dataset:
             self.access.extents.append(Extent(self.prefix + name, start, stop, checksum))
+
+    cite = note_extent  # SHIM
 
     def checksum(self, name: str, start: int, stop: int) -> int:
         value = 0
@@ -148,7 +155,7 @@ class Folder:
         path = self.path / name
         status = None
         try:
-            if isinstance(path, RemotePath):
+            if isinstance(path, StorePath):
                 file = path.file()
             else:
                 status = os.stat(path)
@@ -158,11 +165,11 @@ class Folder:
             if self.access.partial:
                 return SourceFile(str(path), 0, None)
             raise MissingFileError("the file is missing", path) from None
+        if file.snapshot is not None and status is not None:
+            file.snapshot.check(file.path, status)
         if file.size < size and not self.access.partial:
             SourceFile.at(path)  # It may be a pointer.
             raise CorruptDataError(f"is cut short: it has {file.size} bytes of {size}", path)
-        if file.snapshot is not None and status is not None:
-            file.snapshot.check(file.path, status)
         return file if file.size <= size else file.first(size)
 
     def mapper(self, name: str, size: int) -> Any:
@@ -208,12 +215,16 @@ class MemoryFolder(Folder):
     def write(self, name: str, *pieces: tuple[int, Any]) -> None:
         for offset, data in pieces:
             data = np.frombuffer(as_bytes(data), np.uint8)
-            content, size = self._files.get(name, data[:0].copy()), self._sizes.get(name, 0)
-            if (end := offset + len(data)) > len(content):
-                content, old = np.empty(max(end, len(content) * 3 // 2), np.uint8), content
-                content[:size] = old[:size]
+            content = self._files.get(name, data[:0].copy())
+            size = self._sizes.get(name, 0)
+            end = offset + len(data)
+            if end > len(content):
+                larger = np.empty(max(end, len(content) * 3 // 2), np.uint8)
+                larger[:size] = content[:size]
+                content = larger
             content[offset:end] = data
-            self._files[name], self._sizes[name] = content, max(size, end)
+            self._files[name] = content
+            self._sizes[name] = max(size, end)
 
     def put(self, name: str, data: Any) -> None:
         self._sizes[name] = 0
@@ -227,6 +238,8 @@ class MemoryFolder(Folder):
 
 
 class _MemoryMapper(NamedTuple):
+    """What `SourceFile.map` is for a file on disk."""
+
     files: dict[str, np.ndarray]
     name: str
     size: int

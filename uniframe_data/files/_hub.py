@@ -48,7 +48,8 @@ class HubStore(Store):
 
     def __init__(self, repository: str, revision: str | None, options: dict[str, Any]) -> None:
         super().__init__(f"hf://datasets/{repository}/")
-        self._repository, self._options = repository, options
+        self._repository = repository
+        self._options = options
         self._downloaded: dict[str, SourceFile] = {}
         self._commit = self._resolve(revision or "main")
 
@@ -120,7 +121,8 @@ class HubStore(Store):
                 entry = Entry(size, self._commit)
                 while name.strip("/"):
                     name, base = posixpath.split(name)
-                    listings.setdefault(name, {})[base], entry = entry, Entry()
+                    listings.setdefault(name, {})[base] = entry
+                    entry = Entry()
             self._listings.update(listings)
         return self._listings.get(directory, {})
 
@@ -192,9 +194,11 @@ class HubFile(SourceFile):
 
 
 def hub_path(url: str, revision: str | None, options: dict[str, Any]) -> RemotePath:
-    if not (match := _URL.fullmatch(url)):
+    match = _URL.fullmatch(url)
+    if not match:
         raise ValueError(f"a dataset on the Hub is hf://datasets/OWNER/NAME[@REVISION][/FOLDER], got {url!r}")
-    if unknown := sorted(set(options) - set(_OPTIONS)):
+    unknown = sorted(set(options) - set(_OPTIONS))
+    if unknown:
         raise TypeError(f"the Hub's storage_options are {list(_OPTIONS)}, not {unknown}")
     named = match[2] and unquote(match[2])
     if named and revision not in (None, named):

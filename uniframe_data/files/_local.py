@@ -5,7 +5,7 @@ import stat
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ._faults import raise_if_fault
+from ._faults import raise_if_fault, reading
 
 if TYPE_CHECKING:
     _SystemPath = Path
@@ -26,6 +26,10 @@ def status_of(path: str | os.PathLike[str], follow_symlinks: bool = True) -> os.
 
 class LocalPath(_SystemPath):
     """A Path whose questions raise a ReadError where pathlib's answer False or raise an OSError, by Python version."""
+
+    def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
+        with reading(self):
+            return os.stat(self, follow_symlinks=follow_symlinks)
 
     def _mode(self, follow_symlinks: bool) -> int:
         status = status_of(self, follow_symlinks)

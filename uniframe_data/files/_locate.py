@@ -7,8 +7,7 @@ from typing import Any, cast
 from urllib.parse import unquote
 
 from ._local import LocalPath
-from ._remote import RemotePath
-from ._source import PathLike, SourceFile, absolute, is_url
+from ._source import PathLike, SourceFile, StorePath, absolute, is_url
 
 _ARCHIVES = ("zip", "tar")
 _CACHES = ("simplecache", "filecache", "blockcache", "cached")
@@ -40,7 +39,7 @@ def _options_for(url: str, options: dict[str, Any]) -> dict[str, Any]:
     return {**options.pop("target_options", {}), **outermost, **inner} if protocols != ["file"] else {}
 
 
-def _locate_url(url: str, revision: str | None, options: dict[str, Any]) -> Path | RemotePath:
+def _locate_url(url: str, revision: str | None, options: dict[str, Any]) -> Path | StorePath:
     outer, _, inner = url.partition("::")
     protocol = _protocol_of(outer)
     if inner and protocol in _CACHES:
@@ -72,7 +71,7 @@ def _locate_url(url: str, revision: str | None, options: dict[str, Any]) -> Path
 
 
 def locate(path: PathLike, revision: str | None = None, storage_options: Mapping[str, Any] | None = None) -> Path:
-    """A local path, or for a URL a RemotePath."""
+    """A local path, or for a URL a StorePath."""
     if is_url(path):
         return cast(Path, _locate_url(str(path), revision, dict(storage_options or {})))
     if revision is not None:
@@ -80,4 +79,4 @@ def locate(path: PathLike, revision: str | None = None, storage_options: Mapping
     if storage_options:
         raise ValueError(f"storage_options= is for URLs, not {path}")
     found = absolute(path)
-    return found if isinstance(found, RemotePath) else LocalPath(found)
+    return found if isinstance(found, StorePath) else LocalPath(found)

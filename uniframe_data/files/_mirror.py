@@ -21,9 +21,11 @@ from ._faults import note_fault
 from ._source import PooledFile
 
 BLOCK_BYTES = 64 << 10
-_BLOCKS_PER_REQUEST, _REQUESTS_AT_ONCE = 256, 256  # Up to 16 MB each.
+_BLOCKS_PER_REQUEST = 256  # 16 MB.
+_REQUESTS_AT_ONCE = 256
 _BYTES_AT_ONCE = 128 << 20
-_DEFAULT_LIMIT, _TRIM_SECONDS = 20 << 30, 10
+_DEFAULT_LIMIT = 20 << 30
+_TRIM_SECONDS = 10
 _trimmed_at = -float("inf")
 
 
@@ -32,10 +34,14 @@ def _trim(keep: Path) -> None:
     global _trimmed_at
     if time.monotonic() - _trimmed_at < _TRIM_SECONDS:
         return
-    _trimmed_at, found = time.monotonic(), []
+    _trimmed_at = time.monotonic()
+    found = []
     for path in keep.parent.glob("*.mirror"):
         with suppress(OSError):
-            found.append(((status := path.stat()).st_mtime, getattr(status, "st_blocks", 0) * 512, path))
+            status = path.stat()
+            # Windows counts no blocks, and its files are not sparse.
+            used = status.st_blocks * 512 if hasattr(status, "st_blocks") else status.st_size
+            found.append((status.st_mtime, used, path))
     excess = sum(size for _, size, _ in found) - float(os.environ.get("UNIFRAME_REMOTE_CACHE_BYTES") or _DEFAULT_LIMIT)
     for _, size, path in sorted(found):
         if excess > 0 and path != keep:

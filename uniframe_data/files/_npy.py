@@ -20,15 +20,19 @@ class GrowingArray:
     def __init__(self, folder: Folder, name: str, shape: tuple[int, ...], dtype: DType, count: int = 0) -> None:
         if type(count) is not int or count < 0:
             raise ValueError(f"{name} cannot have {count!r} rows")
-        self.name, self.count = name, count
-        self._folder, self._shape, self._dtype = folder, shape, dtype.newbyteorder("<") if dtype.isbuiltin else dtype
+        self.name = name
+        self.count = count
+        self._folder = folder
+        self._shape = shape
+        self._dtype = dtype.newbyteorder("<") if dtype.isbuiltin else dtype
         self.row_bytes = math.prod(shape) * dtype.itemsize
         descr = f"|V{dtype.itemsize}" if is_extended(dtype) else np.lib.format.dtype_to_descr(self._dtype)
         before = f"{{'descr': {descr!r}, 'fortran_order': False, 'shape': (".encode()
         after = f",{''.join(f' {size},' for size in shape)})}}".encode()
         after += b" " * (-(11 + len(before) + _COUNT_WIDTH + len(after)) % 64) + b"\n"
         length = len(before) + _COUNT_WIDTH + len(after)
-        self._before, self._after = b"\x93NUMPY\1\0" + length.to_bytes(2, "little") + before, after
+        self._before = b"\x93NUMPY\1\0" + length.to_bytes(2, "little") + before
+        self._after = after
         self.offset = 10 + length
         self._mapper: tuple[int, Any] = (-1, None)
 
@@ -59,7 +63,8 @@ class GrowingArray:
 
     def array(self, rows: Rows | None = None) -> Host:
         """A read-only view of the rows. If `rows` is given, no others may be looked at."""
-        count, mapper = self.count, self._mapper
+        count = self.count
+        mapper = self._mapper
         if not count or not self.row_bytes:
             return np.empty((count, *self._shape), self._dtype)
         if mapper[0] != count:

@@ -2,8 +2,8 @@
 
 import os
 import weakref
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ..common import Lock, locked
@@ -12,15 +12,27 @@ T = TypeVar("T")
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
 
 
-class Pool:
-    """Keeps the most recently used values, up to a total weight.
+@dataclass(slots=True)
+class _Entry:
+    """A value in a pool."""
 
+    value: Any
+    weight: int
+    was_used: bool = False  # Since it joined the end of the queue.
+
+
+class Pool:
+    """Keeps recently used values, up to a total weight.
+
+    The oldest value goes first, but one that has been used gets a second chance. So finding a value takes no lock.
     Eviction only drops the pool's reference, so a handle closes when the last thread that uses it is done.
     """
 
     def __init__(self, capacity: int, weigh: Callable[[Any], int] = lambda value: 1, inherit: bool = True) -> None:
-        self._capacity, self._weigh, self._inherit = capacity, weigh, inherit
-        self._values: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._capacity = capacity
+        self._weigh = weigh
+        self._inherit = inherit
+        self._values: dict[Hashable, _Entry] = {}
         self._making: dict[Hashable, Lock] = {}
         self._weight = 0
         self._lock = Lock()
@@ -35,9 +47,10 @@ class Pool:
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
         """The value for `key`. Threads that want the same missing value wait for one of them to make it."""
-        entry = self._lock.call(self._use, key)
+        entry = self._values.get(key)
         if entry is not None:
-            return entry[0]
+            entry.was_used = True
+            return entry.value
         try:
             making = self._lock.call(self._making.setdefault, key, Lock())
             value = making.call(self._make, key, make)
@@ -47,16 +60,10 @@ class Pool:
             raise
         return value
 
-    def _use(self, key: Hashable) -> tuple[Any, int] | None:
-        entry = self._values.get(key)
-        if entry is not None:
-            self._values.move_to_end(key)
-        return entry
-
     def _make(self, key: Hashable, make: Callable[[], T]) -> T:
-        entry = self._lock.call(self._use, key)
+        entry = self._lock.call(self._values.get, key)  # Without the lock, one that is being requeued can be missed.
         if entry is not None:
-            return entry[0]
+            return entry.value
         value = make()
         self.put(key, value)
         return value
@@ -79,21 +86,34 @@ class Pool:
 
     def _insert(self, key: Hashable, value: Any, weight: int) -> list[Any]:
         evicted = [self._remove(key)]
-        self._values[key] = value, weight
+        while self._weight + weight > self._capacity and self._values:
+            evicted.append(self._remove(self._oldest_unused()))
+        self._values[key] = _Entry(value, weight)
         self._weight += weight
-        while self._weight > self._capacity and len(self._values) > 1:
-            evicted.append(self._remove(next(iter(self._values))))
         return evicted
 
+    def _oldest_unused(self) -> Hashable:
+        """The key to evict. The used entries before it go to the end of the queue."""
+        for _ in range(len(self._values)):
+            key, entry = next(iter(self._values.items()))
+            if not entry.was_used:
+                break
+            entry.was_used = False
+            self._values[key] = self._values.pop(key)
+        return next(iter(self._values))
+
     def _remove(self, key: Hashable) -> Any:
-        value, weight = self._values.pop(key, (None, 0))
-        self._weight -= weight
-        return value
+        entry = self._values.pop(key, None)
+        if entry is None:
+            return None
+        self._weight -= entry.weight
+        return entry.value
 
     def _recount(self) -> None:
-        self._weight = sum(weight for _, weight in self._values.values())
+        self._weight = sum(entry.weight for entry in self._values.values())
 
-    def _after_fork(self) -> None:
+    def reset_in_child(self) -> None:
+        """Forgets what the parent's other threads were doing at a fork."""
         self._making.clear()
         if not self._inherit:
             self._values.clear()
@@ -102,7 +122,7 @@ class Pool:
 
 def _after_fork() -> None:
     for pool in _pools:
-        pool._after_fork()
+        pool.reset_in_child()
 
 
 if hasattr(os, "register_at_fork"):

@@ -5,12 +5,10 @@ import hashlib
 import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ..common import MissingFileError, changed
-
-if TYPE_CHECKING:
-    from ._source import SourceFile
+from ._source import SourceFile, StorePath
 
 
 class Entry(NamedTuple):
@@ -40,7 +38,7 @@ class Store(ABC):
     def _list(self, directory: str) -> dict[str, Entry]: ...
 
     @abstractmethod
-    def file(self, name: str, size: int, version: str) -> "SourceFile": ...
+    def file(self, name: str, size: int, version: str) -> SourceFile: ...
 
     def listing(self, directory: str) -> dict[str, Entry]:
         if directory not in self._listings:
@@ -72,11 +70,12 @@ class Store(ABC):
 
 
 @functools.total_ordering
-class RemotePath:
+class RemotePath(StorePath):
     """A name in a Store, with the part of Path's interface that formats use."""
 
     def __init__(self, store: Store, name: str) -> None:
-        self._store, self._name = store, name
+        self._store = store
+        self._name = name
 
     def joinpath(self, *names: str) -> "RemotePath":
         return RemotePath(self._store, "/".join(filter(None, [self._name, *(name.strip("/") for name in names)])))
@@ -118,7 +117,7 @@ class RemotePath:
     def iterdir(self) -> Iterator["RemotePath"]:
         return (self / name for name in self._store.listing(self._name))
 
-    def file(self) -> "SourceFile":
+    def file(self) -> SourceFile:
         entry = self._store.entry(self._name)
         if entry is None or entry.size is None:
             raise MissingFileError("the file is missing", self)

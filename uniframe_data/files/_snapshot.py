@@ -8,8 +8,7 @@ from typing import Any
 
 from ..common import changed
 from ._local import status_of
-from ._remote import RemotePath
-from ._source import PathLike, SourceFile
+from ._source import PathLike, SourceFile, StorePath
 
 _MOST_REMEMBERED = 4096
 _MOST_PICKLED = 32
@@ -40,7 +39,7 @@ class Snapshot:
         self._is_intact = is_intact
         self._moment = time.time_ns()
         self._seen: dict[str, tuple[int, int, int]] = {}
-        self._folder = None if isinstance(root, RemotePath) else status_of(root)
+        self._folder = None if isinstance(root, StorePath) else status_of(root)
         if is_intact is None and self._folder is not None and _last_change(self._folder) > self._moment - _FRESH_NS:
             self._allow_for_clocks()
 
@@ -54,7 +53,7 @@ class Snapshot:
     def file(self, path: PathLike) -> SourceFile:
         """`SourceFile.at(path)`, or an error if that is not the file that was there at the moment."""
         file = SourceFile.at(path)
-        if not isinstance(path, RemotePath):
+        if not isinstance(path, StorePath):
             status = status_of(file.path)
             if status is None:
                 raise changed(file.path)

@@ -5,21 +5,17 @@ import mmap
 import os
 import re
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import Any, Protocol, TypeAlias, cast
 
-from ..common import CorruptDataError, MissingFileError, UniframeError
-from ..common import changed as changed
+from ..common import CorruptDataError, MissingFileError, UniframeError, changed
 from ._faults import raise_if_fault, reading
 from ._local import LocalPath
 from ._pool import HANDLES
-from ._remote import RemotePath
-
-if TYPE_CHECKING:
-    from ._snapshot import Snapshot
 
 PathLike: TypeAlias = str | os.PathLike[str]
 # Gives the starts and the stops of the bytes that will be read. Only a remote file has a reason to call it.
@@ -28,9 +24,27 @@ Needed: TypeAlias = Callable[[], tuple[Any, Any]]
 _POINTERS = {b"version https://git-lfs": "Git LFS", b"/annex/objects/": "git-annex"}
 _MAX_POINTER_BYTES = 1024
 _URL_START = re.compile(r"[a-zA-Z][\w+.:-]+://|(zip|tar|simplecache|filecache|blockcache)::")
-_NOT_DATA = (".", "__MACOSX", "lost+found")
 # A map keeps a descriptor of its own, unless Python is new enough to be told that it need not.
 _MAP_OPTIONS: dict[str, Any] = {"trackfd": False} if sys.version_info >= (3, 13) and os.name == "posix" else {}
+
+
+class StorePath(ABC):
+    """A path that the operating system does not know, such as one on S3 or in an archive."""
+
+    @abstractmethod
+    def file(self) -> "SourceFile":
+        """The file at this path, as it is now."""
+
+    @abstractmethod
+    def iterdir(self) -> Iterator[Any]:
+        """The paths in this directory."""
+
+
+class ChangeCheck(Protocol):
+    """What tells an append to a file from an overwrite, as a `Snapshot` does."""
+
+    def check(self, path: str, status: os.stat_result) -> None:
+        """Raises unless a file with this status still has its old content."""
 
 
 def is_url(path: object) -> bool:
@@ -39,67 +53,12 @@ def is_url(path: object) -> bool:
 
 def absolute(path: PathLike) -> Path:
     """A path that survives a change of directory. Links stay, since a file's neighbours are those of its link."""
-    if isinstance(path, RemotePath):
+    if isinstance(path, StorePath):
         return cast(Path, path)
     if is_url(path):
         raise ValueError(f"{path} is a URL, but this needs a local path; only datasets are read from remote stores")
     kind = LocalPath if isinstance(path, LocalPath) else Path
     return kind(path).expanduser().absolute()
-
-
-def natural_order(name: object) -> list[str | int]:
-    """A sort key that puts demo_2 before demo_10."""
-    return [int(part) if position % 2 else part for position, part in enumerate(re.split(r"(\d+)", str(name)))]
-
-
-def children(directory: Path, hidden: tuple[str, ...] = ()) -> list[tuple[str, bool]]:
-    """The names in natural order, and whether each is a directory. Of hidden names, only those in `hidden`."""
-    if isinstance(directory, RemotePath):
-        entries = [(entry.name, entry.is_dir()) for entry in directory.iterdir()]
-    else:
-        try:
-            with os.scandir(directory) as scan:
-                entries = [(entry.name, entry.is_dir()) for entry in scan]
-        except OSError as error:
-            raise_if_fault(error, directory)
-            raise UniframeError(f"cannot be listed: {error.strerror}", directory) from None
-    shown = (entry for entry in entries if entry[0] in hidden or not entry[0].startswith(_NOT_DATA))
-    return sorted(shown, key=lambda entry: natural_order(entry[0]))
-
-
-def files_below(directory: Path, *suffixes: str, hidden: tuple[str, ...] = ()) -> Iterator[Path]:
-    """The files with one of these suffixes, in natural order and without hidden ones."""
-    seen: set[object] = set()
-
-    def visit(folder: Path) -> Iterator[Path]:
-        if (real := folder if isinstance(folder, RemotePath) else os.path.realpath(folder)) in seen:
-            return
-        seen.add(real)
-        for name, is_directory in children(folder, hidden):
-            if is_directory:
-                yield from visit(folder / name)
-            elif not suffixes or name.lower().endswith(suffixes):
-                yield folder / name
-
-    return visit(directory) if directory.is_dir() else iter(())
-
-
-def walk(directory: Path, *suffixes: str) -> list[Path]:
-    return list(files_below(directory, *suffixes))
-
-
-def is_there(path: Path) -> bool:
-    """A link whose target is missing counts: it is a file that has not been downloaded."""
-    strict = path if isinstance(path, RemotePath) else LocalPath(path)
-    return strict.exists() or strict.is_symlink()
-
-
-def inside(root: Path, relative: str, named_by: Path) -> Path:
-    """`root / relative`, for a path from a dataset's own metadata, which must not leave the dataset."""
-    parts = relative.replace("\\", "/").split("/")
-    if not parts[0] or ".." in parts or ":" in parts[0][:2] or "\0" in relative:
-        raise CorruptDataError(f"the path {relative!r} leaves the dataset's directory", named_by)
-    return root.joinpath(*parts)
 
 
 class PooledFile(io.FileIO):
@@ -136,6 +95,7 @@ class _Handle:
         self.file = _open(path)
         self.descriptor = self.file.fileno()
         self.mapped: mmap.mmap | None = None
+        self.checked: tuple[int, int] | None = None  # The time and size with which the file last passed its check.
 
 
 def _open(path: str, kind: type[PooledFile] = PooledFile) -> Any:
@@ -163,12 +123,12 @@ class SourceFile:
     size: int
     modified: int | None
     inode: int | None = None  # Tells an append-only file from another that has taken its path.
-    snapshot: "Snapshot | None" = field(default=None, kw_only=True, repr=False)
+    snapshot: ChangeCheck | None = field(default=None, kw_only=True, repr=False)
 
     @staticmethod
     def at(path: PathLike) -> "SourceFile":
         """The file at `path`, or an error that says why its content is not there."""
-        if isinstance(path, RemotePath):
+        if isinstance(path, StorePath):
             return path.file()
         name = str(absolute(path))
         with reading(name), _open(name) as file:
@@ -264,11 +224,18 @@ class SourceFile:
     def _handle(self) -> _Handle:
         # A plain tuple, since it hashes several times faster than a dataclass.
         key = self.path, self.size, self.modified, self.inode, self.snapshot
-        return HANDLES.get(key, lambda: _Handle(self.path))
+        return HANDLES.get(key, self._open_handle)
+
+    def _open_handle(self) -> _Handle:
+        return _Handle(self.path)
 
     def _check_handle(self, handle: _Handle) -> None:
         try:
-            self.check_status(os.fstat(handle.descriptor))
+            status = os.fstat(handle.descriptor)
+            version = status.st_mtime_ns, status.st_size
+            if version != handle.checked:
+                self.check_status(status)
+                handle.checked = version
         except (OSError, UniframeError) as error:
             self._drop_handle(error)
             raise

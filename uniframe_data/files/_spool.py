@@ -30,7 +30,8 @@ class Spool:
         for item in items:
             data = memoryview(pickle.dumps(item, 5))
             with self._lock, writing(self._directory):
-                self._file.seek(start := self._size)
+                start = self._size
+                self._file.seek(start)
                 while data:  # An unbuffered write may stop short.
                     data = data[self._file.write(data) :]
                 self._size = self._file.tell()

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from ..common import UniframeError
-from ._remote import RemotePath
-from ._source import SourceFile, files_below
+from ._listing import files_below
+from ._source import SourceFile, StorePath
 
 _SECOND = 10**9
 
@@ -18,7 +18,7 @@ def stamp(root: Path, opened_at: int, choices: object) -> object:
     found: list[object] = [str(root), choices]
     try:
         for path in files_below(root, hidden=(".zarray",)) if root.is_dir() else [root]:
-            if isinstance(path, RemotePath):
+            if isinstance(path, StorePath):
                 found.append(SourceFile.at(path))
             elif path.exists():
                 status = os.stat(path)
