@@ -12,11 +12,11 @@ import tempfile
 import numpy as np
 import pytest
 from helpers import run_python
+from stores import WRITERS, everything
 
 import uniframe_data as ud
 import uniframe_interface as ui
-from uniframe_data.files._folder import Folder
-from uniframe_data.files._scratch import Scratch
+from uniframe_data.files import Folder, Pool, Scratch
 
 fcntl = pytest.importorskip("fcntl")
 NO_SUCH_PROCESS = 2**22 + 1  # Above the largest number that Linux or macOS gives out.
@@ -248,3 +248,76 @@ def test_ended_episodes_are_saved_when_python_exits_without_a_close(tmp_path):
     """
     run_python(code, tmp_path)
     assert numbers_in(tmp_path / "a") == [1] and numbers_in(tmp_path / "b") == [2]
+
+
+def test_all_but_shared_buffers_works_without_the_calls_that_windows_lacks(tmp_path):
+    expected = {}
+    for name, write in WRITERS.items():
+        (tmp_path / name).mkdir()
+        path = write(tmp_path / name)
+        expected[str(path)] = everything(ud.open_dataset(path))
+    (tmp_path / "expected").write_bytes(pickle.dumps(expected))
+    code = """
+        import mmap, os, pathlib, pickle, signal, sys
+        # Other packages go by the name of the platform, so they are imported first.
+        import aiohttp, av, concurrent.futures.thread, fsspec.asyn, h5py, numba, numcodecs, pyarrow.dataset, pytest
+        import numpy as np
+
+        sys.modules.update(dict.fromkeys(["fcntl", "resource", "pwd", "grp", "termios"]))
+        lacking = {
+            os: ("fork", "register_at_fork", "pread", "pwrite", "readv", "writev", "posix_f", "fdatasync", "sched_",
+                 "memfd_", "sysconf", "statvfs", "fstatvfs", "getuid", "geteuid", "killpg", "lockf", "sendfile",
+                 "O_CLOEXEC", "O_DIRECT", "O_NOFOLLOW", "O_NONBLOCK", "O_SYNC"),
+            mmap: ("MAP_", "PROT_", "MADV_"),
+            signal: ("SIGKILL", "SIGHUP", "SIGPIPE", "SIGALRM", "SIGUSR", "SIGBUS", "pthread_", "alarm", "setitimer"),
+        }
+        for module, starts in lacking.items():
+            for name in [name for name in vars(module) if name.startswith(starts)]:
+                delattr(module, name)
+
+        import uniframe_data as ud
+        from helpers import assert_same
+        from stores import everything, web_server, write_native, write_replay
+
+        root = pathlib.Path(sys.argv[1])
+        expected = pickle.loads((root / "expected").read_bytes())
+        for path, rows in expected.items():
+            assert_same(everything(ud.open_dataset(path)), rows)
+        for name, write in (("native", write_native), ("replay", write_replay)):
+            path = write(root / "again")
+            assert_same(ud.open_dataset(path)[:], expected[str(root / name / name)]["rows"])
+        with web_server(root) as server:
+            assert_same(ud.open_dataset(f"{server.url}/again/native")[:], ud.open_dataset(root / "again/native")[:])
+        ud.convert(root / "again" / "replay", root / "converted")
+        assert_same(ud.open_dataset(root / "converted")[:]["terminated"], np.arange(8) % 4 == 3)
+        assert sum(len(rows["terminated"]) for rows in ud.Loader(ud.open_dataset(root / "converted"), 4)) == 8
+        for options in ({}, {"path": root / "ring"}):
+            buffer = ud.ReplayBuffer(8, **options)
+            buffer.extend(n=np.arange(12), terminated=np.arange(12) % 4 == 3)
+            assert set(buffer.sample(500)["n"].tolist()) == set(range(4, 12))
+            buffer.save(root / "saved")
+            assert ud.ReplayBuffer.load(root / "saved")[:]["n"].tolist() == list(range(4, 12))
+        with pytest.raises(Exception, match="Linux or macOS"):
+            ud.SharedReplayBuffer(8)
+    """
+    run_python(code, tmp_path)
+
+
+def test_local_files_need_none_of_the_remote_modules(tmp_path):
+    record(tmp_path)
+    code = "import sys, uniframe_data as ud; ud.open_dataset(sys.argv[1])[:]; print(*sys.modules)"
+    loaded = set(run_python(code, tmp_path).split())
+    ours = [f"uniframe_data.files._{name}" for name in ("remote", "ranged", "mirror", "retry", "fsspec", "http", "hub")]
+    assert "uniframe_data.files" in loaded and not loaded & {*ours, "fsspec", "aiohttp", "huggingface_hub"}
+
+
+def test_a_pool_keeps_what_is_used_within_its_capacity():
+    pool = Pool(6, len)
+    for key in "abc":
+        pool.put(key, key * 2)
+    for key in "defg":
+        assert pool.get("a", list) == "aa"
+        pool.put(key, key * 2)
+    assert [key for key in "abcdefg" if pool.has(key)] == ["a", "f", "g"]
+    pool.put("h", "h" * 9)
+    assert [key for key in "abcdefgh" if pool.has(key)] == ["h"]

@@ -1,6 +1,7 @@
 """S3 against SeaweedFS, and the Hub against a small server. Both listen on the loopback interface only."""
 
 import hashlib
+import http.client
 import json
 import multiprocessing
 import pickle
@@ -9,8 +10,9 @@ import socket
 import subprocess
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from urllib.parse import unquote, urlparse
 
 import h5py
@@ -18,8 +20,10 @@ import numpy as np
 import pytest
 from foreign import FORMATS, LENGTHS
 from helpers import CAMERA, assert_same, frame_numbers, numbered_frames, write_lerobot
+from stores import web_server
 
 import uniframe_data as ud
+from uniframe_data.files import _retry
 from uniframe_data.files._fsspec import FsspecStore
 
 
@@ -159,10 +163,13 @@ def test_block_shuffling_reads_large_ranges(s3, tmp_path, fetched):
 
 
 class Hub(BaseHTTPRequestHandler):
-    """The server has `commits`, a folder for each; `branches`; and `downloads`."""
+    """The server has `commits`, a folder for each; `branches`; `downloads`; and `fault_for(path)`."""
 
     def do_GET(self):
         parts, hub = unquote(urlparse(self.path).path).strip("/").split("/"), self.server
+        status = hub.fault_for(self.path)
+        if status:
+            return self.answer(status, b"{}", {})
         is_api = parts[0] == "api"
         _, _, name, action, revision, *path = parts[is_api:]
         commit, headers = hub.branches.get(revision, revision), {}
@@ -204,6 +211,7 @@ def test_the_hub(tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
         hub.commits, hub.downloads = {"a" * 40: tmp_path / "new", "b" * 40: tmp_path / "old"}, []
         hub.branches = {"main": "a" * 40, "v1": "b" * 40}
+        hub.fault_for = lambda path: None
         threading.Thread(target=hub.serve_forever, args=(0.05,), daemon=True).start()
         options = {
             "endpoint": f"http://127.0.0.1:{hub.server_port}",
@@ -224,3 +232,129 @@ def test_the_hub(tmp_path):
     assert frame_numbers(opened(episodes=[1])[4][CAMERA]) == 11
     with pytest.raises(ud.MissingFileError, match="cannot be reached"):
         opened("other")
+
+
+@pytest.fixture
+def pauses(monkeypatch, tmp_path):
+    """The pauses between attempts, which are noted and not waited for."""
+    noted = []
+    monkeypatch.setattr(_retry, "pause", noted.append)
+    monkeypatch.setenv("UNIFRAME_CACHE", str(tmp_path / "our-cache"))
+    return noted
+
+
+@contextmanager
+def serving(handler):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+@pytest.mark.parametrize("status", [429, 500])
+@pytest.mark.parametrize("step", ["/revision/", "/tree/", "info.json", "episodes.jsonl", "1.parquet", "1.mp4"])
+def test_a_failing_hub_gives_no_older_revision_and_skips_nothing(tmp_path, pauses, monkeypatch, step, status):
+    client = pytest.importorskip("huggingface_hub.utils._http")
+    monkeypatch.setattr(client, "time", SimpleNamespace(**vars(time) | {"sleep": lambda seconds: None}))
+    rows = write_lerobot(tmp_path / "new")
+    write_lerobot(tmp_path / "old", lengths=[4])
+    with serving(Hub) as hub:
+        hub.commits = {"a" * 40: tmp_path / "new", "b" * 40: tmp_path / "old"}
+        hub.branches = {"main": "b" * 40}
+        hub.downloads = []
+        hub.fault_for = lambda path: None
+        options = {"endpoint": f"http://127.0.0.1:{hub.server_port}", "token": "hf_test", "cache_dir": tmp_path / "hf"}
+
+        def read():
+            return ud.open_dataset("hf://datasets/lab/robot", storage_options=options, missing="skip")[:]
+
+        assert len(read()["action"]) == 4
+        hub.branches["main"] = "a" * 40
+        hub.fault_for = lambda path: status if step in path else None
+        with pytest.raises(ud.ReadError, match=f"7 attempts.*{status}"):
+            read()
+        hub.fault_for = lambda path: None
+        assert_same(read()["action"], rows["action"])
+
+
+@pytest.fixture
+def served(tmp_path):
+    """A web server, a dataset on it whose frames have not been fetched, and the frames."""
+    frames = noise(64)
+    with ud.DatasetWriter(tmp_path / "site" / "data") as writer:
+        writer.add_episode({"cam": frames})
+    with web_server(tmp_path / "site") as server:
+        yield server, ud.open_dataset(f"{server.url}/data", storage_options={"timeout": 0.3}), frames
+
+
+@pytest.mark.parametrize("fault", [408, 429, 500, 502, 503, "reset", "short", "cut", "other range"])
+def test_a_lasting_fault_is_raised_after_growing_pauses(pauses, served, fault):
+    server, dataset, frames = served
+    assert_same(dataset[0]["cam"], frames[0])
+    server.fault_for = lambda request: fault
+    with pytest.raises(ud.ReadError, match="7 attempts failed") as caught:
+        dataset[40]
+    assert not isinstance(caught.value, FileNotFoundError)
+    longest = [0.25, 0.5, 1, 2, 4, 8]
+    assert all(most / 2 <= pause <= most for pause, most in zip(pauses, longest, strict=True))
+    server.fault_for = lambda request: None
+    assert_same(dataset[:]["cam"], frames)
+
+
+def test_silence_and_retry_after_are_waited_out_but_a_refusal_is_not(pauses, served):
+    server, dataset, frames = served
+    assert_same(dataset[0]["cam"], frames[0])
+    faults = iter(["silence", 429])
+    server.retry_after = "17"
+    server.fault_for = lambda request: next(faults, None)
+    assert_same(dataset[20]["cam"], frames[20])
+    assert len(pauses) == 2 and pauses[1] == 17
+    server.fault_for = lambda request: 403
+    with pytest.raises(ud.ReadError, match="403"):
+        dataset[40]
+    assert len(pauses) == 2
+
+
+class FailingProxy(BaseHTTPRequestHandler):
+    """Passes requests on to the server's `target`, but answers 503 where `fails(request)`."""
+
+    def do_GET(self):
+        if self.server.fails(self):
+            self.send_response(503)
+            self.send_header("Content-Length", 0)
+            self.end_headers()
+            return
+        with closing(http.client.HTTPConnection(self.server.target)) as connection:
+            connection.request(self.command, self.path, headers=dict(self.headers))
+            response = connection.getresponse()
+            self.send_response_only(response.status)
+            for name, value in response.getheaders():
+                if name != "Transfer-Encoding":
+                    self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(response.read())
+
+    do_HEAD = do_GET
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.mark.parametrize("step", ["list-type", "info.json", "1.parquet", "1.mp4"])
+def test_a_failing_s3_skips_nothing(s3, tmp_path, pauses, monkeypatch, step):
+    options, upload = s3
+    rows = write_lerobot(tmp_path / "robot")
+    url = upload(tmp_path) + "/robot"
+    monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
+    monkeypatch.setattr(_retry, "_PAUSES", (0.25,))
+    with serving(FailingProxy) as proxy:
+        proxy.target = urlparse(options["endpoint_url"]).netloc
+        proxy.fails = lambda request: step in request.path
+        address = f"http://127.0.0.1:{proxy.server_port}"
+        options = options | {"endpoint_url": address, "config_kwargs": {"retries": {"max_attempts": 0}}}
+        with pytest.raises(ud.ReadError, match=r"2 attempts.*503"):
+            ud.open_dataset(url, storage_options=options, missing="skip")[:]
+        proxy.fails = lambda request: False
+        assert_same(ud.open_dataset(url, storage_options=options, missing="skip")[:]["action"], rows["action"])
