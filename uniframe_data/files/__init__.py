@@ -10,7 +10,7 @@
 The modules for remote stores, and their clients, are imported only when `locate` is given a URL.
 """
 
-from ._atomic import remove_unfinished, replacing
+from ._atomic import remove_unfinished, replacing, sync, sync_directory
 from ._cache import cache_path, scratch_directory
 from ._destination import claim_for_writing, is_clutter, prepare_destination
 from ._faults import hiding_no_fault, raise_if_fault, read_error
@@ -68,6 +68,8 @@ __all__ = [
     "scratch_directory",
     "stamp",
     "status_of",
+    "sync",
+    "sync_directory",
     "walk",
     "writing",
 ]
