@@ -73,7 +73,7 @@ def test_the_scratch_of_a_killed_export_goes_and_that_of_a_live_one_stays(tmp_pa
 
 @pytest.mark.parametrize("exists", [False, True])
 def test_an_interrupted_export_is_whole_or_absent(tmp_path, exists):
-    files = ["convert/lerobot/_publish.py", *([] if exists else ["convert/lerobot/_export.py"])]
+    files = ["convert/lerobot/_publish.py", *([] if exists else ["convert/lerobot/export.py"])]
     for number, interrupt in enumerate(at_every_line(*files, visits=1)):
         root = tmp_path / str(number) / "out"
         (root if exists else root.parent).mkdir(parents=True)
@@ -98,3 +98,24 @@ def test_an_interrupted_conversion_can_be_run_again(tmp_path):
             assert steps in (0, 4) or "run it again" in str(caught[0].message), interrupt
             convert(root, "uniframe")
             assert numbers(root) == [0, 1, 2, 3], interrupt
+
+
+def test_a_source_named_by_url_is_not_written_to(tmp_path):
+    convert(tmp_path, "lerobot")
+    with pytest.raises(ValueError, match="lies in the source"):
+        convert(tmp_path / "data/copy", "lerobot", tmp_path.as_uri())
+
+
+def test_an_export_is_synced_before_it_appears(tmp_path, monkeypatch):
+    root = tmp_path / "out"
+    synced = set()
+
+    def fsync(descriptor):
+        if not root.exists():
+            synced.add(os.fstat(descriptor).st_ino)
+
+    monkeypatch.delattr("fcntl.F_FULLFSYNC", raising=False)
+    monkeypatch.setattr(os, "fsync", fsync)
+    convert(root, "lerobot")
+    written = {path.stat().st_ino for path in root.rglob("*")}
+    assert len(written) > 5 and written <= synced

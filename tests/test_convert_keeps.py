@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import assert_same, edit_json, numbered_frames, write_lerobot
+from helpers import assert_same, edit_json, numbered_frames, objects, write_lerobot
 from test_lerobot_pairing import set_columns
 
 import uniframe_data as ud
+import uniframe_interface as ui
 
 TARGETS = ["uniframe", "lerobot"]
 MODALITY = {"state": {"arm": {"start": 0, "end": 3}}}
@@ -140,3 +141,48 @@ def test_the_description_of_an_export_is_true(tmp_path):
     stats = json.loads((tmp_path / "a/meta/stats.json").read_text())["points"]
     np.testing.assert_allclose(stats["std"], points.std((0, 1)))
     np.testing.assert_allclose(stats["q90"], np.quantile(points, 0.9, (0, 1)))
+
+
+def test_an_export_keeps_task_numbers_that_have_no_texts(tmp_path):
+    rows = write_lerobot(tmp_path / "source", "v2.1", [2, 1], camera=False)
+    for name in ("tasks", "episodes"):
+        (tmp_path / f"source/meta/{name}.jsonl").unlink()
+    with pytest.warns(ud.DataWarning) as caught:
+        ud.convert_dataset(tmp_path / "source", tmp_path / "copy", to="lerobot")
+    assert "'source.task_index'" in str(caught[-1].message)
+    assert_same(ud.open_dataset(tmp_path / "copy")[:]["source.task_index"], rows["task_index"])
+
+
+def test_an_export_keeps_spaces_and_metadata_under_lerobots_own_names(tmp_path):
+    space = ui.DictSpace({"action": ui.BoxSpace(-1, 1, (2,), "float32", units="rad"), "gear": ui.DiscreteSpace(3)})
+    rows = {"action": np.zeros((2, 2), np.float32), "gear": np.array([0, 2])}
+    with ud.DatasetWriter(tmp_path / "source", fps=5, space=space) as writer:
+        writer.add_episode(rows, {"task": 7, "tasks": ["reach", "lift"], "length": 0.35})
+    with pytest.warns(ud.DataWarning, match=r"'source\.length'.*'source\.task'"):
+        ud.convert_dataset(tmp_path / "source", tmp_path / "copy", to="lerobot")
+    copy = ud.open_dataset(tmp_path / "copy").select("action", "gear")
+    assert copy.space == space
+    assert_same(copy[:], rows)
+    metadata = copy.episodes.metadata(0)
+    assert [metadata[name] for name in ("source.task", "tasks", "source.length")] == [7, ["reach", "lift"], 0.35]
+
+
+def test_a_batch_is_chosen_from_as_a_path_is(tmp_path):
+    source = ud.from_arrays({"obs": {"x": np.arange(3), "y": np.ones(3)}}, [1, 1, 1])
+    ud.convert_dataset(source, tmp_path, keys=("obs", "x"), episodes=(2, 1, 0), drop_episodes={1})
+    assert_same(ud.open_dataset(tmp_path)[:], {"obs": {"x": np.array([2, 0])}})
+
+
+@pytest.mark.parametrize(
+    ("more", "storage", "message"),
+    [
+        ({"note": objects(["fine", "\udc80"])}, None, "'note'.*not Unicode"),
+        ({"language_events": objects(["[]", "{"])}, None, "'language_events' is not the JSON"),
+        ({"timestamp": np.zeros(2)}, {"timestamp": "compressed"}, "'timestamp'.*takes no storage"),
+    ],
+)
+def test_an_export_refuses_before_it_writes_a_row(tmp_path, monkeypatch, more, storage, message):
+    monkeypatch.setattr(pq, "ParquetWriter", lambda *_, **__: pytest.fail("a table was begun"))
+    source = ud.from_arrays({"n": np.arange(2), **more}, [1, 1])
+    with pytest.raises(ValueError, match=message):
+        ud.convert_dataset(source, tmp_path / "copy", to="lerobot", fps=1, storage=storage)

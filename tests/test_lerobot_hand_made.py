@@ -194,3 +194,29 @@ def test_a_fault_is_not_a_skipped_episode(clean, monkeypatch, name):
     monkeypatch.setattr(SourceFile, "at", staticmethod(at))
     with pytest.raises(ud.ReadError, match="timed out"):
         ud.open_dataset(clean["v2.1"], missing="skip")
+
+
+def test_a_damaged_list_of_episodes_costs_only_itself(clean, tmp_path):
+    root = shutil.copytree(clean["v2.1"], tmp_path / "set")
+    path = root / "meta/episodes.jsonl"
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.warns(ud.DataWarning, match=r"list of episodes is left out.*episodes\.jsonl"):
+        dataset = ud.open_dataset(root)
+    assert dataset.episodes.lengths.tolist() == [3, 2, 4]
+    assert frame_numbers(dataset[:][CAMERA]).tolist() == list(range(9))
+
+
+def test_shared_videos_need_their_list_of_episodes_whole(clean, tmp_path):
+    root = shutil.copytree(clean["v3.0"], tmp_path / "set")
+    path = root / "meta/episodes/chunk-000/file-000.parquet"
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(ud.CorruptDataError, match=r"episodes.*file-000\.parquet"):
+        ud.open_dataset(root)
+
+
+def test_rows_out_of_order_keep_their_frames_and_are_reported(clean, tmp_path):
+    root = shutil.copytree(clean["v2.1"], tmp_path / "set")
+    path = root / "data/chunk-000/episode_000000.parquet"
+    pq.write_table(pq.read_table(path).take([2, 0, 1]), path)
+    with pytest.warns(ud.DataWarning, match="frame_index goes backwards in episodes 0"):
+        assert frame_numbers(ud.open_dataset(root)[:3][CAMERA]).tolist() == [2, 0, 1]

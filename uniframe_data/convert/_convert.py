@@ -1,18 +1,20 @@
 """`convert_dataset`: the one path for converting, merging and dropping episodes."""
 
 import math
+import numbers
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from uniframe_interface.arrays import Pattern
+from uniframe_interface.arrays import Pattern, is_under
 
 from ..batches import Batch
 from ..files import PathLike, absolute
 from ..storages._persist import plain_options
-from ..storages._spec import Choices, as_specs
+from ..storages._spec import Choices, as_specs, chosen_nodes
 from ._report import KeyReport, Notes
-from ._sources import Source, check_apart, fingerprint, gather
+from ._resuming import check_rows_so_far, fingerprint
+from ._sources import Source, check_apart, gather
 from ._to_native import to_native
 
 
@@ -41,8 +43,9 @@ def convert_dataset(
     Splits, metadata and tasks are kept, and a DataWarning names what is not. A merge numbers tasks, episodes and rows
     anew.
     """
-    if to not in ("uniframe", "lerobot") or not (fps is None or 0 < fps < math.inf):
-        raise ValueError(f"to is 'uniframe' or 'lerobot', and fps a positive rate; got {to!r}, {fps}")
+    is_rate = fps is None or (isinstance(fps, numbers.Real) and 0 < float(fps) < math.inf)
+    if to not in ("uniframe", "lerobot") or not is_rate:
+        raise ValueError(f"to is 'uniframe' or 'lerobot', and fps a positive rate; got {to!r}, {fps!r}")
     if ray and to != "uniframe":
         raise ValueError("only a conversion to 'uniframe' runs on Ray")
     sources = [source] if isinstance(source, Batch | str | os.PathLike) else list(source)
@@ -59,9 +62,12 @@ def convert_dataset(
         notes.add(f"fps={fps} replaces the source's rate of {stated}, but no row is resampled")
     batch.metadata = batch.metadata | ({"fps": fps} if fps else {})
     if to == "lerobot":
-        from .lerobot._export import to_lerobot
+        from .lerobot.export import to_lerobot
 
         return to_lerobot(gathered, absolute(destination), specs, progress, notes)
     notes.warn(stacklevel=2)
     job = fingerprint(batch, sources, plain_options({str(pattern): spec for pattern, spec in specs.items()}))
+    named = chosen_nodes(batch.space.leaves, specs)
+    exact = {path for path in batch.space.leaves if not any(is_under(path, node) for node in named)}
+    check_rows_so_far(batch, absolute(destination), job, exact)
     return to_native(gathered, absolute(destination), specs, job, progress, ray)

@@ -37,6 +37,14 @@ def has_task_texts(batch: Batch) -> bool:
     return batch.space.leaves.get(TASK) == TextSpace()
 
 
+def has_listed_tasks(batch: Batch) -> bool:
+    """Whether the list of tasks has a text for the task_index of every row."""
+    listed = task_list(batch)
+    if not listed or not has_integers(batch, TASK_INDEX):
+        return False
+    return all(number in listed for number in distinct_values(batch, TASK_INDEX))
+
+
 def annotation_keys(batch: Batch) -> list[KeyPath]:
     """The keys other than task_index that point into the list of tasks, as GR00T's annotations do."""
     named = (path for path in batch.space.leaves if len(path) == 1)
@@ -44,7 +52,7 @@ def annotation_keys(batch: Batch) -> list[KeyPath]:
     return [path for path in pointing if has_integers(batch, path)]
 
 
-def _distinct(batch: Batch, path: KeyPath) -> Iterator[Any]:
+def distinct_values(batch: Batch, path: KeyPath) -> Iterator[Any]:
     """The values of a key, in the order in which they first appear."""
     key = batch.select(path)
     chunks = (to_host(key._read_leaves(rows)[path]).ravel().tolist() for rows in spans(0, len(key), key.space))
@@ -53,6 +61,8 @@ def _distinct(batch: Batch, path: KeyPath) -> Iterator[Any]:
 
 def _replaced(batch: Batch, sources: Mapping[KeyPath, Source], highest: int) -> Batch:
     """`batch` with some keys of integers worked out anew. Each keeps its dtype, if that holds `highest`."""
+    if not sources:
+        return batch
     leaves = {}
     cast = {}
     for path, source in sources.items():
@@ -61,11 +71,7 @@ def _replaced(batch: Batch, sources: Mapping[KeyPath, Source], highest: int) -> 
         leaves[path] = BoxSpace(None, None, leaf.shape, dtype)
         cast[path] = source._replace(compute=functools.partial(_shaped, source.compute, leaf.shape, dtype))
     unchanged = {path: Source(batch, path) for path in batch.space.leaves}
-    return (
-        AssembledBatch(batch, batch.space.with_leaves(batch.space.leaves | leaves), unchanged | cast)
-        if sources
-        else batch
-    )
+    return AssembledBatch(batch, batch.space.with_leaves(batch.space.leaves | leaves), unchanged | cast)
 
 
 def _shaped(compute: Any, shape: tuple[int, ...], dtype: Any, rows: Rows, values: Any) -> Host:
@@ -100,14 +106,14 @@ class TaskNumbers:
 
     def add_from_rows(self, batch: Batch) -> None:
         if has_task_texts(batch) and has_integers(batch, TASK_INDEX):
-            for text in _distinct(batch, TASK):
+            for text in distinct_values(batch, TASK):
                 self.number(text)
 
     def _pointing_anew(self, batch: Batch, paths: list[KeyPath]) -> dict[KeyPath, Source]:
         numbers = {old: self.by_text[text] for old, text in task_list(batch).items()}
         sources = {}
         for path in paths:
-            used = list(_distinct(batch, path))
+            used = list(distinct_values(batch, path))
             # A negative number stands for no task.
             if numbers and all(old in numbers or old < 0 for old in used):
                 new = {old: numbers.get(old, old) for old in used}

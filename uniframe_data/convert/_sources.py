@@ -1,8 +1,8 @@
 """From the arguments of a conversion to the Batch that it writes."""
 
-import hashlib
 import warnings
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +14,8 @@ from uniframe_interface.arrays import Pattern
 from ..batches import Batch
 from ..batches._index import check_index
 from ..batches._pictures import pictures
-from ..common import spans
-from ..files import PathLike, SourceFile, absolute, as_bytes, is_url
+from ..files import PathLike, SourceFile, absolute, is_url, locate
 from ..formats._splits import Opened, open_with_splits
-from ..storages._row_bytes import to_bytes
 from ._merge import is_merged, merge, numbered_anew
 from ._numbering import Note
 from ._side_files import side_files
@@ -30,7 +28,9 @@ _OF_ACCESS = ("allow_pickle", "missing", "hwaccel", "format", "storage_options",
 def check_apart(sources: Sequence[Source], destination: PathLike) -> None:
     target = absolute(destination).resolve()
     for source in sources:
-        if not isinstance(source, Batch) and not is_url(source) and target.is_relative_to(absolute(source).resolve()):
+        if isinstance(source, Batch) or (is_url(source) and not str(source).startswith("file://")):
+            continue
+        if target.is_relative_to(locate(source).resolve()):
             raise ValueError(f"{destination} lies in the source {source}, which is never written to")
 
 
@@ -50,17 +50,32 @@ def _check_options(sources: Sequence[Source], options: dict[str, Any]) -> None:
         if "split" in given and any(isinstance(source, Batch) for source in sources):
             raise TypeError("split= cannot choose from a source that is a Batch; pass it to open_dataset instead")
         return
-    if refused := [name for name in given if name not in _OF_ACCESS]:
+    refused = [name for name in given if name not in _OF_ACCESS]
+    if refused:
         raise TypeError(f"convert_dataset has no use for {refused}; options of open_dataset need a path as the source")
     if given:
         warnings.warn(f"{given} have no effect on a source that is a Batch", UserWarning, stacklevel=4)
+
+
+def _with_keys(batch: Batch, keys: Any) -> Batch:
+    """A tuple is several keys if the Batch has them all, and otherwise one path."""
+    if isinstance(keys, tuple):
+        with suppress(KeyError):
+            return batch.select(*keys)
+    return batch.select(*keys) if isinstance(keys, list) else batch.select(keys)
+
+
+def _as_index(episodes: Any) -> Any:
+    if isinstance(episodes, set | frozenset):
+        return sorted(episodes)
+    return list(episodes) if isinstance(episodes, tuple) else episodes
 
 
 def _open(source: Source, keys: Any, resize: tuple[int, int] | None, options: dict[str, Any]) -> Opened:
     if isinstance(source, Batch):
         batch = source.to("numpy")
         if keys is not None:
-            batch = batch.select(*([keys] if isinstance(keys, str) else keys))
+            batch = _with_keys(batch, keys)
         opened = Opened(batch, None, None)
     else:
         opened = open_with_splits(source, keys=keys, **options)
@@ -99,6 +114,8 @@ def gather(
 ) -> Gathered:
     """`episodes` and `drop` count the episodes of all the sources, end to end."""
     _check_options(sources, options)
+    episodes = _as_index(episodes)
+    drop = _as_index(drop)
     may_lack_some = episodes is not None or options.get("split") is not None or options.get("missing") == "skip"
     if episodes is not None and len(sources) == 1 and drop is None and not isinstance(sources[0], Batch):
         options = options | {"episodes": episodes}  # Then the others need not have their files.
@@ -121,17 +138,3 @@ def gather(
         _splits(opened, chosen.tolist(), note),
         side_files(opened, has_same_episodes, note),
     )
-
-
-def fingerprint(batch: Batch, sources: Sequence[Source], settings: object) -> str:
-    """Tells whether a conversion is the one that was begun: the same files, settings, episodes and sampled rows."""
-    paths = [str(source if is_url(source) else absolute(source)) for source in sources if not isinstance(source, Batch)]
-    digest = hashlib.sha256(repr((paths, settings, batch.space.to_json())).encode())
-    digest.update(as_bytes(batch.episodes.lengths))
-    small = batch.exclude(*(p for p, leaf in batch.space.leaves.items() if leaf.row_bytes > 4096))
-    for part, rows in ((batch, np.array([0, len(batch) - 1])), (small, batch.episodes.starts)):
-        for at in spans(0, len(rows), part.space):
-            for path, values in part._read_leaves(rows[at]).items():
-                if not (leaf := part.space.leaves[path]).dtype.hasobject or leaf.type_name != "object":
-                    digest.update(b"".join(to_bytes(leaf, np.asarray(values))))
-    return digest.hexdigest()[:32]

@@ -17,7 +17,8 @@ class EpisodeText(Storage):
 
     def __init__(self, texts: Sequence[str], lengths: Any) -> None:
         self.space = TextSpace()
-        self._texts, self._parts = object_array(texts), Parts(lengths)
+        self._texts = object_array(texts)
+        self._parts = Parts(lengths)
 
     def __len__(self) -> int:
         return self._parts.total
@@ -31,7 +32,8 @@ class CodedText(Storage):
 
     def __init__(self, codes: Storage, texts: dict[int, str], table: object) -> None:
         self.space = TextSpace()
-        self._codes, self._table = codes, str(table)
+        self._codes = codes
+        self._table = str(table)
         self._known = np.array(sorted(texts), np.int64)
         self._texts = object_array(texts[code] for code in sorted(texts))
 

@@ -5,26 +5,31 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface import RaggedSpace, TextSpace
+from uniframe_interface import BoxSpace, RaggedSpace, TextSpace
 from uniframe_interface.arrays import KeyPath, describe_key, is_under
+from uniframe_interface.backends import to_host
 from uniframe_interface.spaces import LeafSpace
 
 from ...batches import Batch
 from ...batches._pictures import pictures
 from ...storages import ImageStorage, VideoStorage
 from ...storages._spec import Choices, StorageSpec, assign, chosen_nodes
-from ...storages.arrow._build import check_fits_arrow
-from .._numbering import Note
-from ._language import LANGUAGE_TYPES
+from ...storages.arrow.tables import check_fits_arrow
+from .._numbering import EPISODE_INDEX, INDEX, Note, distinct_values, has_listed_tasks, has_task_texts
+from ._language import LANGUAGE_TYPES, language_array
 from ._video import copyable_runs
 
 COUNTERS = ("frame_index", "episode_index", "index", "task_index")
 _TIME_TOLERANCE = 1e-4
+_MOST_AXES = 5
 
 
 @dataclass
 class Key:
-    """`kind` is "video", "image" or "column". `spec` is how to encode what is not copied."""
+    """A key of the source, and how it is written.
+
+    `kind` is "video", "image" or "column". `spec` is how to encode what is not copied.
+    """
 
     path: KeyPath
     name: str
@@ -40,6 +45,14 @@ class Key:
     @property
     def is_language(self) -> bool:
         return self.name in LANGUAGE_TYPES and self.leaf == TextSpace()
+
+    @property
+    def says_more_than_feature(self) -> bool:
+        """Whether its space has what a feature of LeRobot cannot state, such as bounds or units."""
+        leaf = self.leaf
+        if self.kind != "column" or leaf.dtype.hasobject:
+            return False
+        return leaf != BoxSpace(None, None, leaf.shape, leaf.dtype, names=getattr(leaf, "names", None))
 
     def feature(self) -> dict[str, Any]:
         leaf = self.leaf
@@ -62,19 +75,32 @@ def episode_rows(batch: Batch) -> list[range]:
     ]
 
 
-def _is_on_the_clock(batch: Batch, fps: float) -> bool:
+def _is_on_the_clock(batch: Batch, path: KeyPath, fps: float) -> bool:
     rows = np.arange(len(batch))
-    times = batch.select("timestamp")._read_leaves(rows).get(("timestamp",))
-    expected = ((rows - batch._bounds(rows)[0]) / fps).astype(np.float32)
-    return times is not None and times.size == len(rows) and np.allclose(times.ravel(), expected, 0, _TIME_TOLERANCE)
+    times = to_host(batch.select(path)._read_leaves(rows)[path])
+    if times.dtype.kind not in "fiu" or times.size != len(rows):
+        return False
+    steps = rows - batch.episodes.starts.repeat(batch.episodes.lengths)
+    return np.allclose(times.ravel(), (steps / fps).astype(np.float32), 0, _TIME_TOLERANCE)
+
+
+def _is_rebuilt(batch: Batch, path: KeyPath, name: str, fps: float) -> bool:
+    """Whether LeRobot's own key of this name will say what the source's does."""
+    leaves = batch.space.leaves
+    if name == "task":
+        return leaves[path] == TextSpace()
+    if name == "timestamp":
+        return _is_on_the_clock(batch, path, fps)
+    if name not in COUNTERS or not {EPISODE_INDEX, INDEX} <= leaves.keys():
+        return False
+    # Without texts, the numbers are all that tells the tasks apart.
+    return name != "task_index" or has_task_texts(batch) or has_listed_tasks(batch)
 
 
 def _name_of(batch: Batch, path: KeyPath, fps: float, note: Note) -> str | None:
     """None for what LeRobot keeps in its own way."""
-    name, leaves = ".".join(path).replace("/", "."), batch.space.leaves
-    is_task = name == "task" and leaves[path] == TextSpace()
-    is_counter = name in COUNTERS and {("episode_index",), ("index",)} <= set(leaves)
-    if is_task or is_counter or (name == "timestamp" and _is_on_the_clock(batch, fps)):
+    name = ".".join(path).replace("/", ".")
+    if _is_rebuilt(batch, path, name, fps):
         return None
     if name in (*COUNTERS, "timestamp", "task"):
         note(f"LeRobot has a {name!r} of its own, so the source's is 'source.{name}'")
@@ -82,26 +108,42 @@ def _name_of(batch: Batch, path: KeyPath, fps: float, note: Note) -> str | None:
     return name
 
 
-def _plan(batch: Batch, key: Key, spec: StorageSpec | None, is_picture: bool) -> None:
+def _check_column(key: Key) -> None:
+    leaf = key.leaf
+    check_fits_arrow(key.path, leaf)
+    is_array_of_text = leaf.dtype.hasobject and leaf.shape
+    if isinstance(leaf, RaggedSpace) or len(leaf.shape) > _MOST_AXES or not all(leaf.shape) or is_array_of_text:
+        raise ValueError(f"{describe_key(key.path)} is {leaf.summary()}, which LeRobot cannot hold; leave it out")
+
+
+def _check_texts(batch: Batch, path: KeyPath, name: str | None) -> None:
+    """Texts are quick to read, so one that cannot be written is found before any video is encoded."""
+    texts = list(distinct_values(batch, path))
+    try:
+        for text in texts:
+            text.encode()
+    except UnicodeEncodeError as error:
+        raise ValueError(f"{describe_key(path)} holds {error.object!r:.60}, which is not Unicode text") from None
+    if name in LANGUAGE_TYPES:
+        language_array(name, texts)
+
+
+def _choose_kind(batch: Batch, key: Key, spec: StorageSpec | None, is_picture: bool) -> None:
     leaf = key.leaf
     is_colour = leaf.dtype == np.uint8 and leaf.shape[2:] == (3,)
     is_depth = leaf.dtype in (np.uint16, np.float32) and leaf.shape[2:] == (1,)
     if spec is None or (spec.storage is VideoStorage and not spec.options):
         if is_colour and all(copyable_runs(batch._origin(key.path, np.array(rows))) for rows in episode_rows(batch)):
-            key.kind, key.is_copied = "video", True
+            key.kind = "video"
+            key.is_copied = True
             return
-        spec = spec or (ImageStorage.spec() if is_picture and (is_colour or is_depth) else None)
+        if spec is None and is_picture and (is_colour or is_depth):
+            spec = ImageStorage.spec()
     if spec is None or spec.name == "tensor":
-        check_fits_arrow(key.path, leaf)
-        if (
-            isinstance(leaf, RaggedSpace)
-            or len(leaf.shape) > 5
-            or not all(leaf.shape)
-            or (leaf.dtype.hasobject and leaf.shape)
-        ):
-            raise ValueError(f"{describe_key(key.path)} is {leaf.summary()}, which LeRobot cannot hold; leave it out")
+        _check_column(key)
     elif (spec.storage is VideoStorage and is_colour) or (spec.storage is ImageStorage and (is_colour or is_depth)):
-        key.kind, key.spec = spec.name, spec
+        key.kind = spec.name
+        key.spec = spec
     else:
         raise ValueError(
             f"{describe_key(key.path)}: LeRobot has tensors, colour or depth as image, and colour as video"
@@ -109,17 +151,27 @@ def _plan(batch: Batch, key: Key, spec: StorageSpec | None, is_picture: bool) ->
 
 
 def plan_keys(batch: Batch, storage: Choices, fps: float, note: Note) -> list[Key]:
-    nodes, specs, shown = chosen_nodes(batch.space.leaves, storage), assign(batch.space, storage), pictures(batch)
+    """What each key becomes. Whatever LeRobot cannot hold is refused here."""
+    named = chosen_nodes(batch.space.leaves, storage)
+    specs = assign(batch.space, storage)
+    picture_paths = pictures(batch)
     keys: dict[str, Key] = {}
     for path, leaf in batch.space.leaves.items():
-        if (name := _name_of(batch, path, fps, note)) is not None:
-            if name in keys or not name.strip(".") or "\\" in name:
-                raise ValueError(f"{describe_key(path)} cannot be called {name!r} in LeRobot; rename it")
-            keys[name] = Key(path, name, leaf, "column")
-            _plan(batch, keys[name], specs.get(path) if any(is_under(path, n) for n in nodes) else None, path in shown)
-            spec = keys[name].spec
-            if keys[name].is_depth and spec is not None and spec.options not in ({}, {"format": "tiff"}):
-                note(f"{dict(spec.options)} has no effect on {name!r}, since LeRobot keeps depth as TIFF")
-            if batch._one_step_on([path]) is not None:
-                note("LeRobot has no place for the observation after an episode's last step, which is not kept")
+        spec = specs.get(path) if any(is_under(path, node) for node in named) else None
+        name = _name_of(batch, path, fps, note)
+        if leaf == TextSpace() and batch._origin(path, np.array([0])) is not None:  # A computed key may be slow.
+            _check_texts(batch, path, name)
+        if name is None:
+            if spec is not None and spec.name != "tensor":
+                raise ValueError(f"{describe_key(path)} is one of LeRobot's own columns, and takes no storage")
+            continue
+        if name in keys or not name.strip(".") or "\\" in name:
+            raise ValueError(f"{describe_key(path)} cannot be called {name!r} in LeRobot; rename it with ui.Rename")
+        key = Key(path, name, leaf, "column")
+        _choose_kind(batch, key, spec, path in picture_paths)
+        if key.is_depth and key.spec is not None and key.spec.options not in ({}, {"format": "tiff"}):
+            note(f"{dict(key.spec.options)} has no effect on {name!r}, since LeRobot keeps depth as TIFF")
+        if batch._one_step_on([path]) is not None:
+            note("LeRobot has no place for the observation after an episode's last step, which is not kept")
+        keys[name] = key
     return list(keys.values())

@@ -18,10 +18,10 @@ def language_array(name: str, texts: list[str]) -> Any:
     try:
         rows = [json.loads(text) for text in texts]
         fields = {field for row in rows for entry in row or () for field in entry or ()}
-        if unknown := fields - {field.name for field in kind.value_type}:
+        unknown = fields - {field.name for field in kind.value_type}
+        if unknown:
             raise ValueError(f"it has no place for {sorted(unknown)}")
         return pa.array(rows, kind)
     except (ValueError, TypeError) as error:
-        raise ValueError(
-            f"key {name!r} is not the JSON that LeRobot has under this name ({error}); rename it"
-        ) from None
+        cause = f"key {name!r} is not the JSON that LeRobot has under this name ({error})"
+        raise ValueError(f"{cause}; rename it with ui.Rename") from None

@@ -12,7 +12,8 @@ from ...batches import Batch
 from ...datasets._metadata import to_plain
 from ...formats.lerobot import EXTRAS, MODALITY
 from .._merge import CONVENTIONS
-from .._numbering import Note, task_list
+from .._numbering import TASK, Note, has_task_texts, task_list
+from ._keys import Key
 from ._layout import CHUNK_SIZE, DATA_PATH, FILE_MEGABYTES, VIDEO_PATH
 
 _OF_THE_SOURCE = ("format", "version", "fps", "splits")
@@ -60,10 +61,34 @@ def _plain_entries(metadata: dict[str, Any], note: Note) -> Any:
     return to_plain(kept)
 
 
+def _first_task(source: Batch, number: int) -> Any:
+    """The `task` that the exported episode will have in its metadata."""
+    if has_task_texts(source):
+        return source.select(TASK)[int(source.episodes.starts[number])]["task"]
+    task = source.episodes.metadata(number).get("task")
+    return task if isinstance(task, str) else ""
+
+
+def _of_episode(source: Batch, number: int, note: Note) -> dict[str, Any]:
+    """The metadata of an episode that LeRobot's table of episodes will not have."""
+    metadata = source.episodes.metadata(number)
+    own = {name: value for name, value in metadata.items() if name not in _OF_LEROBOT_EPISODES}
+    if "episode_index" in metadata:
+        return own  # It is from LeRobot, so those names mean what they will mean in the export.
+    if "tasks" in metadata:
+        own["tasks"] = metadata["tasks"]
+    for name in sorted(metadata.keys() & {"task", "length"}):
+        exported = _first_task(source, number) if name == "task" else source.episodes.lengths[number]
+        if not (np.isscalar(metadata[name]) and metadata[name] == exported):
+            note(f"LeRobot's episodes have a {name!r} of their own, so the source's is 'source.{name}'")
+            own[f"source.{name}"] = metadata[name]
+    return own
+
+
 class Description:
     """What the source says of itself, sorted into what LeRobot has a place for and what goes to our own file."""
 
-    def __init__(self, source: Batch, splits: dict[str, list[int]], note: Note) -> None:
+    def __init__(self, source: Batch, keys: list[Key], splits: dict[str, list[int]], note: Note) -> None:
         self._source = source
         rest = {name: value for name, value in source.metadata.items() if name not in _OF_THE_SOURCE}
         if task_list(source):
@@ -84,12 +109,12 @@ class Description:
         if scattered:
             note(f"the splits {list(scattered)} are no ranges of episodes, so only uniframe will find them")
 
-        episodes = []
-        for number in range(len(source.episodes)):
-            metadata = source.episodes.metadata(number)
-            own = {name: value for name, value in metadata.items() if name not in _OF_LEROBOT_EPISODES}
-            episodes.append(_plain_entries(own, note))
-        extras = {"metadata": _plain_entries(rest, note), "splits": scattered, "episodes": episodes}
+        extras = {
+            "metadata": _plain_entries(rest, note),
+            "splits": scattered,
+            "spaces": {key.name: key.leaf.to_json() for key in keys if key.says_more_than_feature},
+            "episodes": [_plain_entries(_of_episode(source, at, note), note) for at in range(len(source.episodes))],
+        }
         self._extras = {name: part for name, part in extras.items() if any(part)}
 
     def write(self, root: Path, fps: float, tasks: int, features: dict[str, Any]) -> None:

@@ -7,9 +7,19 @@ from typing import TypeVar
 
 from ...common import UniframeError, WriteError, uninterrupted
 from ...files import Scratch, prepare_destination, remove_abandoned
+from ...files._atomic import sync, sync_directory
 
 T = TypeVar("T")
 _REFUSAL = "holds data already; choose a new or empty directory"
+
+
+def _make_durable(built: Path) -> None:
+    """Otherwise a power cut after the move could leave a dataset whose files are empty."""
+    for folder, _, names in os.walk(built):
+        for name in names:
+            with open(Path(folder, name), "r+b") as file:
+                sync(file.fileno())
+        sync_directory(Path(folder))
 
 
 def _move_into_place(built: Path, root: Path) -> None:
@@ -45,6 +55,8 @@ def build_whole(root: Path, build: Callable[[Path], T]) -> T:
     def finish() -> None:
         _move_into_place(made[0].path, root)
         made.pop().remove()
+        sync_directory(root)
+        sync_directory(root.parent)
 
     def discard() -> None:
         while made:
@@ -53,6 +65,7 @@ def build_whole(root: Path, build: Callable[[Path], T]) -> T:
     try:
         uninterrupted(lambda: made.append(_new_scratch(root)))
         result = build(made[0].path)
+        _make_durable(made[0].path)
         uninterrupted(finish)
     except BaseException as error:
         uninterrupted(discard)

@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -15,8 +15,15 @@ from ...storages.video._index import PacketIndex, Picture, Stream
 from ...storages.video._indexing import demuxing
 from ._layout import FILE_MEGABYTES, place, video_path
 
-Run = tuple[PacketIndex, int, range]
 _LONGEST_SECONDS = 1000  # LeRobot compares times in float32, which is too coarse from 1,024 s on.
+
+
+class Run(NamedTuple):
+    """Consecutive frames of one file, from the frame `start` on, and the packets that hold them."""
+
+    source: PacketIndex
+    start: int
+    packets: range
 
 
 def codec_of(stream: Stream) -> str:
@@ -25,15 +32,19 @@ def codec_of(stream: Stream) -> str:
 
 def copyable_runs(origin: Origin) -> list[Run] | None:
     """The packets of one episode, if LeRobot's decoders would give the same frames for them."""
-    if origin is None or not isinstance(video := origin[0], VideoStorage) or video._frames.is_resized:
+    if origin is None:
+        return None
+    video, rows = origin
+    if not isinstance(video, VideoStorage) or video._frames.is_resized:
         return None
     runs = []
-    for index, start, length in video._frames.runs(origin[1]):
+    for index, start, length in video._frames.runs(rows):
         is_plain = index.picture == Picture(*index.picture[:2]) and codec_of(index.stream) in ("h264", "hevc", "av1")
-        if not is_plain or (packets := closed_packets(index, start, length)) is None:
+        packets = closed_packets(index, start, length) if is_plain else None
+        if packets is None:
             return None
-        runs.append((index, start, packets))
-    return runs if len({run[0].stream for run in runs}) == 1 else None
+        runs.append(Run(index, start, packets))
+    return runs if len({run.source.stream for run in runs}) == 1 else None
 
 
 def _delay(run: Run) -> int:
@@ -46,16 +57,26 @@ class VideoFiles:
     """The files of one camera. A new one begins when the last is full, or cannot take the next episode's stream."""
 
     def __init__(self, root: Path, name: str, rate: Fraction) -> None:
-        self._root, self._name, self._rate = root, name, rate
+        self._root = root
+        self._name = name
+        self._rate = rate
         self._container: Any = None
-        self._number, self._frames, self._bytes, self._delay = -1, 0, 0, 0
+        self._file_number = -1
+        self._frames_in_file = 0
+        self._bytes_in_file = 0
+        self._delay = 0
         self.stream: Stream | None = None
-        self.total_bytes, self.has_open_keyframes = 0, False
+        self.total_bytes = 0
+        self.has_open_keyframes = False
 
     def _begin(self, index: PacketIndex, delay: int) -> None:
         self.close()
-        self._number, self._frames, self._bytes, self._delay, self.stream = self._number + 1, 0, 0, delay, index.stream
-        path = self._root / video_path(self._name, self._number)
+        self._file_number += 1
+        self._frames_in_file = 0
+        self._bytes_in_file = 0
+        self._delay = delay
+        self.stream = index.stream
+        path = self._root / video_path(self._name, self._file_number)
         path.parent.mkdir(parents=True, exist_ok=True)
         options = {"movflags": "faststart", "video_track_timescale": str(self._rate.numerator * 512)}
         self._container = av.open(str(path), "w", "mp4", options)
@@ -64,34 +85,41 @@ class VideoFiles:
 
     def add(self, runs: list[Run]) -> dict[str, Any]:
         """Adds an episode, and gives its columns in the table of episodes."""
-        delay, length = max(map(_delay, runs)), sum(len(run[2]) for run in runs)
-        is_full = self._bytes > FILE_MEGABYTES["video"] << 20 or self._frames + length > _LONGEST_SECONDS * self._rate
-        if is_full or runs[0][0].stream != self.stream or delay > self._delay:
-            self._begin(runs[0][0], delay)
+        delay = max(map(_delay, runs))
+        length = sum(len(run.packets) for run in runs)
+        is_full = self._bytes_in_file > FILE_MEGABYTES["video"] << 20
+        is_too_long = self._frames_in_file + length > _LONGEST_SECONDS * self._rate
+        if is_full or is_too_long or runs[0].source.stream != self.stream or delay > self._delay:
+            self._begin(runs[0].source, delay)
         for index, start, packets in runs:
             codec = codec_of(index.stream)
-            for number, sample in enumerate(samples_of(index, start, packets), self._frames):
+            for number, sample in enumerate(samples_of(index, start, packets), self._frames_in_file):
                 packet = av.Packet(sample.data)
-                packet.stream, packet.time_base, packet.duration = self._track, 1 / self._rate, 1
-                packet.pts, packet.dts = self._frames + sample.frame, number - self._delay
+                packet.stream = self._track
+                packet.time_base = 1 / self._rate
+                packet.duration = 1
+                packet.pts = self._frames_in_file + sample.frame
+                packet.dts = number - self._delay
                 # LeRobot's decoders lose the frames that are shown before an open keyframe when they seek to it.
                 packet.is_keyframe = sample.is_entry and is_idr(codec, index.stream.extradata, sample.data)
                 self.has_open_keyframes |= sample.is_entry and not packet.is_keyframe
                 self._container.mux(packet)
-                self._bytes, self.total_bytes = self._bytes + len(sample.data), self.total_bytes + len(sample.data)
-            self._frames += len(packets)
+                self._bytes_in_file += len(sample.data)
+                self.total_bytes += len(sample.data)
+            self._frames_in_file += len(packets)
         times = {
-            "from_timestamp": float((self._frames - length) / self._rate),
-            "to_timestamp": float(self._frames / self._rate),
+            "from_timestamp": float((self._frames_in_file - length) / self._rate),
+            "to_timestamp": float(self._frames_in_file / self._rate),
         }
-        return {f"videos/{self._name}/{name}": value for name, value in (place(self._number) | times).items()}
+        return {f"videos/{self._name}/{name}": value for name, value in (place(self._file_number) | times).items()}
 
     def pixel_format(self) -> str:
         """That of the last file, once it is closed. An encoder's own description of its stream does not have it."""
-        with av.open(str(self._root / video_path(self._name, self._number))) as container:
+        with av.open(str(self._root / video_path(self._name, self._file_number))) as container:
             return next(container.decode(video=0)).format.name
 
     def close(self) -> None:
-        container, self._container = self._container, None
+        container = self._container
+        self._container = None
         if container is not None:
             container.close()

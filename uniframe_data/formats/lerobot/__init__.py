@@ -1,12 +1,16 @@
-"""LeRobot v2.0, v2.1 and v3.0: rows in parquet, cameras in MP4, and metadata beside them."""
+"""LeRobot v2.0, v2.1 and v3.0: rows in parquet, cameras in MP4, and metadata beside them.
+
+`_meta` reads the metadata, `_rows` and `_videos` find each episode's rows and frames, and `_open` puts them together.
+This folder uses the modules of `formats`, and `storages`, `datasets`, `files` and `common`.
+"""
 
 from pathlib import Path
 
 from ...files import is_there
 from .._base import Contents, Format, OpenRequest
+from ._names import EXTRAS, MODALITY
 
-MODALITY = "meta/modality.json"  # GR00T's, which says which parts of the state and the action are which joints.
-EXTRAS = "meta/uniframe_metadata.json"  # What an export keeps that LeRobot has no place for.
+__all__ = ["EXTRAS", "FORMAT", "MODALITY"]
 
 
 def _detect(path: Path) -> bool:

@@ -51,7 +51,8 @@ class VideoFile:
         self._remarks.setdefault(remark, []).append(where)
 
     def _timed_spans(self, claims: dict[int, Claim]) -> dict[int, Span]:
-        if unknown := [number for number, claim in claims.items() if claim.begin is None]:
+        unknown = [number for number, claim in claims.items() if claim.begin is None]
+        if unknown:
             cause = f"the metadata does not say where episodes {some_of(unknown)} begin in it"
             raise CorruptDataError(cause, self._file.path)
         if self._fps is not None and is_timed_at(claims, self._times, self._fps):

@@ -35,7 +35,8 @@ class DepthVideo(Storage):
             metres = (near + shift) * ((far + shift) / (near + shift)) ** fraction - shift
         else:
             metres = near + fraction * (far - near)
-        self._codes, self._depths = codes, (metres * (1000 if unit == "mm" else 1)).astype(np.float32)
+        self._codes = codes
+        self._depths = (metres * (1000 if unit == "mm" else 1)).astype(np.float32)
         self._folder = meta.root / "videos"
         self._shape = codes.space.shape
         self.space = picture_space(self._shape, np.float32, unit)

@@ -5,12 +5,14 @@ import re
 from pathlib import Path
 from typing import Any
 
+from uniframe_interface import Space
+
 from ...common import CorruptDataError, MissingFileError, UnknownFormatError
 from ...datasets._metadata import from_plain
 from ...files import SourceFile, is_there, read_json, read_json_lines, walk
-from ...storages.arrow._file import opened
+from ...storages.arrow.tables import opened
 from .._base import OpenRequest
-from . import EXTRAS, MODALITY
+from ._names import EXTRAS, MODALITY
 from ._values import as_number, as_whole
 
 # What a file's content or absence causes. A disk or a server that fails is none of these, and is never passed over.
@@ -148,7 +150,15 @@ class Meta:
             single = self._first_there("episodes.jsonl", "episodes.parquet")
             files = [] if single is None else [single]
             place = single or place
-        return _by_number([row for file in files for row in _read_entries(file)], "episode_index", place)
+        entries = []
+        for file in files:
+            try:
+                entries += _read_entries(file)
+            except DATA_FAULTS as error:
+                if self.is_v3 and any(self.kind(key) == "video" for key in self.features):
+                    raise  # Nothing else says where an episode's frames are.
+                self.pass_over(error, "the list of episodes")
+        return _by_number(entries, "episode_index", place)
 
     def length(self, number: int) -> int | None:
         """The declared length of an episode."""
@@ -207,17 +217,18 @@ class Meta:
 
     @functools.cached_property
     def extras(self) -> dict[str, dict[Any, Any]]:
-        """What an export kept that LeRobot has no place for: "metadata", "splits", and "episodes" by number."""
+        """What an export kept that LeRobot has no place for: "metadata", "splits", "spaces" and "episodes"."""
         content = self._side_file(EXTRAS)
         try:
             return {
                 "metadata": dict(from_plain(content.get("metadata", {}))),
                 "splits": {name: set(numbers) for name, numbers in content.get("splits", {}).items()},
+                "spaces": {key: Space.from_json(kept) for key, kept in content.get("spaces", {}).items()},
                 "episodes": {number: dict(from_plain(kept)) for number, kept in enumerate(content.get("episodes", []))},
             }
         except (TypeError, ValueError, AttributeError, LookupError) as error:
             self.pass_over(CorruptDataError(f"is damaged: {error}", self.root / EXTRAS), EXTRAS)
-            return {"metadata": {}, "splits": {}, "episodes": {}}
+            return {"metadata": {}, "splits": {}, "spaces": {}, "episodes": {}}
 
     def of_dataset(self) -> dict[str, Any]:
         """The metadata of the dataset as a whole."""

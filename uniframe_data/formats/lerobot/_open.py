@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import BoxSpace
+from uniframe_interface.spaces import LeafSpace
 
 from ...common import CorruptDataError, UniframeError, UnknownFormatError, naming_key, some_of
 from ...storages import DictStorage, ImageStorage, Storage, VideoStorage
 from ...storages._image import picture_space
 from ...storages._lookup import CodedText, EpisodeText
-from ...storages.arrow._columns import open_column
-from ...storages.arrow._convert import is_encoded
-from ...storages.arrow._table import Table
+from ...storages.arrow.tables import Table, is_encoded, open_column
 from ...storages.video._storage import Clip
 from .._base import Contents, OpenRequest
 from ._depth import DepthVideo
@@ -28,13 +27,15 @@ _BOOKKEEPING = ("data/", "videos/", "meta/", "stats", "dataset_from_index", "dat
 def _splits(request: OpenRequest, meta: Meta, numbers: list[int]) -> dict[str, list[int]]:
     splits = {}
     for name, span in meta.splits().items():
-        if members := [position for position, number in enumerate(numbers) if number in span]:
+        members = [position for position, number in enumerate(numbers) if number in span]
+        if members:
             splits[name] = members
         if span.stop > numbers[-1] + 1 or not members:
             outcome = f"has only {len(members)} of them" if members else "has none of them and is left out"
             request.note(f"the split {name!r} declares episodes {span.start}:{span.stop}, but {outcome}")
     for name, listed in meta.extras["splits"].items():
-        if members := [position for position, number in enumerate(numbers) if number in listed]:
+        members = [position for position, number in enumerate(numbers) if number in listed]
+        if members:
             splits.setdefault(name, members)
     return splits
 
@@ -52,9 +53,18 @@ def _note_counts(request: OpenRequest, meta: Meta, rows: dict[int, EpisodeRows],
             request.note(f"{name} is {meta.info[name]!s:.40}, but there are {count}")
 
 
+def _note_disorder(request: OpenRequest, rows: dict[int, EpisodeRows]) -> None:
+    """Each row still gets its own frame, but windows and transitions follow the order of the file."""
+    renumbered = {number: found.frame_numbers for number, found in rows.items() if found.frame_numbers is not None}
+    disordered = [number for number, frames in renumbered.items() if (np.diff(frames) < 0).any()]
+    if disordered:
+        request.note(f"frame_index goes backwards in episodes {some_of(disordered)}, whose rows keep the file's order")
+
+
 def _declare(request: OpenRequest, meta: Meta, key: str, storage: Storage) -> Storage:
     """Adds what the metadata knows to the space, and notes where it contradicts the data."""
-    space, feature = storage.space, meta.features.get(key)
+    space = storage.space
+    feature = meta.features.get(key)
     if feature is None or not isinstance(space, BoxSpace):
         return storage
     declared = feature.get("shape")
@@ -68,13 +78,17 @@ def _declare(request: OpenRequest, meta: Meta, key: str, storage: Storage) -> St
     else:
         fits = declared == space.shape or (declared == (1,) and math.prod(space.shape) == 1)
         storage.space = BoxSpace(None, None, space.shape, space.dtype, names=meta.names(key, space.shape))
+        exported = meta.extras["spaces"].get(key)
+        if isinstance(exported, LeafSpace) and (exported.shape, exported.dtype) == (space.shape, space.dtype):
+            storage.space = exported
     if not fits:
         request.note(f"{key!r} is declared with shape {list(declared)}, but has {list(space.shape)}")
     return storage
 
 
 def _open_video(request: OpenRequest, meta: Meta, key: str, clips: list[Clip]) -> Storage:
-    video, settings = VideoStorage(clips, request.video_size, request.hwaccel), meta.settings(key)
+    video = VideoStorage(clips, request.video_size, request.hwaccel)
+    settings = meta.settings(key)
     if not (settings.get("is_depth_map") or settings.get("video.is_depth_map")):
         return video
     if video.space.kind != "depth":
@@ -89,7 +103,7 @@ def _episode_task(meta: Meta, number: int) -> str | None:
     return only_text(entry.get("tasks", entry.get("task")))
 
 
-class _Describe:
+class _EpisodeMetadata:
     """Gives the metadata of an episode by its position."""
 
     def __init__(self, meta: Meta, numbers: list[int], tasks: Storage | None, lengths: list[int]) -> None:
@@ -115,8 +129,10 @@ def _columns(request: OpenRequest, meta: Meta, rows: dict[int, EpisodeRows], cam
         if footers and name not in present and name not in cameras:
             request.note(f"the declared key {name!r} is in no table, and is left out")
     for name in list(present) if request.keys is None else ():
-        if lacking := [path for path, footer in footers.items() if name not in footer.types]:
-            request.note(f"{name!r} is left out, because {some_of(lacking, 3)} lack it; name it in keys= to insist")
+        lacking = [path for path, footer in footers.items() if name not in footer.types]
+        if lacking:
+            remedy = 'to read the episodes that have it, name it in keys= and pass missing="skip"'
+            request.note(f"{name!r} is left out, because {some_of(lacking, 3)} lack it; {remedy}")
             del present[name]
     return [name for name in present if not name.startswith("__index_level_")]
 
@@ -136,6 +152,7 @@ class _Opening:
         if not self.rows:
             request.drop_incomplete(self.chosen, self.faults)
         _note_counts(request, self.meta, self.rows, len(finder.numbers))
+        _note_disorder(request, self.rows)
         self.videos = VideoFinder(request, self.meta, finder)
         self.clips: dict[str, dict[int, list[Clip]]] = {}
 
@@ -161,12 +178,14 @@ class _Opening:
         if not texts or any(rows.task_numbers is None for rows in self.rows.values()):
             return False
         used = {number for rows in self.rows.values() for number in rows.task_numbers or ()}
-        if unknown := sorted(used - texts.keys()):
+        unknown = sorted(used - texts.keys())
+        if unknown:
             self.meta.pass_over(CorruptDataError(f"has no text for task_index {some_of(unknown)}", path), path.name)
         return not unknown
 
     def choose_keys(self) -> list[str]:
-        request, meta = self.request, self.meta
+        request = self.request
+        meta = self.meta
         declared = self._declared_cameras()
         self.columns = _columns(request, meta, self.rows, declared)
         self.cameras = [key for key in declared if self.videos.has_files(key, self.chosen)]
@@ -196,9 +215,11 @@ class _Opening:
         return self.request.drop_incomplete(self.chosen, self.faults)
 
     def contents(self, keys: list[str], numbers: list[int]) -> Contents:
-        request, meta = self.request, self.meta
+        request = self.request
+        meta = self.meta
         pieces = [self.rows[number].range for number in numbers]
-        table, lengths = Table(pieces), [piece.length for piece in pieces]
+        table = Table(pieces)
+        lengths = [piece.length for piece in pieces]
         tasks: Storage | None = None
         if self.has_coded_tasks:
             tasks = CodedText(open_column(table, "task_index", meta.root, request.note), *meta.tasks)
@@ -224,7 +245,7 @@ class _Opening:
                     request.note(f"{key!r} is left out, because it {error.cause}")
                 else:
                     meta.pass_over(error, repr(key))
-        describe = _Describe(meta, numbers, tasks, lengths)
+        describe = _EpisodeMetadata(meta, numbers, tasks, lengths)
         return Contents(DictStorage(parts), lengths, describe, meta.of_dataset() | {"splits": list(self.splits)})
 
 

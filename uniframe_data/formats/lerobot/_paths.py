@@ -25,7 +25,8 @@ def files_by_episode(paths: list[Path]) -> dict[int, list[Path]]:
     """Files by the episode number in their names, for datasets whose path templates are wrong."""
     found: dict[int, list[Path]] = {}
     for path in paths:
-        if match := EPISODE_FILE.fullmatch(path.name):
+        match = EPISODE_FILE.fullmatch(path.name)
+        if match:
             found.setdefault(int(match[1]), []).append(path)
     return found
 

@@ -12,9 +12,7 @@ from uniframe_interface.arrays import Host
 
 from ...common import CorruptDataError, MissingFileError, Rows, UniframeError, run_parallel, run_starts, some_of
 from ...files import SourceFile
-from ...storages.arrow._convert import element_type, to_numpy
-from ...storages.arrow._file import opened
-from ...storages.arrow._table import Footer, Range
+from ...storages.arrow.tables import Footer, Range, element_type, opened, to_numpy
 from .._base import OpenRequest
 from ._meta import DATA_FAULTS, Meta
 from ._pairing import rounding_of
@@ -108,7 +106,8 @@ class RowFinder:
             self._by_name = files_by_episode(meta.tables)
             present = set(self._by_name)
         self.numbers = sorted(present | set(meta.episodes))
-        if unlisted := sorted(present - set(meta.episodes)):
+        unlisted = sorted(present - set(meta.episodes))
+        if unlisted:
             request.note(f"the metadata does not list the episodes {some_of(unlisted)}, whose rows are there")
         if not self.numbers:
             raise MissingFileError("has no parquet files with episodes", meta.root / "data")
@@ -118,7 +117,7 @@ class RowFinder:
         file = SourceFile.at(path)
         with opened(file) as handle:
             footer = Footer.of(file, handle)
-            names = [name for name in _SCANNED if name in footer.types]
+            names = [name for name in _SCANNED if name in footer.types and name not in footer.repeated_names]
             table = handle.read(names)
             read = {name: _numbers(table[name], _SCANNED[name]) for name in names}
         columns = {name: values for name, values in read.items() if values is not None}

@@ -141,6 +141,20 @@ def _fits(arrays: Sequence[Any], space: LeafSpace) -> bool:
     return True
 
 
+def _tensor_shape(footers: Sequence[Footer], name: str) -> tuple[int, ...] | None:
+    """The shape of a column of Arrow's tensor type, whose rows are stored flat."""
+    kind = footers[0].types[name]
+    if not isinstance(kind, pa.FixedShapeTensorType):
+        return None
+    for footer in footers:
+        if footer.types[name] != kind:
+            cause = f"has the type {footer.types[name]}, but {kind} in {footers[0].file.path}"
+            raise UnknownFormatError(cause, footer.file.path, name)
+    if kind.permutation and kind.permutation != sorted(kind.permutation):
+        raise UnknownFormatError(f"has the type {kind}, whose axes are permuted", footers[0].file.path, name)
+    return tuple(kind.shape)
+
+
 def _array_space(table: Table, name: str, depth: int, dtype: DType, note: Callable[[str], None]) -> LeafSpace | None:
     """The space of a column of numbers or text, ragged if its lists differ in length. None if no array holds it."""
     footers = [footer for footer in table.footers if sum(footer.group_lengths)]
@@ -151,13 +165,15 @@ def _array_space(table: Table, name: str, depth: int, dtype: DType, note: Callab
     arrays = [_sample(footers[0], name)] if is_sampled else [array for _, array in table.whole(name)]
     shapes = (convert.longest_shape(array) for array in arrays)
     shape = max(shapes, key=math.prod)
+    shape = _tensor_shape(footers, name) or shape
     size = max(1, math.prod(shape))
     is_fixed = pa.types.is_fixed_size_list(convert.bare_type(footers[0].types[name])) and depth == 1
     is_fixed = is_fixed and all(footer.types[name] == footers[0].types[name] for footer in footers)
     counts_agree = all(footer.value_counts.get(name) in (None, sum(footer.group_lengths) * size) for footer in footers)
     uniform = convert.column_space(shape, dtype, True)
     if (is_fixed or counts_agree or not is_sampled) and _fits(arrays, uniform):
-        if nulls := sum(map(convert.null_count, arrays)):
+        nulls = sum(map(convert.null_count, arrays))
+        if nulls:
             note(f"{name!r} has {nulls} missing (null) values, which read as NaN")
         return uniform
     if depth and not dtype.hasobject:
@@ -192,6 +208,9 @@ def open_column(table: Table, name: str, root: Path, note: Callable[[str], None]
     """
     first = table.footers[0]
     kind = first.types[name]
+    for footer in table.footers:
+        if name in footer.repeated_names:
+            raise UnknownFormatError("is the name of several columns", footer.file.path, name)
     if all(convert.is_encoded(footer.types[name]) for footer in table.footers):
         return _encoded_column(table, name, root, is_picture)
     depth, dtype = _common_type(table.footers, name)

@@ -38,13 +38,16 @@ def is_encoded(kind: Any) -> bool:
 
 def element_type(kind: Any) -> tuple[int, DType | None]:
     """How many levels of lists there are, and the dtype inside them: object for text, None if there is none."""
-    depth, kind = 0, bare_type(kind)
+    depth = 0
+    kind = bare_type(kind)
     while isinstance(kind, _LIST_TYPES):
-        depth, kind = depth + 1, bare_type(kind.value_type)
-    if str(kind) in _TEXT_NAMES:
+        depth += 1
+        kind = bare_type(kind.value_type)
+    name = str(kind)
+    if name in _TEXT_NAMES:
         return depth, np.dtype(object)
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
-        return depth, np.dtype(_NUMPY_NAMES.get(name := str(kind), name))
+        return depth, np.dtype(_NUMPY_NAMES.get(name, name))
     return depth, None
 
 
@@ -62,7 +65,8 @@ def _complete(array: Any) -> Any:
 
 
 def first_shape(array: Any) -> tuple[int, ...]:
-    shape, array = [], bare(array)
+    shape = []
+    array = bare(array)
     while isinstance(array.type, _LIST_TYPES):
         array = bare(array.slice(0, 1).flatten())
         shape.append(len(array))

@@ -1,5 +1,6 @@
 """Parquet and Arrow IPC files behind one interface."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -21,13 +22,22 @@ class TableFile:
         self._table: Any = None
         if magic == b"ARROW1" or magic.startswith(b"\xff\xff\xff\xff"):
             self._table = (pa.ipc.open_file if magic == b"ARROW1" else pa.ipc.open_stream)(handle).read_all()
-            self.schema, self.group_lengths = self._table.schema, [self._table.num_rows]
+            self.schema = self._table.schema
+            self.group_lengths = [self._table.num_rows]
         else:
             self._parquet = pq.ParquetFile(handle, pre_buffer=False)
             metadata = self._parquet.metadata
             self._groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
-            self.schema, self.group_lengths = self._parquet.schema_arrow, [group.num_rows for group in self._groups]
-        self._names = set(self.schema.names)
+            self.schema = self._parquet.schema_arrow
+            self.group_lengths = [group.num_rows for group in self._groups]
+            if min(self.group_lengths, default=0) < 0 or sum(self.group_lengths) != metadata.num_rows:
+                raise pa.ArrowInvalid(f"its footer counts {metadata.num_rows} rows, but its row groups do not")
+        names = self.schema.names
+        self._names = set(names)
+        self.repeated_names: frozenset[str] = frozenset()
+        if len(self._names) < len(names):
+            self.repeated_names = frozenset(name for name, count in Counter(names).items() if count > 1)
+            self._names -= self.repeated_names
 
     @property
     def is_mapped(self) -> bool:
@@ -39,7 +49,11 @@ class TableFile:
             return self._table if names is None else self._table.select(names)
         groups = range(len(self._groups)) if groups is None else groups
         # Arrow's own threads would not survive a fork.
-        return self._parquet.read_row_groups(groups, names, use_threads=False)
+        table = self._parquet.read_row_groups(groups, names, use_threads=False)
+        declared = sum(self.group_lengths[group] for group in groups)
+        if table.num_columns and table.num_rows != declared:
+            raise pa.ArrowInvalid(f"its footer counts {declared} rows, but it holds {table.num_rows}")
+        return table
 
     def first_rows(self, name: str, count: int) -> Any:
         if self._table is not None:
@@ -49,7 +63,7 @@ class TableFile:
     def with_nulls(self) -> frozenset[str]:
         """The columns that may hold nulls. A parquet footer counts an empty list as one too."""
         if self._table is not None:
-            return frozenset(name for name in self.schema.names if null_count(self._table.column(name)))
+            return frozenset(name for name in self._names if null_count(self._table.column(name)))
         found = set()
         for number in range(self._parquet.metadata.num_columns):
             column = self._parquet.schema.column(number)
@@ -74,7 +88,7 @@ class TableFile:
         """How many numbers each column of lists holds, from the footer where there is one."""
         counts: dict[str, int] = {}
         if self._table is not None:
-            for name in self.schema.names:
+            for name in self._names:
                 column = self._table.column(name)
                 while hasattr(column.type, "value_type") and not pa.types.is_dictionary(column.type):
                     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column

@@ -3,10 +3,9 @@
 import os
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 
-from ...common import CorruptDataError, DataWarning, UnknownFormatError, naming_key
-from ...files import PathLike, SourceFile
+from ...common import CorruptDataError, DataWarning, UnknownFormatError, naming_key, some_of
+from ...files import PathLike, SourceFile, locate
 from .._dict import DictStorage
 
 
@@ -15,26 +14,33 @@ class ArrowStorage(DictStorage):
 
     @classmethod
     def open(cls, paths: PathLike | Sequence[PathLike], columns: Sequence[str] | None = None) -> "ArrowStorage":
-        """Reads one file, or several end to end; by default, all the columns of the first."""
-        from ._columns import open_column
-        from ._file import opened
-        from ._table import Footer, Range, Table
+        """Reads one file, or several end to end; by default, the columns that they all have. A path may be a URL."""
+        from .tables import Footer, Range, Table, open_column, opened
 
+        locations = [locate(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+        if not locations:
+            raise ValueError("name at least one file")
         footers = []
-        for file in map(SourceFile.at, [paths] if isinstance(paths, str | os.PathLike) else paths):
+        for file in map(SourceFile.at, locations):
             with opened(file) as handle:
                 footers.append(Footer.of(file, handle))
-        if not footers:
-            raise ValueError("name at least one file")
         table = Table([Range(footer, 0, sum(footer.group_lengths)) for footer in footers])
+        names = [columns] if isinstance(columns, str) else columns
+        if names is None:
+            names = list(dict.fromkeys(name for footer in footers for name in footer.types))
         storages = {}
         notes: list[str] = []
-        for name in footers[0].types if columns is None else columns:
-            if lacking := [footer for footer in footers if name not in footer.types]:
+        for name in names:
+            lacking = [footer for footer in footers if name not in footer.types]
+            if lacking and columns is not None:
                 raise CorruptDataError(f"is none of the columns {list(lacking[0].types)}", lacking[0].file.path, name)
+            if lacking:
+                files = some_of([footer.file.path for footer in lacking], 3)
+                notes.append(f"{name!r} is left out, because it is not in {files}")
+                continue
             try:
                 with naming_key(name):
-                    storages[name] = open_column(table, name, Path(footers[0].file.path).parent, notes.append)
+                    storages[name] = open_column(table, name, locations[0].parent, notes.append)
             except UnknownFormatError as error:
                 if columns is not None:
                     raise

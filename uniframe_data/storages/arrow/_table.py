@@ -30,14 +30,17 @@ class Footer:
     group_lengths: list[int]
     value_counts: dict[str, int]
     with_nulls: frozenset[str]
+    repeated_names: frozenset[str]
 
     @staticmethod
     def of(file: SourceFile, table: TableFile) -> "Footer":
         types = {field.name: field.type for field in table.schema}
-        return Footer(file, types, table.group_lengths, table.value_counts(), table.with_nulls())
+        return Footer(file, types, table.group_lengths, table.value_counts(), table.with_nulls(), table.repeated_names)
 
 
 class Range(NamedTuple):
+    """Consecutive rows of one file."""
+
     footer: Footer
     start: int
     length: int
@@ -99,8 +102,10 @@ class Table:
             name: empty((len(self), *self._small[name].shape), self._small[name].dtype) for name in names
         }
         for number, pieces in groups(self._file_numbers):
-            file, lengths = self._files[number], self._parts.lengths[pieces]
-            source, target = ranges(self._starts[pieces], lengths), ranges(self._parts.starts[pieces], lengths)
+            file = self._files[number]
+            lengths = self._parts.lengths[pieces]
+            source = ranges(self._starts[pieces], lengths)
+            target = ranges(self._parts.starts[pieces], lengths)
             with opened(file) as handle:
                 table = handle.read(names)
                 if not np.array_equal(source, np.arange(table.num_rows)):

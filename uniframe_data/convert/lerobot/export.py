@@ -18,7 +18,7 @@ from ...batches import Batch
 from ...common import DataWarning, Rows, spans
 from ...formats import open_dataset
 from ...storages import ImageStorage, VideoStorage
-from ...storages.arrow._build import encode_pictures, encoded_files, to_arrow
+from ...storages.arrow.tables import encode_pictures, encoded_files, to_arrow
 from .._numbering import TASK, TASK_INDEX, Note, TaskNumbers, has_integers, has_task_texts, task_list
 from .._progress import progress_bar
 from .._report import KeyReport, Notes, psnr_between, stored_bytes
@@ -32,8 +32,11 @@ from ._publish import build_whole
 from ._statistics import statistics
 from ._video import VideoFiles, codec_of, copyable_runs
 
-_DEFAULT_FPS, _GROUP_BYTES = 30, 256 << 20
-_FRAMES_FOR_ALL, _FRAMES_FOR_AN_EPISODE = 512, 16
+_DEFAULT_FPS = 30
+_GROUP_BYTES = 256 << 20
+# How many frames the statistics of a camera are measured on.
+_FRAMES_FOR_ALL = 512
+_FRAMES_FOR_AN_EPISODE = 16
 
 
 def _default_encoding(key: Key) -> dict[str, Any]:
@@ -60,7 +63,8 @@ class _Export:
         self.episodes: list[dict[str, Any]] = []
         self.sizes = Counter[str]()
         self._writer: Any = None
-        self._number, self._file_bytes = -1, 0
+        self._file_number = -1
+        self._file_bytes = 0
 
     def _values(self, key: Key, rows: Rows) -> Any:
         return to_host(self.source.select(key.path)._read_leaves(rows)[key.path])
@@ -98,11 +102,12 @@ class _Export:
             return used
         return listed if set(used) <= set(listed) <= self.tasks.by_text.keys() else used
 
-    def _write(self, table: Any, is_first: bool) -> None:
-        if self._writer is None or (is_first and self._file_bytes > FILE_MEGABYTES["data"] << 20):
+    def _write(self, table: Any, begins_episode: bool) -> None:
+        if self._writer is None or (begins_episode and self._file_bytes > FILE_MEGABYTES["data"] << 20):
             self._close_table()
-            self._number, self._file_bytes = self._number + 1, 0
-            path = self.root / DATA_PATH.format(**place(self._number))
+            self._file_number += 1
+            self._file_bytes = 0
+            path = self.root / DATA_PATH.format(**place(self._file_number))
             path.parent.mkdir(parents=True, exist_ok=True)
             self._writer = pq.ParquetWriter(path, table.schema, compression="snappy")
         self._writer.write_table(table)
@@ -117,7 +122,8 @@ class _Export:
             for rows in spans(episode.start, len(episode), key.leaf):
                 encoded.append(self._values(key, rows))
             origin = encoded, np.arange(len(episode))
-        if (runs := copyable_runs(origin)) is None:
+        runs = copyable_runs(origin)
+        if runs is None:
             raise ValueError(
                 f"key {key.name!r}: LeRobot needs H.264, HEVC or AV1, in a size that the codec takes as it is"
             )
@@ -125,21 +131,22 @@ class _Export:
 
     def add(self, episode: range) -> None:
         tasks: dict[str, None] = {}
-        for rows in spans(
-            episode.start, len(episode), self.source.space.with_only([k.path for k in self._columns]), _GROUP_BYTES
-        ):
-            texts, frames = self._task_texts(rows), rows - episode.start
+        space = self.source.space.with_only([key.path for key in self._columns])
+        for rows in spans(episode.start, len(episode), space, _GROUP_BYTES):
+            texts = self._task_texts(rows)
+            frames = rows - episode.start
             codes = np.array([self.tasks.number(text) for text in texts])
             counters = dict(zip(COUNTERS, (frames, np.full(len(rows), len(self.episodes)), rows, codes), strict=True))
             columns = {key.name: self._array(key, rows) for key in self._columns}
-            self._write(pa.table(columns | {"timestamp": (frames / self.fps).astype(np.float32)} | counters), not tasks)
+            columns["timestamp"] = (frames / self.fps).astype(np.float32)
+            self._write(pa.table(columns | counters), begins_episode=not tasks)
             tasks |= dict.fromkeys(texts)
         entry = {
             "episode_index": len(self.episodes),
             "tasks": self._tasks_of_episode(list(tasks)),
             "length": len(episode),
         }
-        entry |= {f"data/{name}": number for name, number in place(self._number).items()}
+        entry |= {f"data/{name}": number for name, number in place(self._file_number).items()}
         entry |= {"dataset_from_index": episode.start, "dataset_to_index": episode.stop}
         for key in self._cameras:
             entry |= self._add_video(key, episode)
@@ -158,12 +165,12 @@ class _Export:
 def _features(keys: list[Key], export: _Export, fps: float) -> dict[str, Any]:
     features = {key.name: key.feature() for key in keys}
     for name, files in export.videos.items():
-        if stream := files.stream:
+        stream = files.stream
+        if stream is not None:
             settings = {"height": stream.height, "width": stream.width, "codec": codec_of(stream), "channels": 3}
             settings |= {"pix_fmt": files.pixel_format(), "fps": fps}
-            features[name]["info"] |= {f"video.{name}": value for name, value in settings.items()} | {
-                "has_audio": False
-            }
+            features[name]["info"] |= {f"video.{setting}": value for setting, value in settings.items()}
+            features[name]["info"]["has_audio"] = False
     own = {"timestamp": "float32"} | dict.fromkeys(COUNTERS, "int64")
     return features | {name: {"dtype": dtype, "shape": [1], "names": None} for name, dtype in own.items()}
 
@@ -181,7 +188,8 @@ def _export(export: _Export, description: meta.Description, progress: bool) -> l
         with suppress(Exception):  # The files are thrown away, and the first error is the one that matters.
             export.close()
         raise
-    if slow := [name for name, files in export.videos.items() if files.has_open_keyframes]:
+    slow = [name for name, files in export.videos.items() if files.has_open_keyframes]
+    if slow:
         remedy = "the storage video:codec=av1 encodes them anew, with loss"
         warnings.warn(f"{slow} are copied exactly, but LeRobot will seek slowly in them; {remedy}", DataWarning, 6)
     features = _features(export.keys, export, export.fps)
@@ -216,13 +224,15 @@ def _rate(source: Batch, note: Note) -> float:
 
 
 def to_lerobot(gathered: Gathered, root: Path, storage: Any, progress: bool, notes: Notes) -> list[KeyReport]:
+    """Writes a dataset that appears at `root` whole or not at all, and reports on each key."""
+
     def build(folder: Path) -> list[KeyReport]:
         tasks = TaskNumbers(notes.add)
         tasks.add(gathered.batch)
         source = tasks.with_annotations(gathered.batch)
         fps = _rate(source, notes.add)
         keys = plan_keys(source, storage, fps, notes.add)
-        description = meta.Description(source, gathered.splits, notes.add)
+        description = meta.Description(source, keys, gathered.splits, notes.add)
         notes.warn(stacklevel=5)
         write_side_files(gathered.side_files, folder)
         return _export(_Export(source, folder, keys, fps, tasks), description, progress)
