@@ -15,7 +15,7 @@ from ..batches import Batch
 from ..common import DataWarning, PathTakenError, spans
 from ..datasets._manifest import MANIFEST, read_manifest
 from ..files import absolute, as_bytes, is_url
-from ..formats._open import open_to_inspect
+from ..formats import open_to_inspect
 from ..storages._row_bytes import to_bytes
 from ._sources import Source
 

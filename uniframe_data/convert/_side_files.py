@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..common import CorruptDataError, MissingFileError, some_of
 from ..files import SourceFile, children, is_clutter, replacing, walk
-from ..formats._splits import Opened
+from ..formats import Opened
 from ..formats.lerobot import EXTRAS, MODALITY
 from ._numbering import Note
 

@@ -15,7 +15,7 @@ from ..batches import Batch
 from ..batches._index import check_index
 from ..batches._pictures import pictures
 from ..files import PathLike, SourceFile, absolute, is_url, locate
-from ..formats._splits import Opened, open_with_splits
+from ..formats import Opened, open_with_splits
 from ._merge import is_merged, merge, numbered_anew
 from ._numbering import Note
 from ._side_files import side_files

@@ -7,7 +7,7 @@ This folder uses the modules of `formats`, and `storages`, `datasets`, `files` a
 from pathlib import Path
 
 from ...files import is_there
-from .._base import Contents, Format, OpenRequest
+from .._base import DatasetParts, Format, OpenRequest
 from ._names import EXTRAS, MODALITY
 
 __all__ = ["EXTRAS", "FORMAT", "MODALITY"]
@@ -17,7 +17,7 @@ def _detect(path: Path) -> bool:
     return is_there(path / "meta" / "info.json")
 
 
-def _open(request: OpenRequest) -> Contents:
+def _open(request: OpenRequest) -> DatasetParts:
     from ._open import open_lerobot  # Imports pyarrow, which other formats need not wait for.
 
     return open_lerobot(request)

@@ -14,7 +14,7 @@ from ...storages._image import picture_space
 from ...storages._lookup import CodedText, EpisodeText
 from ...storages.arrow.tables import Table, is_encoded, open_column
 from ...storages.video._storage import Clip
-from .._base import Contents, OpenRequest
+from .._base import DatasetParts, OpenRequest
 from ._depth import DepthVideo
 from ._meta import DATA_FAULTS, Meta, only_text
 from ._rows import EpisodeRows, RowFinder
@@ -214,7 +214,7 @@ class _Opening:
                         self.faults[number] = CorruptDataError("lacks this column", rows.range.footer.file.path, key)
         return self.request.drop_incomplete(self.chosen, self.faults)
 
-    def contents(self, keys: list[str], numbers: list[int]) -> Contents:
+    def contents(self, keys: list[str], numbers: list[int]) -> DatasetParts:
         request = self.request
         meta = self.meta
         pieces = [self.rows[number].range for number in numbers]
@@ -246,10 +246,10 @@ class _Opening:
                 else:
                     meta.pass_over(error, repr(key))
         describe = _EpisodeMetadata(meta, numbers, tasks, lengths)
-        return Contents(DictStorage(parts), lengths, describe, meta.of_dataset() | {"splits": list(self.splits)})
+        return DatasetParts(DictStorage(parts), lengths, describe, meta.of_dataset() | {"splits": list(self.splits)})
 
 
-def open_lerobot(request: OpenRequest) -> Contents:
+def open_lerobot(request: OpenRequest) -> DatasetParts:
     opening = _Opening(request)
     keys = opening.choose_keys()
     return opening.contents(keys, opening.complete_episodes(keys))
