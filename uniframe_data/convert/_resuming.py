@@ -9,9 +9,9 @@ import numpy as np
 
 from uniframe_interface.arrays import KeyPath, describe_key
 from uniframe_interface.backends import to_host
-from uniframe_interface.spaces import LeafSpace
 
 from ..batches import Batch
+from ..batches._pictures import first_origin
 from ..common import DataWarning, PathTakenError, spans
 from ..datasets._manifest import MANIFEST, read_manifest
 from ..files import absolute, as_bytes, is_url
@@ -37,8 +37,10 @@ def fingerprint(batch: Batch, sources: Sequence[Source], settings: object) -> st
     return digest.hexdigest()[:32]
 
 
-def _is_cheap_to_compare(leaf: LeafSpace) -> bool:
-    return leaf.row_bytes <= _SMALL_ROW_BYTES and leaf.type_name != "object"
+def _is_cheap_to_compare(source: Batch, path: KeyPath) -> bool:
+    """Small keys are, unless they are computed, which is the work that resuming saves."""
+    leaf = source.space.leaves[path]
+    return leaf.row_bytes <= _SMALL_ROW_BYTES and leaf.type_name != "object" and first_origin(source, path) is not None
 
 
 def check_rows_so_far(source: Batch, root: Path, job: str, exact: set[KeyPath]) -> None:
@@ -48,7 +50,7 @@ def check_rows_so_far(source: Batch, root: Path, job: str, exact: set[KeyPath]) 
         return
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # It says that it is unfinished.
         written = open_to_inspect(root)
-    paths = [path for path, leaf in source.space.leaves.items() if path in exact and _is_cheap_to_compare(leaf)]
+    paths = [path for path in source.space.leaves if path in exact and _is_cheap_to_compare(source, path)]
     if not paths:
         return
     source = source.select(*paths)
