@@ -139,6 +139,12 @@ def test_recording_keeps_to_the_rules_of_windows(tmp_path, monkeypatch):
             with ud.DatasetWriter(tmp_path / "a", storage={"cam": "video", "h": "hdf5"}, mode="append") as writer:
                 writer.add({"n": number, "h": number, "cam": np.zeros((16, 16, 3), np.uint8)})
         assert numbers_in(tmp_path / "a") == [1, 2] and store(tmp_path / "b") == [1]
+        buffer = ud.ReplayBuffer(2)
+        for number in (1, 2, 3):
+            buffer.add(n=number, terminated=False)
+            buffer.save(tmp_path / "c")
+            buffer = ud.ReplayBuffer.load(tmp_path / "c")
+        assert buffer[:]["n"].tolist() == [2, 3]
 
 
 @pytest.mark.parametrize("kind", ["link", "dangling link", "below a dangling link", "clutter"])

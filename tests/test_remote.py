@@ -279,6 +279,27 @@ def test_a_failing_hub_gives_no_older_revision_and_skips_nothing(tmp_path, pause
         assert_same(read()["action"], rows["action"])
 
 
+def test_a_hub_that_times_out_is_not_offline_unless_the_user_says_so(tmp_path, pauses, monkeypatch):
+    client = pytest.importorskip("huggingface_hub")
+    rows = write_lerobot(tmp_path / "robot")
+
+    def time_out(*arguments, **options):
+        raise TimeoutError("timed out")
+
+    with serving(Hub) as hub:
+        hub.commits = {"a" * 40: tmp_path / "robot"}
+        hub.branches = {"main": "a" * 40}
+        hub.downloads = []
+        hub.fault_for = lambda path: None
+        options = {"endpoint": f"http://127.0.0.1:{hub.server_port}", "token": "hf_test", "cache_dir": tmp_path / "hf"}
+        ud.open_dataset("hf://datasets/lab/robot", storage_options=options)[:]
+    monkeypatch.setattr(socket.socket, "connect", time_out)
+    with pytest.raises(ud.ReadError, match="7 attempts"):
+        ud.open_dataset("hf://datasets/lab/robot", storage_options=options)
+    monkeypatch.setattr(client.constants, "HF_HUB_OFFLINE", True)
+    assert_same(ud.open_dataset("hf://datasets/lab/robot", storage_options=options)[:]["action"], rows["action"])
+
+
 @pytest.fixture
 def served(tmp_path):
     """A web server, a dataset on it whose frames have not been fetched, and the frames."""

@@ -26,8 +26,8 @@ _URL = re.compile(r"hf://datasets/([^/@]+/[^/@]+)(?:@(refs/convert/\w+|refs/pr/\
 _OPTIONS = ("endpoint", "token", "cache_dir")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _ANSWER_SECONDS = 20
-# How httpx and requests say that there is no way to the server, as opposed to a server that fails.
-_OFFLINE = {"OfflineModeIsEnabled", "ConnectError", "ConnectTimeout", "NewConnectionError", "ProxyError"}
+# How httpx and requests say that there is no way to the server, as opposed to one that fails or is slow.
+_OFFLINE = {"OfflineModeIsEnabled", "ConnectError", "NewConnectionError", "ProxyError"}
 _log = logging.getLogger("uniframe")
 
 
