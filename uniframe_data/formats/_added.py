@@ -11,7 +11,8 @@ def open_added(plugin: Any, request: OpenRequest) -> Batch:
     batch = plugin.open(request.path, **options, **({} if request.split is None else {"split": request.split}))
     if not isinstance(batch, Batch):
         raise TypeError(f"the open() of a format must return a Batch, got {type(batch).__name__}")
-    request.split, request.is_self_contained = None, False
+    request.split = None
+    request.is_self_contained = False
     if request.episodes is not None:
         batch = batch.subset(episodes=request.choose_episodes(len(batch.episodes)))
     return batch.select(*request.choose_keys(batch.space.leaves))

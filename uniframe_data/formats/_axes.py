@@ -11,7 +11,10 @@ from ..common import step_names as names
 from ._base import OpenRequest
 from ._marks import END_FLAGS, MOST_COMPARED, Arrays, is_mark
 
-STEPS, EPISODES_FIRST, ENVS_FIRST, TIME_FIRST = "steps", "episodes,steps", "envs,steps", "steps,envs"
+STEPS = "steps"
+EPISODES_FIRST = "episodes,steps"
+ENVS_FIRST = "envs,steps"
+TIME_FIRST = "steps,envs"
 VALID_MASKS = ("valid", "valids", "mask", "filled", "is_valid", "valid_mask")
 AXES_REMEDY = (
     f"pass leading_axes={EPISODES_FIRST!r}, {ENVS_FIRST!r} or {TIME_FIRST!r}, or {STEPS!r} if the second axis "

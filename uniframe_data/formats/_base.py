@@ -28,7 +28,7 @@ def side_by_side(parts: Mapping[KeyPath, Storage]) -> DictStorage:
 
 @dataclass
 class DatasetParts:
-    """An opened dataset: the chosen keys of the chosen episodes, end to end."""
+    """What a format returns, and a Batch is made of: the chosen keys of the chosen episodes, end to end."""
 
     storage: Storage
     episode_lengths: Any
@@ -39,6 +39,11 @@ class DatasetParts:
     later: dict[KeyPath, Storage] = field(default_factory=dict)  # One step on, for keys that have T+1 rows.
     pairing: str | None = None  # How actions and rewards go with observations, if not in the usual way.
     format: str | None = None  # If it is more exact than the Format's name.
+
+    @property
+    def columns(self) -> dict[KeyPath, Storage]:
+        """The storage of each key, if the format has one for each."""
+        return dict(self.storage._parts) if isinstance(self.storage, DictStorage) else {}
 
 
 @dataclass
@@ -65,7 +70,8 @@ class OpenRequest:
         if self.missing not in ("error", "skip"):
             raise ValueError(f"missing is 'error' or 'skip', got {self.missing!r}")
         self.keys = self.keys if self.keys is None or isinstance(self.keys, str | tuple) else list(self.keys)
-        self.video_size, self.hwaccel = check_size(self.video_size), check_hwaccel(self.hwaccel)
+        self.video_size = check_size(self.video_size)
+        self.hwaccel = check_hwaccel(self.hwaccel)
 
     def option(self, name: str, default: Any = None) -> Any:
         """An argument that only some formats take."""
@@ -127,6 +133,8 @@ class OpenRequest:
 
 @dataclass(frozen=True)
 class Format:
+    """One way to lay data out: whether a path has it, and how to open that path."""
+
     name: str
     detect: Callable[[Path], bool]
     open: Callable[[OpenRequest], DatasetParts | Batch]

@@ -58,7 +58,8 @@ class Containers:
     def groups(self, numbers: Sequence[int]) -> dict[int, Group]:
         """Those of these containers that can be read."""
         self._found.update(self._scan([number for number in numbers if number not in self._found]))
-        return {number: group for number in numbers if isinstance(group := self._found[number], Group)}
+        found = {number: self._found[number] for number in numbers}
+        return {number: group for number, group in found.items() if isinstance(group, Group)}
 
     def first(self) -> Group | None:
         """The first container, or one of the next few if that cannot be read."""

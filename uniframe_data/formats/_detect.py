@@ -24,7 +24,8 @@ _MARKED = {  # A file of a known name marks their root.
 _LOOSE = {"hdf5": "hdf5.FORMAT", "npz": "_npz.FORMAT", "video": "_media.VIDEO", "images": "_media.IMAGES"}
 _HDF5_LAYOUTS = ("robomimic", "aloha", "robotwin", "rollouts", "roboset", "maniskill", "d4rl")
 _BUILT_IN = _MARKED | _LOOSE | dict.fromkeys(_HDF5_LAYOUTS, _LOOSE["hdf5"])
-_MOST_LEVELS, _MOST_FOLDERS = 4, 200
+_MOST_LEVELS = 4
+_MOST_FOLDERS = 200
 
 
 def _built_in(name: str) -> Format:
@@ -48,7 +49,8 @@ def _added(point: Any) -> Format:
 def format_named(name: str) -> Format:
     if name in _BUILT_IN:
         return _built_in(name)
-    if name not in (points := _entry_points()):
+    points = _entry_points()
+    if name not in points:
         raise ValueError(f"unknown format {name!r}; the formats are {[*_BUILT_IN, *points]}")
     return _added(points[name])
 
@@ -60,7 +62,8 @@ def _first(names: Iterable[str], path: Path) -> Format | None:
 def _first_added(path: Path) -> Format | None:
     for point in _entry_points().values():
         try:
-            if (found := _added(point)).detect(path):
+            found = _added(point)
+            if found.detect(path):
                 return found
         except ReadError:
             raise
@@ -77,7 +80,8 @@ def _below(path: Path) -> tuple[Format, Path] | None:
         if any(entry.suffix.lower() in (".hdf5", ".h5", ".npz") for entry, _ in entries):
             return None
         candidates = [entry for entry, is_folder in entries if is_folder or entry.name.lower().endswith(".zarr.zip")]
-        found = [(layout, entry) for entry in candidates[:_MOST_FOLDERS] if (layout := _first(_MARKED, entry))]
+        layouts = {entry: _first(_MARKED, entry) for entry in candidates[:_MOST_FOLDERS]}
+        found = [(layout, entry) for entry, layout in layouts.items() if layout]
         if len(found) > 1:
             names = some_of(["/".join(entry.parts[len(path.parts) :]) for _, entry in found])
             raise UnknownFormatError(f"holds several datasets ({names}); open each, and use CombinedBatch", path)
@@ -89,20 +93,26 @@ def _below(path: Path) -> tuple[Format, Path] | None:
 
 def detect(path: Path) -> tuple[Format, Path]:
     """The format, and the root of the dataset."""
-    if found := _first(_MARKED, path) or _first_added(path):
+    found = _first(_MARKED, path) or _first_added(path)
+    if found:
         return found, path
-    if path.is_dir() and (below := _below(path)):
+    below = _below(path) if path.is_dir() else None
+    if below:
         return below
-    if found := _first(_LOOSE, path):
+    found = _first(_LOOSE, path)
+    if found:
         return found, path
     if path.is_dir():
-        seen = f"it holds {some_of([name for name, _ in entries])}" if (entries := children(path)) else "it is empty"
+        names = [name for name, _ in children(path)]
+        seen = f"it holds {some_of(names)}" if names else "it is empty"
     else:
-        seen = f"it starts with {head!r}" if (head := SourceFile.at(path).read(0, 12)) else "it is empty"
+        head = SourceFile.at(path).read(0, 12)
+        seen = f"it starts with {head!r}" if head else "it is empty"
     raise UnknownFormatError(f"unknown layout: {seen}. The known formats are {', '.join(_BUILT_IN)}", path)
 
 
 def root_of(layout: Format, path: Path) -> Path:
     """The root of a dataset whose format is given."""
     is_elsewhere = layout.name in _MARKED and path.is_dir() and not layout.detect(path)
-    return below[1] if is_elsewhere and (below := _below(path)) else path
+    below = _below(path) if is_elsewhere else None
+    return below[1] if below else path

@@ -145,9 +145,8 @@ def _add_terminations(request: OpenRequest, contents: DatasetParts, values: list
     """Turns one flag for each episode into a key, which is where `transitions` looks."""
     for name in names.TERMINATED:
         if request.keys is None and all(name in file and file[name].ndim == 1 for file in values):
-            parts = dict(getattr(contents.storage, "_parts", {}))
             flag = LastStepFlag(np.concatenate([file[name] for file in values]), contents.episode_lengths)
-            contents.storage = side_by_side({TERMINATED: flag} | parts)
+            contents.storage = side_by_side({TERMINATED: flag} | contents.columns)
             return
 
 

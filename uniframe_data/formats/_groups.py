@@ -88,7 +88,8 @@ def _fault(group: Group, path: KeyPath, is_longer: bool) -> UniframeError | None
 
 def _sort_keys(request: OpenRequest, groups: Sequence[Group]) -> tuple[dict[KeyPath, bool], list[KeyPath]]:
     """The keys with a row for each step, and whether they have one more; and the other keys."""
-    per_step, constants = {}, []
+    per_step = {}
+    constants = []
     for path in dict.fromkeys(path for group in groups for path in (*group.arrays, *group.faults)):
         having = [group for group in groups if path in group.arrays]
         sizes = {group.rows_of(path) for group in having}
@@ -131,7 +132,8 @@ def join_groups(
     paths = request.choose_keys([*per_step, *[TERMINATED] * has_flag, *[TASK] * has_task])
     stored = [path for path in paths if path in per_step]
     for path in list(stored):
-        lacking = {number: fault for number, group in groups.items() if (fault := _fault(group, path, per_step[path]))}
+        checked = {number: _fault(group, path, per_step[path]) for number, group in groups.items()}
+        lacking = {number: fault for number, fault in checked.items() if fault}
         # Files that only some episodes lack make those incomplete, as with any other download.
         is_download = len(lacking) < len(groups) and all(isinstance(f, MissingFileError) for f in lacking.values())
         if lacking and request.keys is None and not is_download:
@@ -162,7 +164,8 @@ def join_groups(
     if has_flag and TERMINATED in paths:
         parts[TERMINATED] = LastStepFlag([group.terminated for group in episodes], lengths)
     if has_task and TASK in paths:
-        if untold := [group.label for group in episodes if group.task is None]:
+        untold = [group.label for group in episodes if group.task is None]
+        if untold:
             request.note(f"{some_of(untold)} state no task, so theirs is the empty text")
         parts[TASK] = EpisodeText([group.task or "" for group in episodes], lengths)
     if not parts:

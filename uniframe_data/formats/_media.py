@@ -12,7 +12,6 @@ from ..common import CorruptDataError, MissingFileError, ReadError, UniframeErro
 from ..files import Snapshot, SourceFile, files_below
 from ..storages import ImageStorage, Storage, VideoStorage
 from ..storages._blobs import ListedBlobs
-from ..storages._image import opening_pictures
 from ..storages.video._frames import index_of
 from ..storages.video._headers import HEAD_BYTES, VIDEO_SUFFIXES, is_video
 from ..storages.video._storage import Clip, whole_clip
@@ -117,8 +116,7 @@ def _open_pictures(request: OpenRequest, files: Files) -> DatasetParts:
 
     def open_key(episodes: list[list[Path]]) -> Storage:
         paths = [str(path) if isinstance(path, Path) else path for paths in episodes for path in paths]
-        with opening_pictures(functools.partial(request.option, "image_mode")):
-            return ImageStorage(ListedBlobs(paths, snapshot), None, not is_swapped)
+        return ImageStorage(ListedBlobs(paths, snapshot), None, not is_swapped)
 
     contents = _assemble(request, files, measure, open_key)
     contents.format = "images"
@@ -138,10 +136,12 @@ def _open(request: OpenRequest, are_videos: bool) -> DatasetParts:
             contents = _open_pictures(request, folder.files)
     except MissingFileError as error:
         # Files seem to be missing, too, when their names were misread.
-        if doubt := folder.doubt(length_of):
+        doubt = folder.doubt(length_of)
+        if doubt:
             error.cause += f"; {doubt}"
         raise
-    if doubt := folder.doubt(length_of):
+    doubt = folder.doubt(length_of)
+    if doubt:
         request.note(doubt)
     return contents
 

@@ -240,8 +240,10 @@ class NameGuess:
             words = {text.rstrip("0123456789") for text in texts}
             if part.role == "step":
                 template += re.sub(NUMBER, "{step}", part.text)
+            elif part.role in ("any", "text") and len(texts) == 1:
+                template += part.text
             elif part.role in ("any", "text"):
-                template += part.text if len(texts) == 1 else ".*" if position == len(sample) - 1 else "*"
+                template += ".*" if position == len(sample) - 1 else "*"
             elif part.role == "episode" and len(words) == 1 and words.isdisjoint(texts):
                 template += f"{words.pop()}{{episode:d}}"
             else:

@@ -12,9 +12,9 @@ from uniframe_interface.arrays import Host, KeyPath, is_numeric
 
 from ..common import Rows, UniframeError, UnknownFormatError
 from ..files import SourceFile, files_below, walk
-from ..storages import Storage
+from ..storages import ImageStorage, Storage
 from ..storages._npz import Member, NpzStorage, members
-from ..storages._pieces import PieceColumn
+from ..storages._pieces import PieceBlobs, PieceColumn
 from ._base import DATA_FAULTS, TASK_NAMES, DatasetParts, Format, OpenRequest
 from ._containers import Containers, has_usual_flags
 from ._groups import Group, Medium
@@ -47,6 +47,26 @@ def _unfold(member: Member) -> Storage | None:
     return PieceColumn(space, [member.shape[0] * member.shape[1]], functools.partial(_load_steps, member))
 
 
+def _load_bytes(arrays: Sequence[Member], number: int, rows: Rows) -> list[bytes]:
+    array = arrays[number].array()
+    return [array[row : row + 1].tobytes() for row in rows.tolist()]  # With the zeros that numpy would strip.
+
+
+def _column(arrays: Sequence[Member], lengths: Sequence[int], start: int) -> Storage:
+    """Strings of bytes are picture files or text, which shows in the first row."""
+    column = NpzStorage(arrays, lengths, start)
+    if arrays[0].dtype.kind == "S" and len(column):
+        from uniframe_interface.image_codecs import looks_like_image
+
+        first = np.zeros(1, np.int64)
+        origins = [member.file.path for member in arrays]
+        blobs = PieceBlobs(lengths, functools.partial(_load_bytes, list(arrays)), origins, start)
+        if not column.space.shape and looks_like_image(blobs.fetch(first)[0]):
+            return ImageStorage(blobs)
+        column.read_uncached(first)
+    return column
+
+
 def _scan(request: OpenRequest, path: Path) -> Group | UniframeError:
     try:
         file = SourceFile.at(path)
@@ -71,11 +91,12 @@ def _open(request: OpenRequest) -> DatasetParts:
 
     def scan(numbers: Sequence[int]) -> dict[int, Group | UniframeError]:
         found = {number: _scan(request, paths[number]) for number in numbers}
-        if len(paths) == 1 and isinstance(fault := found.get(0), UniframeError):
+        fault = found.get(0)
+        if len(paths) == 1 and isinstance(fault, UniframeError):
             raise fault
         return found
 
-    files = Containers(request, len(paths), scan, Medium(NpzStorage, _describe, _unfold))
+    files = Containers(request, len(paths), scan, Medium(_column, _describe, _unfold))
     first = files.first()
     if first is not None and is_file_per_step(request, paths, first, files.groups):
         return open_step_files(request, paths, first, _load)

@@ -14,9 +14,12 @@ from ..batches import Batch, Episodes, StorageBatch
 from ..batches._transitions import PAIRINGS
 from ..common import DataWarning, MissingFileError
 from ..files import PathLike, SourceFile, hiding_no_fault, is_there, locate, stamp
+from ..storages._image import opening_pictures
 from ._base import DatasetParts, OpenRequest
 from ._colours import swap_red_and_blue
 from ._detect import detect, format_named, root_of
+
+_OWN_FORMATS = ("uniframe", "replay")
 
 
 def open_dataset(
@@ -47,9 +50,11 @@ def open_dataset(
     `path` may be `hf://datasets/owner/name`, at a `revision`, or any URL of fsspec, with its `storage_options`.
     Further `options` are those of one format, such as `episode_groups` for any HDF5 file, or `end_flags`,
     `episode_lengths` and `leading_axes` for HDF5, npz, zarr and TensorDict. `pairing` says which observation a row's
-    action and reward go with, and `swap_red_blue` mends encoded pictures. An option that has no use is a TypeError.
+    action and reward go with, and `swap_red_blue` and `image_mode` say how to read encoded pictures. An option that
+    has no use is a TypeError.
     """
-    location, compute = locate(path, revision, storage_options), get_backend(backend, device)
+    location = locate(path, revision, storage_options)
+    compute = get_backend(backend, device)
     request = OpenRequest(location, format, keys, episodes, split, missing, video_size, hwaccel, allow_pickle, options)
     return _open(request, compute)
 
@@ -95,13 +100,17 @@ def _open_quietly(request: OpenRequest, backend: ComputeBackend) -> Batch:
     else:
         layout = format_named(request.format)
         request.path = root_of(layout, location)
+    # What uniframe wrote itself has its spaces declared, so its pictures have no mode to choose.
+    ask_mode = (lambda: None) if layout.name in _OWN_FORMATS else functools.partial(request.option, "image_mode")
     try:
-        contents = layout.open(request)
+        with opening_pictures(ask_mode):
+            contents = layout.open(request)
     except KeyError as error:
         # The key may be one that was left out, and the notes say why.
         raise KeyError("; ".join([str(error.args[0]), *request.notes])) from None
     if isinstance(contents, Batch):
-        name, batch = layout.name, contents.to(backend)
+        name = layout.name
+        batch = contents.to(backend)
     else:
         pairing = pairing or contents.pairing
         if "swap_red_blue" in request.unused_options():
@@ -109,8 +118,10 @@ def _open_quietly(request: OpenRequest, backend: ComputeBackend) -> Batch:
         provenance = (
             functools.partial(stamp, request.path, began, request.choices()) if request.is_self_contained else None
         )
-        name, batch = contents.format or layout.name, _as_batch(contents, backend, provenance)
-    if unused := request.unused_options():
+        name = contents.format or layout.name
+        batch = _as_batch(contents, backend, provenance)
+    unused = request.unused_options()
+    if unused:
         raise TypeError(f"{location} has the format {name}, for which open_dataset has no use for {unused}")
     batch.metadata = {**batch.metadata, "format": name} | ({"pairing": pairing} if pairing else {})
     batch._is_remote = not isinstance(location, Path)

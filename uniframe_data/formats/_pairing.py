@@ -10,7 +10,6 @@ from uniframe_interface.arrays import Host
 from ..batches._transitions import ARRIVING, REWARD_ARRIVING, UNDECIDED
 from ..common import Parts, Rows
 from ..common import step_names as names
-from ..storages import DictStorage
 from ..storages._resident import FileColumn
 from ._base import DATA_FAULTS, DatasetParts
 from ._groups import Group
@@ -20,13 +19,12 @@ _DREAMER_FILE = re.compile(r"\d{8}T\d{6}.*\.npz")  # Dreamer and DrQ-v2 begin th
 
 
 def _read(contents: DatasetParts, usual: tuple[str, ...], rows: Rows) -> Host | None:
-    parts = contents.storage._parts if isinstance(contents.storage, DictStorage) else {}
+    parts = contents.columns
     part = next((parts[name,] for name in usual if (name,) in parts), None)
     if part is None or not isinstance(part.space, BoxSpace):
         return None
     try:
-        # A plain read would load the whole key, for the sake of a few rows.
-        values = part._read_files(rows) if isinstance(part, FileColumn) else part.read(rows)
+        values = part.read_uncached(rows) if isinstance(part, FileColumn) else part.read(rows)
     except DATA_FAULTS:  # It shows again when the key is read.
         return None
     return np.asarray(values).reshape(len(rows), -1)

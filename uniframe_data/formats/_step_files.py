@@ -16,6 +16,7 @@ from ..common import CorruptDataError, MissingFileError, Parts, Rows, UniframeEr
 from ..common import step_names as names
 from ..files import SourceFile, is_there
 from ..storages import Storage
+from ..storages._npz import decode_text
 from ._base import DATA_FAULTS, DatasetParts, OpenRequest, side_by_side
 from ._groups import Group
 from ._marks import END_FLAGS, Arrays, EndFinder, lengths_between
@@ -86,7 +87,7 @@ class _StepColumn(Storage):
         except KeyError:
             raise CorruptDataError("the file lacks this key", file.path, path_text(self._path)) from None
         if value.dtype.kind == "S":
-            value = np.char.decode(value, "utf-8")
+            value = decode_text(value, file, path_text(self._path))
         if value.shape == self.space.shape:
             is_text = isinstance(self.space, TextSpace)
             if is_text or np.array_equal(value.astype(self.space.dtype), value, equal_nan=True):
@@ -134,7 +135,15 @@ def _ends_by_name(request: OpenRequest, paths: Sequence[Path]) -> Host:
 def _spaces(request: OpenRequest, sample: Group, load: Load) -> dict[KeyPath, BoxSpace | TextSpace]:
     spaces: dict[KeyPath, BoxSpace | TextSpace] = {}
     for path in sample.arrays:
-        value = load(sample.file, path)
+        try:
+            if path in sample.faults:
+                raise sample.faults[path]
+            value = load(sample.file, path)
+            if value.dtype.kind == "S":
+                decode_text(value, sample.file, path_text(path))
+        except DATA_FAULTS as error:
+            request.note(f"{path_text(path)!r} is left out, because {error.cause}")
+            continue
         if value.dtype.kind in "US":
             spaces[path] = TextSpace(value.shape)
         elif is_numeric(value.dtype):
@@ -156,7 +165,8 @@ def open_step_files(request: OpenRequest, paths: Sequence[Path], sample: Group, 
     if is_there(paths[0].parent / _CALVIN_EPISODES):
         present = set(paths)
         paths, lengths = _listed_episodes(paths)
-        if unlisted := present - set(paths):
+        unlisted = present - set(paths)
+        if unlisted:
             request.note(f"{len(unlisted)} files are in no episode of {_CALVIN_EPISODES}, and are left out")
     else:
 

@@ -219,7 +219,8 @@ def _has_own_axes(request: OpenRequest, group: Group, shape: tuple[int, ...]) ->
 
 
 def _detect(path: Path) -> bool:
-    if is_there((folder := _folder_of(path)) / _STATE):
+    folder = _folder_of(path)
+    if is_there(folder / _STATE):
         return True
     return (folder / META).is_file() and b'"_type"' in SourceFile.at(folder / META).read()
 

@@ -26,6 +26,8 @@ _MAX_DEFLATE_RATIO = 1100
 
 
 class Member(NamedTuple):
+    """One array of an `.npz` file, as its header describes it."""
+
     file: SourceFile
     name: str
     shape: tuple[int, ...]
@@ -69,7 +71,8 @@ def members(file: SourceFile) -> dict[str, Member]:
             with archive.open(entry) as stream:
                 is_old = np.lib.format.read_magic(stream) == (1, 0)
                 read = np.lib.format.read_array_header_1_0 if is_old else np.lib.format.read_array_header_2_0
-                (shape, is_fortran, dtype), header = read(stream), stream.tell()
+                shape, is_fortran, dtype = read(stream)
+                header = stream.tell()
             size = header + math.prod(shape) * dtype.itemsize
             if not dtype.hasobject and not size <= entry.file_size <= (file.size + 64) * _MAX_DEFLATE_RATIO:
                 raise ValueError(f"{entry.filename} cannot hold an array of shape {shape}")
@@ -79,7 +82,8 @@ def members(file: SourceFile) -> dict[str, Member]:
                 offset = entry.header_offset + 30 + sum(struct.unpack("<HH", handle.read(4))) + header
                 if offset - header + size > file.size and not dtype.hasobject:
                     raise ValueError(f"{entry.filename} ends after the file does")
-            name, order = entry.filename.removesuffix(".npy"), "F" if is_fortran else "C"
+            name = entry.filename.removesuffix(".npy")
+            order = "F" if is_fortran else "C"
             found[name] = Member(file, name, shape, dtype, order, offset, entry.compress_size)
     return found
 
@@ -93,16 +97,24 @@ def _row_space(member: Member, shape: tuple[int, ...]) -> LeafSpace:
     return BoxSpace(None, None, shape, member.dtype)
 
 
+def decode_text(values: Host, file: SourceFile, key: str) -> Host:
+    try:
+        return np.char.decode(values, "utf-8")
+    except UnicodeDecodeError:
+        raise UnknownFormatError("it holds bytes that are not UTF-8 text", file.path, key) from None
+
+
 def _load(arrays: Sequence[Member], is_stacked: bool, number: int, rows: Rows) -> Host:
     values = (arrays[number].array() if is_stacked else arrays[number].array()[None])[rows]
-    return np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values
+    return decode_text(values, arrays[number].file, arrays[number].name) if values.dtype.kind == "S" else values
 
 
 class NpzStorage(PieceColumn):
     """`lengths[i]` rows of `arrays[i]`, from its row `start`, end to end. Without lengths, each array is one row."""
 
     def __init__(self, arrays: Sequence[Member], lengths: Sequence[int] | None, start: int = 0) -> None:
-        is_stacked, self._size = lengths is not None, sum(member.stored_bytes for member in arrays)
+        is_stacked = lengths is not None
+        self._size = sum(member.stored_bytes for member in arrays)
         spaces = {(member.shape[is_stacked:], member.dtype): member for member in arrays}
         space, *others = (_row_space(member, shape) for (shape, _), member in spaces.items())
         for other, member in zip(others, list(spaces.values())[1:], strict=True):

@@ -17,7 +17,10 @@ class PieceColumn(FileColumn):
     """`lengths[i]` rows of piece i, from its row `start` on. `is_packed` pieces are worth a thread each."""
 
     def __init__(self, space: LeafSpace, lengths: Any, load: Load, start: int = 0, is_packed: bool = False) -> None:
-        self._parts, self._load, self._start, self._is_packed = Parts(lengths), load, start, is_packed
+        self._parts = Parts(lengths)
+        self._load = load
+        self._start = start
+        self._is_packed = is_packed
         super().__init__(space, self._parts.total)
 
     def _read_files(self, rows: Rows) -> Host:
@@ -39,10 +42,13 @@ class PieceColumn(FileColumn):
 
 
 class PieceBlobs:
-    """The same for rows of bytes. `origins` names the file of each piece."""
+    """Rows of bytes that lie in pieces, as those of a PieceColumn do. `origins` names the file of each piece."""
 
     def __init__(self, lengths: Any, load: Load, origins: list[str], start: int = 0) -> None:
-        self._parts, self._load, self._origins, self._start = Parts(lengths), load, origins, start
+        self._parts = Parts(lengths)
+        self._load = load
+        self._origins = origins
+        self._start = start
 
     def __len__(self) -> int:
         return self._parts.total

@@ -13,14 +13,18 @@ from uniframe_interface.spaces import LeafSpace
 from ..common import Lock, Rows
 from ._base import Storage
 
-_SMALL_ROW_BYTES, _RESIDENT_BYTES = 2048, 128 << 20
+_SMALL_ROW_BYTES = 2048
+_RESIDENT_BYTES = 128 << 20
 
 
 class FileColumn(Storage):
+    """A key in read-only files. A subclass reads rows in `_read_files`; a small key is read whole and kept."""
+
     space: LeafSpace
 
     def __init__(self, space: LeafSpace, length: int) -> None:
-        self.space, self._length = space, length
+        self.space = space
+        self._length = length
         is_small = space.row_bytes <= _SMALL_ROW_BYTES and space.row_bytes * length <= _RESIDENT_BYTES
         self._keep_resident = is_small and not isinstance(space, RaggedSpace)
         self._resident: Host | None = None
@@ -40,6 +44,10 @@ class FileColumn(Storage):
                 if self._resident is None:
                     self._resident = self._read_files(np.arange(len(self)))
         return NUMPY.take_rows(self._resident, rows)
+
+    def read_uncached(self, rows: Rows) -> Host:
+        """A few rows, without the whole key being loaded for their sake."""
+        return self._read_files(rows)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_resident": None}

@@ -5,8 +5,7 @@ from pathlib import Path
 from ...files import SourceFile, files_below
 from ...storages.hdf5._file import is_hdf5
 from .._base import DatasetParts, Format, OpenRequest
-
-SUFFIXES = (".hdf5", ".h5", ".hdf", ".he5")
+from ._suffixes import SUFFIXES
 
 
 def _detect(path: Path) -> bool:

@@ -67,7 +67,8 @@ class Layout:
         """The names of a file's episode groups, in order."""
         if self.is_one_episode_a_file:
             return ["/"]
-        patterns, found = self.request.option("episode_groups"), []
+        patterns = self.request.option("episode_groups")
+        found = []
         for pattern in [patterns] if isinstance(patterns, str) else patterns:
             # Names are those of the links that lead here, since a linked group has another in its own file.
             level = [""]
@@ -83,7 +84,8 @@ class Layout:
 
     def complete(self, group: Group, root: Any) -> None:
         """Sets the length of an episode, and whatever else the layout knows of it."""
-        group.length, group.task = group.count_steps(), stated_task(root[group.name])
+        group.length = group.count_steps()
+        group.task = stated_task(root[group.name])
         for name in TASK_NAMES:
             array = group.arrays.get((name,))
             if array and array.shape in ((), (1,)) and h5py.check_string_dtype(array.dtype):

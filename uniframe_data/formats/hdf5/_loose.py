@@ -54,7 +54,8 @@ class NumberedGroups(Layout):
     def _groups(root: Any) -> list[str]:
         for folder in ("", "data", "episodes"):
             pattern = rf"(?i)(.*/)?{EPISODE_WORD}\d+"
-            if found := [path for path in _children(root, folder) if re.fullmatch(pattern, path)]:
+            found = [path for path in _children(root, folder) if re.fullmatch(pattern, path)]
+            if found:
                 return sorted(found, key=natural_order)
         return []
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...common import Parts, some_of
 from ...files import read_json
-from .._base import OpenRequest
+from .._base import DATA_FAULTS, OpenRequest
 from .._groups import Group
 from ._layout import Layout, numbered
 
@@ -22,6 +22,8 @@ def _written(root: Any, names: list[str]) -> list[str]:
 
 
 class ManiSkill(Layout):
+    """Trajectories with T+1 observations. Their entries in the JSON file are the episodes' metadata."""
+
     name = "maniskill"
 
     def __init__(self, request: OpenRequest) -> None:
@@ -33,17 +35,20 @@ class ManiSkill(Layout):
         return bool(numbered(root, "traj_"))
 
     def episodes(self, path: Path, root: Any) -> list[str]:
-        names, beside = numbered(root, "traj_"), path.parent / f"{path.stem}.json"
+        names = numbered(root, "traj_")
+        beside = path.parent / f"{path.stem}.json"
         if all(key in root for key in ("_storage_shape", "shift", "is_full")):
             return _written(root, names)
-        described = read_json(beside) if beside.exists() else {}
+        try:
+            described = read_json(beside) if beside.exists() else {}
+        except DATA_FAULTS as error:
+            self.request.note(f"{beside.name} is left out, because it {error.cause}")
+            described = {}
         listed = described.pop("episodes", None)
-        entries = (
-            {f"traj_{e.get('episode_id')}": e for e in listed if isinstance(e, dict)}
-            if isinstance(listed, list)
-            else {}
-        )
-        if absent := sorted(set(entries) - set(names)):
+        listed = listed if isinstance(listed, list) else []
+        entries = {f"traj_{entry.get('episode_id')}": entry for entry in listed if isinstance(entry, dict)}
+        absent = sorted(set(entries) - set(names))
+        if absent:
             self.request.note(f"{beside.name} lists {some_of(absent)}, which {path.name} lacks")
         self.metadata = described | self.metadata
         self._entries |= {(str(path), name): entry for name, entry in entries.items()}

@@ -10,6 +10,8 @@ from ._layout import Layout, numbered
 
 
 class Minari(Layout):
+    """Groups with T+1 observations, and T actions, rewards, terminations and truncations."""
+
     name = "minari"
 
     @staticmethod

@@ -13,7 +13,6 @@ from .._containers import Containers, says_how_to_cut
 from .._groups import Group, open_groups
 from .._marks import MARK_REMEDY, names_marks
 from .._step_files import is_file_per_step, open_step_files
-from . import SUFFIXES
 from ._arrays import load_array, scan
 from ._episode_files import Aloha, RoboTwin, Rollouts
 from ._layout import Layout
@@ -23,6 +22,7 @@ from ._maniskill import ManiSkill
 from ._minari import Minari
 from ._robomimic import Robomimic
 from ._roboset import RoboSet
+from ._suffixes import SUFFIXES
 
 _GROUPED: tuple[type[Layout], ...] = (Robomimic, RoboSet, ManiSkill, Minari)  # By definition, a group is an episode.
 _LAYOUTS = (*_GROUPED, D4RL, Rollouts, Aloha, RoboTwin, NumberedGroups, Marked)
@@ -46,7 +46,8 @@ def _first_layout(request: OpenRequest, paths: list[Path]) -> type[Layout] | Uni
     for path in paths:
         try:
             with opened(SourceFile.at(path)) as root:
-                if layout := _recognise(root):
+                layout = _recognise(root)
+                if layout:
                     return layout
                 faults.append(UnknownFormatError(f"unknown layout: it holds {some_of(list(root))}; {_REMEDY}", path))
             if _is_told(request) or request.options.get("episode_groups") is not None:
@@ -78,7 +79,8 @@ class _MixedLayouts(UnknownFormatError):
 
 def _check_fits(layout: Layout, path: Path, root: Any) -> None:
     if not layout.fits(root) and not (layout.is_one_episode_a_file and _is_told(layout.request)):
-        if other := _recognise(root):
+        other = _recognise(root)
+        if other:
             raise _MixedLayouts(f"has the {other.name} layout, not {layout.name}; open each kind by itself", path)
         raise UnknownFormatError(f"does not have the {layout.name} layout: it holds {some_of(list(root))}", path)
 

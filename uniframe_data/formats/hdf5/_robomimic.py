@@ -21,6 +21,11 @@ def _json_field(node: Any, attribute: str, name: str) -> Any:
         return None
 
 
+def _differs(stated: Any, count: int) -> bool:
+    """An attribute may be a number, its text or an array."""
+    return np.ravel(plain_value(stated)).tolist() not in ([count], [str(count)])
+
+
 def _observes_after_acting(demo: Any, is_libero: bool) -> bool:
     """LIBERO records `obs[t]` after `actions[t]`, and `states[t]` before. Copies that were replayed often do not."""
     joints = demo.get("obs/joint_states")
@@ -55,8 +60,11 @@ class Robomimic(Layout):
         return bool(numbered(root.get("data"), "demo_"))
 
     def episodes(self, path: Path, root: Any) -> list[str]:
-        names, own = numbered(data := root["data"], "demo_"), attributes(data)
-        if others := sorted(set(data) - set(names)):
+        data = root["data"]
+        names = numbered(data, "demo_")
+        own = attributes(data)
+        others = sorted(set(data) - set(names))
+        if others:
             self.request.note(f"data/ also holds {some_of(others)}, which are not demo_N and are left out")
         shared = {name: value for name, value in self.metadata.items() if repr(own.get(name)) == repr(value)}
         self.metadata = shared if self._file_tasks else own
@@ -64,19 +72,22 @@ class Robomimic(Layout):
         return [f"data/{name}" for name in names]
 
     def splits(self, root: Any, names: list[str]) -> dict[str, list[int]]:
-        positions, splits = {name.removeprefix("data/"): position for position, name in enumerate(names)}, {}
+        positions = {name.removeprefix("data/"): position for position, name in enumerate(names)}
+        splits = {}
         for split, listed in root["mask"].items() if hasattr(root.get("mask"), "items") else ():
             if not hasattr(listed, "shape"):
                 self.request.note(f"the mask {split!r} is no list of demos, and is left out")
                 continue
-            members = plain_value(listed[()]) if listed.shape and listed.size else []
-            if absent := [name for name in members if name not in positions]:
+            members = list(map(str, plain_value(listed[()].reshape(-1)))) if listed.shape and listed.size else []
+            absent = [name for name in members if name not in positions]
+            if absent:
                 self.request.note(f"the mask {split!r} names {some_of(absent)}, which the file lacks")
             splits[split] = sorted({positions[name] for name in members if name in positions})
         return splits
 
     def complete(self, group: Group, root: Any) -> None:
-        demo, group.length = root[group.name], group.count_steps()
+        demo = root[group.name]
+        group.length = group.count_steps()
         task = stated_task(demo) or _json_field(demo, "ep_meta", "lang") or self._file_tasks.get(group.file.path)
         # LIBERO's parser sometimes leaves the instruction as a list of words.
         task = " ".join(map(str, task)) if isinstance(task, list) else task
@@ -85,7 +96,7 @@ class Robomimic(Layout):
         if group.file.path not in self._observes_after and not group.faults:
             is_libero = {"problem_info", "bddl_file_name"} <= set(root["data"].attrs)
             self._observes_after[group.file.path] = _observes_after_acting(demo, is_libero)
-        if plain_value(demo.attrs.get("num_samples", group.length)) != group.length:
+        if _differs(demo.attrs.get("num_samples", group.length), group.length):
             self._miscounted.append(group.name.removeprefix("data/"))
 
     def finish(self, groups: list[Group], is_whole: bool) -> None:
@@ -96,5 +107,5 @@ class Robomimic(Layout):
             names = some_of(self._miscounted)
             self.request.note(f"num_samples of {names} is not the number of rows, which is used instead")
         steps = sum(group.length for group in groups)
-        if is_whole and self.metadata.get("total", steps) != steps:
+        if is_whole and _differs(self.metadata.get("total", steps), steps):
             self.request.note(f"total is {self.metadata['total']}, but there are {steps} steps")

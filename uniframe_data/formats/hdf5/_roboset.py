@@ -13,6 +13,8 @@ _REAL_OBSERVATIONS = ("qp_", "qv_", "rgb_", "d_")
 
 
 class RoboSet(Layout):
+    """Trials in simulation or on a real robot. A closing row with a NaN action holds the last observation."""
+
     name = "roboset"
 
     @staticmethod

@@ -1,6 +1,7 @@
 """Episodes as Arrow or parquet tables. Each has T+1 rows, of which the last pads actions, rewards and flags."""
 
 import functools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,17 +16,18 @@ from uniframe_interface.spaces import LeafSpace
 from ...common import CorruptDataError, MissingFileError, Rows, UnknownFormatError
 from ...files import UNPACKED, SourceFile, read_json, walk
 from ...storages import ImageStorage, Storage
-from ...storages._image import picture_space
 from ...storages._pieces import PieceBlobs, PieceColumn
 from ...storages.arrow import _convert as convert
 from ...storages.arrow._file import opened
 from .._groups import Group, Medium
-from . import METADATA
+from ._folder import METADATA
 
 _PADDED = ("actions", "rewards", "terminations", "truncations")
 
 
 class _Field(NamedTuple):
+    """One column of an episode's table, or one field of a struct column. `shape` begins with its rows."""
+
     file: SourceFile
     path: KeyPath
     shape: tuple[int, ...]
@@ -41,33 +43,64 @@ def _leaves(fields: Any, prefix: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
 
 
 def _row_shape(field: Any, declared: LeafSpace | None) -> tuple[int, ...]:
-    """Arrays are stored flat."""
-    if declared is not None:
-        return declared.shape
-    if b"shape" in (field.metadata or {}):
-        return tuple(int(size) for size in field.metadata[b"shape"].split(b",") if size.isdigit())
-    return (field.type.list_size,) if pa.types.is_fixed_size_list(field.type) else ()
+    """Arrays are stored flat. A stated shape counts only if it has as many values as a row."""
+    stated = None if declared is None else declared.shape
+    if stated is None and b"shape" in (field.metadata or {}):
+        stated = tuple(int(size) for size in field.metadata[b"shape"].split(b",") if size.isdigit())
+    if convert.is_encoded(field.type):
+        return stated or ()
+    if not pa.types.is_fixed_size_list(field.type):
+        return ()
+    return stated if stated is not None and math.prod(stated) == field.type.list_size else (field.type.list_size,)
+
+
+def _leaf_of(table: Any, path: KeyPath) -> Any:
+    array = convert.bare(table.column(path[0]))
+    for name in path[1:]:
+        array = array.flatten()[array.type.get_field_index(name)]  # Unlike `field`, this keeps the struct's nulls.
+    return array
+
+
+def _measured_shape(array: Any, file: SourceFile) -> tuple[int, ...]:
+    """The shape of a row that was written from Python values, which may be None or lists of any length."""
+    _, dtype = convert.element_type(array.type)
+    if dtype is None:
+        return ()
+    shape = convert.first_shape(array)
+    try:
+        convert.to_numpy(array, convert.column_space(shape, dtype, uniform=True))
+    except ValueError as error:
+        raise UnknownFormatError(f"it {error}", file.path) from None
+    return shape
 
 
 def scan(folder: Path, declared: Mapping[KeyPath, LeafSpace]) -> Group:
-    if len(paths := walk(folder, ".arrow", ".parquet")) != 1:
+    paths = walk(folder, ".arrow", ".parquet")
+    if len(paths) != 1:
         raise MissingFileError(f"has {len(paths)} tables, where an episode has one", folder)
-    with opened(file := SourceFile.at(paths[0])) as table:
-        group, rows = Group(file, folder.name), sum(table.group_lengths)
+    file = SourceFile.at(paths[0])
+    group = Group(file, folder.name)
+    with opened(file) as table:
+        read_column = functools.cache(lambda name: table.read([name]))
+        rows = sum(table.group_lengths)
+        group.length = max(0, rows - 1)
         for path, field in _leaves(table.schema):
-            shape = (max(0, rows - (path[0] in _PADDED)), *_row_shape(field, declared.get(path)))
-            group.arrays[path] = _Field(file, path, shape, field.type)
-    group.length = max(0, rows - 1)
+            count = group.length if path[0] in _PADDED else rows
+            row_shape = _row_shape(field, declared.get(path))
+            is_regular = pa.types.is_fixed_size_list(field.type) or convert.is_encoded(field.type)
+            if not is_regular and (path[0] == "infos" or convert.element_type(field.type)[0]):
+                try:
+                    row_shape = _measured_shape(_leaf_of(read_column(path[0]), path)[:count], file)
+                except UnknownFormatError as error:
+                    group.faults[path] = error
+            group.arrays[path] = _Field(file, path, (count, *row_shape), field.type)
     group.metadata = read_json(folder / METADATA) if (folder / METADATA).exists() else {}
     return group
 
 
 def _whole(field: _Field) -> Any:
     with opened(field.file) as table:
-        array = convert.bare(table.read([field.path[0]]).column(0))
-    for name in field.path[1:]:
-        array = array.field(name)
-    return array
+        return _leaf_of(table.read([field.path[0]]), field.path)
 
 
 def _load(fields: Sequence[_Field], space: LeafSpace | None, number: int, rows: Rows) -> Any:
@@ -83,12 +116,14 @@ def _column(fields: Sequence[_Field], lengths: Sequence[int], start: int) -> Sto
     first = fields[0]
     if convert.is_encoded(first.type):
         blobs = PieceBlobs(lengths, functools.partial(_load, fields, None), [f.file.path for f in fields], start)
-        return ImageStorage(blobs, picture_space(first.shape[1:], np.uint8) if first.shape[1:] else None)
+        return ImageStorage(blobs)
     dtypes: list[Any] = [convert.element_type(kind)[1] for kind in {field.type for field in fields}]
     if any(dtype is None for dtype in dtypes):
         raise UnknownFormatError(f"it has the type {first.type}, which is not an array", first.file.path)
+    if len({field.shape[1:] for field in fields}) > 1 or len({dtype.hasobject for dtype in dtypes}) > 1:
+        raise UnknownFormatError("its shape or its type differs between episodes", first.file.path)
     dtype = np.result_type(*dtypes)
-    space = TextSpace() if dtype.hasobject else BoxSpace(None, None, first.shape[1:], dtype)
+    space = TextSpace(first.shape[1:]) if dtype.hasobject else BoxSpace(None, None, first.shape[1:], dtype)
     return PieceColumn(space, lengths, functools.partial(_load, fields, space), start)
 
 

@@ -3,13 +3,21 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from uniframe_interface.arrays import DType, KeyPath, as_dtype, is_numeric
 
 _MAX_DEPTH = 32
+_DEFAULT_TYPES = {"classLabel": "int64", "image": "uint8"}
+FLAT_VALUES = "/ragged_flat_values"
+ROW_LENGTHS = "/ragged_row_lengths_0"
 
 
 class Feature(NamedTuple):
-    """`kind` is "tensor", "text" or "image". A size of -1 is unknown. `sequences` counts the lists around it."""
+    """One leaf of `features.json`.
+
+    `kind` is "tensor", "text", "image" or "unknown". A size of -1 varies. `sequences` counts the lists around it.
+    """
 
     name: str
     kind: str
@@ -18,17 +26,31 @@ class Feature(NamedTuple):
     encoding: str
     sequences: int
 
+    @property
+    def stored_names(self) -> tuple[str, ...]:
+        """The names of its lists in a record. The first has the values."""
+        return (self.name + FLAT_VALUES, self.name + ROW_LENGTHS) if self.sequences > 1 else (self.name,)
+
 
 def _leaf(path: KeyPath, node: dict[str, Any], sequences: int) -> Feature:
-    kind = next((kind for kind in ("tensor", "image", "text", "classLabel") if kind in node), "unknown")
-    settings = node.get(kind, {})
+    name = "/".join(path)
+    unknown = Feature(name, "unknown", (), np.dtype(object), "none", sequences)
+    kind = next((kind for kind in ("tensor", "image", "text", "classLabel") if kind in node), None)
+    if kind is None:
+        return unknown
+    settings = node[kind]
     shape = tuple(map(int, settings.get("shape", {}).get("dimensions", ())))
-    stated = str(settings.get("dtype", "int64" if kind == "classLabel" else "string"))
-    kind = "text" if stated == "string" and kind != "unknown" else "tensor" if kind == "classLabel" else kind
-    dtype = as_dtype(object if stated == "string" else stated)
-    if not (dtype.hasobject if kind == "text" else kind == "unknown" or is_numeric(dtype)):
-        raise ValueError(f"the {kind} {'/'.join(path)} cannot have the element type {dtype}")
-    return Feature("/".join(path), kind, shape, dtype, settings.get("encoding", "none").lower(), sequences)
+    encoding = settings.get("encoding", "none").lower()
+    stated = str(settings.get("dtype", _DEFAULT_TYPES.get(kind, "string")))
+    if stated == "string":
+        return Feature(name, "text", shape, np.dtype(object), encoding, sequences)
+    try:
+        dtype = as_dtype(stated)
+    except (TypeError, ValueError, SyntaxError):
+        return unknown
+    if kind == "text" or not is_numeric(dtype) or encoding not in ("none", "bytes", "zlib"):
+        return unknown
+    return Feature(name, "image" if kind == "image" else "tensor", shape, dtype, encoding, sequences)
 
 
 def leaves(node: dict[str, Any], path: KeyPath = (), sequences: int = 0) -> Iterator[tuple[KeyPath, Feature]]:
@@ -40,5 +62,7 @@ def leaves(node: dict[str, Any], path: KeyPath = (), sequences: int = 0) -> Iter
             yield from leaves(child, (*path, name), sequences)
     elif "sequence" in node:
         yield from leaves(node["sequence"]["feature"], path, sequences + 1)
+    elif "optional" in node:
+        yield from leaves(node["optional"]["feature"], path, sequences)
     else:
         yield path, _leaf(path, node, sequences)

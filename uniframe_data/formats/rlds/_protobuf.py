@@ -7,13 +7,17 @@ import numpy as np
 from uniframe_interface.arrays import Host
 
 Read = Callable[[int, int], bytes]  # Takes a start and a count.
-BYTES, FLOATS, INTEGERS = 1, 2, 3
+# The kinds of list, by their field numbers in a Feature.
+BYTES = 1
+FLOATS = 2
+INTEGERS = 3
 
 
 def fields(read: Read, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
     """The number, the start and the stop of each field of a message. All of an Example's fields have a length."""
     while start < stop:
-        head, size = read(start, 11), 0
+        head = read(start, 11)
+        size = 0
         if len(head) < 2 or head[0] & 0x87 != 2:
             raise ValueError(f"byte {start} begins no field with a length")
         for used, byte in enumerate(head[1:]):

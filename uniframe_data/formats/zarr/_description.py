@@ -92,7 +92,9 @@ def _fill_value(stated: Any, description: Description) -> Any:
         return complex(float(real), float(imaginary))
     if isinstance(stated, str) and stated.startswith("0x"):
         return np.array(int(stated, 16), f"u{dtype.itemsize}").view(as_dtype(dtype))
-    return np.array(float(stated) if isinstance(stated, str) else 0 if stated is None else stated, dtype).reshape(())
+    if stated is None:
+        return np.zeros((), dtype)
+    return np.array(float(stated) if isinstance(stated, str) else stated, dtype).reshape(())
 
 
 def _version_2(stated: dict[str, Any], shape: tuple[int, ...]) -> Description:

@@ -28,7 +28,7 @@ _AMBIGUITY = "is missing: either it was not downloaded, or it held only the fill
 
 def _arrays(request: OpenRequest, store: Store, name: str, depth: int = 0) -> Iterator[tuple[KeyPath, ZarrArray]]:
     fills = bool(request.option("fill_missing_chunks"))
-    for child in _folders(store, name) if depth < _MAX_DEPTH else ():
+    for child in store.folders(name) if depth < _MAX_DEPTH else ():
         path = f"{name}/{child}".lstrip("/")
         file = next((f"{path}/{file}" for file in _DESCRIPTIONS if store.has(f"{path}/{file}")), None)
         try:
@@ -46,12 +46,6 @@ def _arrays(request: OpenRequest, store: Store, name: str, depth: int = 0) -> It
             yield from (((child, *below), array) for below, array in _arrays(request, store, path, depth + 1))
         elif name:  # Other folders, such as one of videos, may lie beside the arrays at the top.
             request.note(f"{path} has no .zarray, and is left out")
-
-
-def _folders(store: Store, name: str) -> list[str]:
-    if name or isinstance(store, Directory):
-        return store.folders(name)
-    return sorted({member.partition("/")[0] for member in store._members if "/" in member})
 
 
 def _chunk_files(store: Store, array: ZarrArray) -> set[str]:
@@ -132,7 +126,8 @@ def _open_any(request: OpenRequest, store: Store) -> DatasetParts:
         group.arrays[path] = array
         try:
             array.row_space()
-            if array.shape and (name := next(array.missing_files(0, array.shape[0], _chunk_files(store, array)), None)):
+            name = array.shape and next(array.missing_files(0, array.shape[0], _chunk_files(store, array)), None)
+            if name:
                 raise MissingFileError(f"a chunk {_AMBIGUITY}", store.origin(f"{array.name}/{name}"))
         except DATA_FAULTS as error:
             group.faults[path] = error
@@ -177,11 +172,13 @@ def open_zarr(request: OpenRequest) -> DatasetParts:
     lengths = np.diff(ends, prepend=0)
     chosen = request.choose_episodes(len(ends))
     arrays = _usable(request, store, int(ends[-1]))
-    paths, faults = request.choose_keys(arrays), dict[int, UniframeError]()
+    paths = request.choose_keys(arrays)
+    faults: dict[int, UniframeError] = {}
     for path in paths:
         array, files = arrays[path]
         for number in chosen:
-            if name := next(array.missing_files(ends[number] - lengths[number], ends[number], files), None):
+            name = next(array.missing_files(ends[number] - lengths[number], ends[number], files), None)
+            if name:
                 faults[number] = MissingFileError(_AMBIGUITY, store.origin(f"{array.name}/{name}"), path_text(path))
     chosen = request.drop_incomplete(chosen, faults)
     parts: dict[KeyPath, Storage] = {}

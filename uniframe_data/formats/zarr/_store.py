@@ -130,7 +130,8 @@ class Archive:
         return data[start:][:count]
 
     def folders(self, name: str) -> list[str]:
-        return sorted({file.partition("/")[0] for file in self.files(name) if "/" in file})
+        files = self.files(name) if name else self._members
+        return sorted({file.partition("/")[0] for file in files if "/" in file})
 
     def files(self, name: str) -> set[str]:
         return {member[len(name) + 1 :] for member in self._members if member.startswith(f"{name}/")}

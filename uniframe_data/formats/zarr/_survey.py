@@ -24,11 +24,13 @@ class Survey:
         digest = hashlib.sha256()
         newest = 0
         for path in files:
-            if status := status_of(path):
+            status = status_of(path)
+            if status:
                 digest.update(repr((str(path), status.st_size, status.st_mtime_ns)).encode())
                 newest = max(newest, status.st_ctime_ns, status.st_mtime_ns)
         for folder in {self._folder, *(path.parent for path in files)}:
-            if status := status_of(folder):
+            status = status_of(folder)
+            if status:
                 newest = max(newest, status.st_ctime_ns, status.st_mtime_ns)
         status = status_of(self._folder)
         return digest.digest(), newest, status.st_ino if status else 0

@@ -110,7 +110,8 @@ class ChunkIndex:
         dataset = self._dataset
         if self._table is None:
             return self._read_with_library(block * self.block_rows + rows)
-        grid, chunk = self._grid[1:], self._chunk[1:]
+        grid = self._grid[1:]
+        chunk = self._chunk[1:]
         chunks = self._inflate(self._table[block].tolist())
         if chunk == dataset.shape[1:]:
             return chunks[0] if len(rows) == self.block_rows == 1 else chunks[0].take(rows, 0)
@@ -123,7 +124,8 @@ class ChunkIndex:
     def _inflate(self, extents: list[list[int]]) -> Host:
         import deflate
 
-        dataset, dtype = self._dataset, self._dataset.dtype
+        dataset = self._dataset
+        dtype = dataset.dtype
         size = math.prod(self._chunk) * dtype.itemsize
         mapped = memoryview(dataset.file.map(lambda: ([at for at, _ in extents], list(map(sum, extents)))))
         parts: list[Any] = [mapped[offset : offset + count] for offset, count in extents]

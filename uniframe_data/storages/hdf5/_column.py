@@ -19,7 +19,8 @@ from ._heap import heap_extents
 def read_dataset(dataset: Dataset, rows: Rows) -> Iterator[tuple[Rows, Any]]:
     """Splits a read of one dataset into tasks: positions in `rows`, and a function that reads those rows."""
     if dataset.offset is not None and not dataset.dtype.hasobject:
-        shape, dtype = dataset.shape[1:], dataset.dtype
+        shape = dataset.shape[1:]
+        dtype = dataset.dtype
         offsets = dataset.offset + rows * (int(np.prod(shape)) * dtype.itemsize)
         yield np.arange(len(rows)), lambda: gather_at(dataset.file, offsets, shape, dtype)
         return
@@ -77,7 +78,8 @@ class Column:
     def fetch(self, rows: Rows) -> list[Any]:
         found: list[Any] = [None] * len(rows)
         for dataset, positions, local in self._split(rows):
-            if dataset.dtype.hasobject and (extents := heap_extents(dataset)) is not None:
+            extents = heap_extents(dataset) if dataset.dtype.hasobject else None
+            if extents is not None:
                 mapped = memoryview(dataset.file.map())
                 for position, (offset, size) in zip(positions.tolist(), extents[local].tolist(), strict=True):
                     if size < 0:

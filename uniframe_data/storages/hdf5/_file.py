@@ -141,7 +141,8 @@ def _check_shape(dataset: Dataset) -> None:
 def _check_filters(dataset: Dataset, dataset_id: Any, properties: Any) -> None:
     import h5py
 
-    if missing := missing_filters(filters_of(properties)):
+    missing = missing_filters(filters_of(properties))
+    if missing:
         try:
             h5py.Dataset(dataset_id)[(slice(1),) * dataset_id.rank]  # The writer may have lacked it too.
         except OSError as error:
@@ -160,7 +161,8 @@ def describe(file: SourceFile, root: Any, name: str, dataset_id: Any) -> Dataset
         return Dataset(file, name, shape, np.dtype("V1"), None, fault=fault)
     # An element that is an array itself adds axes, as it does in h5py.
     dataset = Dataset(file, name, (*shape, *dtype.shape), dtype.base if dtype.shape else dtype, None)
-    if (offset := _contiguous_offset(dataset, root, dataset_id)) is not None:
+    offset = _contiguous_offset(dataset, root, dataset_id)
+    if offset is not None:
         return dataset._replace(offset=offset)
     properties = dataset_id.get_create_plist()
     try:
