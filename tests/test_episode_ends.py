@@ -308,3 +308,39 @@ def test_files_of_one_episode_stay_whole(tmp_path):
         cameras = {f"obs_{camera}": np.zeros((len(episode) + 1, 2)) for camera in range(2)}
         np.savez(tmp_path / f"{number}.npz", **steps(episode), **cameras, done=held, episode_id=number)
     assert episodes_of(tmp_path) == EPISODES
+
+
+def test_step_types(write):
+    assert episodes_of(write(steps() | {"step_type": 1 - IS_FIRST + IS_LAST})) == EPISODES
+
+
+@pytest.mark.parametrize("name", ["not_done", "masks", "discount"])
+def test_a_flag_that_is_zero_at_the_end(write, name):
+    path = write(steps() | {name: 0.99 * ~IS_LAST, "dones": NUMBERS[-1] == NUMBERS})
+    with pytest.warns(ud.DataWarning, match=f"continue_flags='{name}'"):
+        ud.open_dataset(path)
+    assert episodes_of(path, continue_flags=name) == EPISODES
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "option"),
+    [
+        ("episodeStarts", IS_FIRST, "start_flags"),
+        ("demo_id", NUMBERS // 100, "episode_ids"),
+        ("episode_name", (NUMBERS // 100).astype(str), "episode_ids"),
+        ("seq_lens", LENGTHS, "episode_lengths"),
+    ],
+)
+def test_further_names_that_are_pointed_out(tmp_path, name, values, option):
+    path = write_npz(tmp_path, steps() | {name: values})
+    with pytest.warns(ud.DataWarning, match=f"'{name}' may mark episodes.*{option}="):
+        ud.open_dataset(path)
+    assert episodes_of(path, **{option: name}) == EPISODES
+
+
+def test_flags_that_end_more_episodes_than_episode_ends(tmp_path):
+    arrays = {f"data/{key}": values for key, values in (steps() | {"done": IS_LAST}).items()}
+    path = write_zarr(tmp_path, arrays | {"meta/episode_ends": np.float64(STOPS[1::2, None])})
+    with pytest.warns(ud.DataWarning, match="though done mark others.*end_flags="):
+        assert list(map(len, episodes_of(path))) == [8, 6]
+    assert episodes_of(path, end_flags="done") == EPISODES

@@ -283,3 +283,28 @@ def test_a_damaged_heap_gives_the_row_or_an_error(tmp_path):
             except ud.CorruptDataError:
                 refused += 1
     assert refused
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_a_damaged_chunk_index_gives_what_h5py_gives_or_an_error(tmp_path, compression):
+    """The index has no checksum, so damage that h5py reads past may be read past here too, but in no other way."""
+    values = np.arange(240, dtype=np.float32).reshape(24, 10)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", data=values, chunks=(4, 5), compression=compression)
+    content = (tmp_path / "a.h5").read_bytes()
+    entries = content.index(b"TREE\x01") + 24
+    rng = random.Random(0)
+    refused = 0
+    for trial in range(100):
+        at = entries + rng.randrange(12 * 40)
+        path = tmp_path / f"{trial}.h5"
+        path.write_bytes(content[:at] + rng.randbytes(1) + content[at + 1 :])
+        try:
+            found = ud.HDF5Storage.open(path, "x").read(np.arange(24))
+        except ud.CorruptDataError:
+            refused += 1
+            continue
+        if not np.array_equal(found, values):
+            with h5py.File(path) as file:
+                assert found.tobytes() == file["x"][:].tobytes(), trial
+    assert refused

@@ -16,7 +16,7 @@ from ..common import CorruptDataError, Rows, UnknownFormatError
 from ..common import step_names as names
 from ._base import OpenRequest
 
-MARK_OPTIONS = ("end_flags", "start_flags", "episode_ids", "episode_lengths", "episode_offsets")
+MARK_OPTIONS = ("end_flags", "continue_flags", "start_flags", "episode_ids", "episode_lengths", "episode_offsets")
 MARK_REMEDY = "end_flags=, start_flags=, episode_ids=, episode_lengths= or episode_offsets="
 END_FLAGS = (*names.DONE, *names.TERMINATED, *names.TRUNCATED)
 MOST_COMPARED = 1 << 22  # The most values of an observation that are read only to check a guess.
@@ -24,10 +24,15 @@ _MARK_NAMES = {*END_FLAGS, *names.LAST_STEP, *names.FIRST_STEP, *names.EPISODE_I
 MARK_FOLDERS = ("next", "meta", "metadata", "collector", "data", "episodes", "steps")
 _SUGGESTIVE = re.compile(
     r"(^|[\W_])(dones?|termina\w+|truncat\w+|timeouts?|resets?|boundar\w+|episodes?|eps?|traj\w*|rollouts?)($|[\W_])"
+    r"|(^|[\W_])(demo|trial|run|game|seq|sequence|path)s?_(ids?|idx|index|indices|num|number|names?|starts?|ends?)$"
     r"|^(is_)?(ends?|starts?|first|last|splits?|cuts?)$",
     re.IGNORECASE,
 )
-_NUMBERING = re.compile(r"(id|idx|index|indices|num|number|no|episode|traj|trajectory|rollout)s?$", re.IGNORECASE)
+_NUMBERING = re.compile(r"(id|idx|index|indices|num|number|no|name|episode|traj|trajectory|rollout)s?$", re.IGNORECASE)
+_COUNTING = re.compile(r"(len|length|size|count|step)s?$", re.IGNORECASE)
+# These are 0 where an episode ends.
+_CONTINUING = re.compile(r"(not|non)_?(done|terminal)s?|masks?|discounts?|cont|continues?", re.IGNORECASE)
+_STEP_TYPES = ("step_type", "step_types")  # As dm_env and TF-Agents number them: 0 is first, 1 between and 2 last.
 
 
 class UndecidedError(UnknownFormatError):
@@ -64,7 +69,12 @@ def is_usual_place(path: KeyPath) -> bool:
 
 
 def is_mark(path: KeyPath) -> bool:
-    return is_usual_place(path) and path[-1].lower() in _MARK_NAMES
+    return is_usual_place(path) and (path[-1].lower() in _MARK_NAMES or path[-1].lower() in _STEP_TYPES)
+
+
+def _is_suggestive(path: KeyPath) -> bool:
+    """Whether the name speaks of episodes, also in camel case."""
+    return is_mark(path) or _SUGGESTIVE.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", path[-1])) is not None
 
 
 def names_marks(request: OpenRequest) -> bool:
@@ -89,7 +99,7 @@ def _is_binary(values: Host) -> bool:
     return values.dtype.kind in "biuf" and bool(((values == 0) | (values == 1)).all())
 
 
-def _is_whole(values: Host) -> bool:
+def is_whole(values: Host) -> bool:
     if values.dtype.kind == "f":
         return bool((np.abs(values) < 2**53).all() and (values == np.round(values)).all())
     return values.dtype.kind in "iu"
@@ -192,6 +202,10 @@ class EndFinder:
             return _before_changes(values)
         if values.dtype.kind not in "biuf":
             return None
+        if option == "continue_flags":
+            return ~values.all(1)
+        if option == "start_flags" and path[-1].lower() in _STEP_TYPES:
+            return _before(~values.any(1))
         flags = values.all(1) if self._every_flag_ends else values.any(1)
         return _before(flags) if option == "start_flags" else flags
 
@@ -202,7 +216,7 @@ class EndFinder:
 
     def _from_lengths(self, lengths: Host) -> Host | None:
         lengths = lengths.reshape(-1)
-        if not lengths.size or not _is_whole(lengths) or lengths.min() < 0 or lengths.max() > self._steps:
+        if not lengths.size or not is_whole(lengths) or lengths.min() < 0 or lengths.max() > self._steps:
             return None
         if len(lengths) == 1 and lengths[0] and self._steps % int(lengths[0]) == 0:  # One length for all.
             lengths = lengths.repeat(self._steps // int(lengths[0]))
@@ -211,7 +225,7 @@ class EndFinder:
 
     def _from_offsets(self, path: KeyPath, offsets: Host) -> Host | None:
         """Offsets are first rows, last rows, the rows after those, or pairs that begin with the first row."""
-        if not _is_whole(offsets) or offsets.ndim > 2 or offsets.shape[1:] not in ((), (1,), (2,)):
+        if not is_whole(offsets) or offsets.ndim > 2 or offsets.shape[1:] not in ((), (1,), (2,)):
             return None
         offsets = offsets.astype(np.int64)
         if offsets.shape[1:] == (2,):
@@ -247,6 +261,11 @@ class EndFinder:
                 ends = self._read_as(option, path)
                 if ends is not None:
                     found[path] = ends | self._stream_ends
+        for path in self._arrays.named(_STEP_TYPES):
+            if path[0] != "next" and self._arrays.shapes[path] in ((self._steps,), (self._steps, 1)):
+                kinds = self._arrays.read(path).reshape(-1)
+                if kinds.dtype.kind in "iu" and np.isin(kinds, (0, 1, 2)).all() and (kinds == 1).any():
+                    found[path] = _before(kinds == 0) | self._stream_ends
         self._seen.update(found)
         return found
 
@@ -263,7 +282,7 @@ class EndFinder:
         for path in self._arrays.named(names.STEP_COUNTER):
             if path[0] != "next" and self._arrays.shapes[path] in ((self._steps,), (self._steps, 1)):
                 counts = self._arrays.read(path).reshape(-1)
-                if _is_whole(counts) and counts.min() in (0, 1):
+                if is_whole(counts) and counts.min() in (0, 1):
                     is_reset = counts[1:] == counts.min()
                     is_next = np.diff(counts.astype(np.int64)) == 1
                     if is_next.any() and (is_reset | is_next | self._stream_ends[:-1]).all():
@@ -354,24 +373,48 @@ class EndFinder:
 
     def _note_other_marks(self, lengths: Rows) -> None:
         is_last = self._ending_at(np.cumsum(lengths))
-        unused = [
-            path
-            for path, shape in self._arrays.shapes.items()
-            if path not in self._seen
-            and (is_mark(path) or _SUGGESTIVE.search(path[-1]))
-            and shape
-            and shape[1:] in ((), (1,), (2,))
-            and self._suggests_other_ends(path, is_last)
-        ]
+        unused = []
+        for path, shape in self._arrays.shapes.items():
+            if path in self._seen or not shape or shape[1:] not in ((), (1,), (2,)):
+                continue
+            if _CONTINUING.fullmatch(path[-1]):
+                self._note_continue_flags(path, is_last)
+            elif self._holds_other_lengths(path, is_last) or (
+                _is_suggestive(path) and self._suggests_other_ends(path, is_last)
+            ):
+                unused.append(path)
         if unused:
             self.notes.append(
                 f"{_quoted(unused)} may mark episodes, but was not used, and there are {len(lengths)} of them; "
                 f"say where they end with {MARK_REMEDY}"
             )
 
+    def _note_continue_flags(self, path: KeyPath, is_last: Host) -> None:
+        # Each of DrQ's many files has a discount, which is not worth a read.
+        if not self._is_per_step(path) or (self._is_one_of_many and path[-1].lower().startswith("discount")):
+            return
+        ends = self._read_as("continue_flags", path)
+        if ends is None or (ends[1:] & ends[:-1]).sum() > ends.sum() / 4:  # Runs of zeros are padding.
+            return
+        is_first = np.roll(is_last, 1)
+        if (ends & ~is_last & ~is_first).any():
+            name = path_text(path)
+            self.notes.append(f"{name!r} is 0 inside episodes; if they end there, pass continue_flags={name!r}")
+
+    def _holds_other_lengths(self, path: KeyPath, is_last: Host) -> bool:
+        """Whether these are counts that add up to the steps."""
+        shape = self._arrays.shapes[path]
+        if not _COUNTING.search(path[-1]) or not 1 < shape[0] < self._steps - 1:
+            return False
+        ends = self._from_lengths(self._arrays.read(path))
+        return ends is not None and bool((ends & ~is_last).any())
+
     def _suggests_other_ends(self, path: KeyPath, is_last: Host) -> bool:
         values = self._arrays.read(path)
-        if values.dtype.kind != "b" and not _is_whole(values):
+        if values.shape == (self._steps,) and isinstance(values[0], str) and _NUMBERING.search(path[-1]):
+            changes = _before_changes(values)
+            return bool((changes & ~is_last).any() and changes.mean() < 0.5)
+        if values.dtype.kind != "b" and not is_whole(values):
             return False
         if not self._is_per_step(path):
             if path[-1].lower() in (*names.LENGTHS, *names.OFFSETS):

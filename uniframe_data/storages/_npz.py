@@ -1,6 +1,7 @@
 """Arrays inside `.npz` files. Stored ones are memory-mapped; compressed ones are unpacked into a bounded pool."""
 
 import functools
+import lzma
 import math
 import struct
 import tokenize
@@ -21,8 +22,20 @@ from ..files import UNPACKED, PathLike, SourceFile
 from ._pieces import PieceColumn
 
 # numpy parses a header as Python, and zipfile takes a flipped flag for encryption.
-_DAMAGE = (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError, struct.error, tokenize.TokenError)
-_MAX_DEFLATE_RATIO = 1100
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    ValueError,
+    EOFError,
+    RuntimeError,
+    struct.error,
+    tokenize.TokenError,
+)
+_MAX_HEADER_BYTES = 1 << 20  # numpy's own limit refuses records with some hundreds of fields.
+_MAX_AXES = 30
+# The most that each method of zip can shrink its input.
+_MAX_RATIOS = {zipfile.ZIP_DEFLATED: 1100, zipfile.ZIP_LZMA: 10_000, zipfile.ZIP_BZIP2: 50_000_000}
 
 
 class Member(NamedTuple):
@@ -46,7 +59,7 @@ class Member(NamedTuple):
 
     def _unpack(self) -> Host:
         with _archive(self.file) as (archive, _), archive.open(f"{self.name}.npy") as stream:
-            return np.lib.format.read_array(stream, allow_pickle=False)
+            return np.lib.format.read_array(stream, allow_pickle=False, max_header_size=_MAX_HEADER_BYTES)
 
 
 @contextmanager
@@ -71,10 +84,14 @@ def members(file: SourceFile) -> dict[str, Member]:
             with archive.open(entry) as stream:
                 is_old = np.lib.format.read_magic(stream) == (1, 0)
                 read = np.lib.format.read_array_header_1_0 if is_old else np.lib.format.read_array_header_2_0
-                shape, is_fortran, dtype = read(stream)
+                shape, is_fortran, dtype = read(stream, max_header_size=_MAX_HEADER_BYTES)
                 header = stream.tell()
+            extent = math.prod(max(1, size) for size in shape) * max(1, dtype.itemsize)
+            if len(shape) > _MAX_AXES or min(shape, default=0) < 0 or extent >= 2**62:
+                raise ValueError(f"{entry.filename} cannot have the shape {shape}")
+            most = (file.size + 64) * _MAX_RATIOS.get(entry.compress_type, 1)
             size = header + math.prod(shape) * dtype.itemsize
-            if not dtype.hasobject and not size <= entry.file_size <= (file.size + 64) * _MAX_DEFLATE_RATIO:
+            if not dtype.hasobject and not size <= entry.file_size <= most:
                 raise ValueError(f"{entry.filename} cannot hold an array of shape {shape}")
             offset = None
             if entry.compress_type == zipfile.ZIP_STORED and size > header:

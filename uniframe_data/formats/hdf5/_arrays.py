@@ -1,6 +1,8 @@
 """The datasets of an HDF5 group, as an episode's arrays."""
 
 import itertools
+import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +12,7 @@ import numpy as np
 from uniframe_interface.arrays import Host, KeyPath, is_numeric, path_text
 from uniframe_interface.image_codecs import looks_like_image
 
-from ...common import CorruptDataError, UnknownFormatError
+from ...common import CorruptDataError, DataWarning, UnknownFormatError
 from ...files import SourceFile
 from ...storages import HDF5Storage, ImageStorage, Storage
 from ...storages._joined import JoinedStorage
@@ -21,6 +23,8 @@ from .._groups import Group
 from ._links import first_link, is_out_of_reach, link_fault
 
 _MAX_DEPTH = 32
+_SMALL_BYTES = 256 << 20
+_MAX_RATIO = 1100  # The most that deflate can shrink its input.
 _MAX_OBJECTS = 100_000  # Links can make a small file look endless.
 
 
@@ -86,6 +90,12 @@ def _lies_elsewhere(dataset_id: Any, root: Any) -> bool:
     return dataset_id.fileno != root.id.fileno or is_virtual or properties.get_external_count() > 0
 
 
+def _is_mostly_unwritten(dataset: Any) -> bool:
+    """Chunks need not be written, so a small file can state any shape."""
+    size = math.prod(dataset.shape or ()) * dataset.dtype.itemsize
+    return size > max(_SMALL_BYTES, _MAX_RATIO * dataset.id.get_storage_size())
+
+
 def describe_group(file: SourceFile, name: str, constants: Sequence[KeyPath]) -> dict[str, Any]:
     """An episode's attributes, and its datasets that are not per step. They can be large, so are read on demand."""
     keeps_handle = not constants
@@ -95,7 +105,13 @@ def describe_group(file: SourceFile, name: str, constants: Sequence[KeyPath]) ->
     with opened(file, keep=keeps_handle) as root:
         group = root[name]
         label = name.rpartition("/")[2] or file.path.rpartition("/")[2]
-        stored = {path: plain_value(group[path][()]) for path in map(path_text, constants) if path in group}
+        stored = {}
+        for path in (path for path in map(path_text, constants) if path in group):
+            if _is_mostly_unwritten(group[path]):
+                cause = f"{path!r} is left out of the metadata, because the file is far too small for its shape"
+                warnings.warn(f"{file.path}: {cause} {group[path].shape}", DataWarning, stacklevel=2)
+            else:
+                stored[path] = plain_value(group[path][()])
         return {"name": label, **attributes(group), **stored}
 
 

@@ -14,6 +14,7 @@ from ._codecs import IMAGE_FILES, from_version_3
 
 MAX_CHUNK_BYTES = 4 << 30
 _MAX_CHUNKS_A_ROW = 1 << 16
+_MAX_AXES = 30
 _FIELDS_3 = {"zarr_format", "node_type", "shape", "data_type", "chunk_grid", "chunk_key_encoding", "fill_value"}
 _FIELDS_3 |= {"codecs", "attributes", "dimension_names"}
 _VARIABLE_TYPES_3 = {"string": "vlen-utf8", "variable_length_bytes": "vlen-bytes", "bytes": "vlen-bytes"}
@@ -195,7 +196,7 @@ def _check_limits(description: Description) -> None:
     row = [max(1, size) for size in description.shape[1:]]
     elements = max(math.prod(description.chunk), math.prod(row), math.prod(description.chunks_in_file))
     is_vast = elements * description.dtype.itemsize > MAX_CHUNK_BYTES or max(description.shape, default=0) >= 2**62
-    if is_vast or math.prod(description.grid[1:]) > _MAX_CHUNKS_A_ROW:
+    if is_vast or len(description.shape) > _MAX_AXES or math.prod(description.grid[1:]) > _MAX_CHUNKS_A_ROW:
         raise ValueError(f"chunks of {description.chunk} for the shape {description.shape} are beyond the limits")
 
 

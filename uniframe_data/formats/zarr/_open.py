@@ -8,7 +8,7 @@ import numpy as np
 
 from uniframe_interface.arrays import KeyPath, path_text
 
-from ...common import CorruptDataError, MissingFileError, UniframeError, UnknownFormatError, naming_key
+from ...common import CorruptDataError, MissingFileError, Rows, UniframeError, UnknownFormatError, naming_key, some_of
 from ...files import SourceFile, parse_json
 from ...storages import Storage
 from ...storages._joined import JoinedStorage
@@ -16,7 +16,7 @@ from ...storages._persist import described_in
 from .._base import DATA_FAULTS, DatasetParts, OpenRequest, side_by_side
 from .._containers import Containers, says_how_to_cut
 from .._groups import Group, Medium
-from .._marks import is_mark
+from .._marks import MARK_REMEDY, Arrays, EndFinder, is_mark, is_whole
 from .._pairing import find_pairing
 from ._array import ZarrArray, open_column
 from ._store import Archive, Directory, Store
@@ -53,10 +53,28 @@ def _chunk_files(store: Store, array: ZarrArray) -> set[str]:
 
 
 def _episode_ends(store: Store, array: ZarrArray) -> Any:
-    ends = np.asarray(array.whole())
-    if ends.ndim != 1 or ends.dtype.kind not in "iu" or (np.diff(ends.astype(np.int64), prepend=0) < 0).any():
-        raise CorruptDataError("is no list of rising row numbers", store.origin(array.name))
-    return ends.astype(np.int64)
+    stated = np.asarray(array.whole())
+    if stated.shape[1:] in ((), (1,)) and is_whole(stated):
+        ends = stated.reshape(-1).astype(np.int64)
+        if (np.diff(ends, prepend=0) >= 0).all():
+            return ends
+    raise CorruptDataError("is no list of rising row numbers", store.origin(array.name))
+
+
+def _note_other_ends(request: OpenRequest, arrays: Mapping[KeyPath, ZarrArray], ends: Rows) -> None:
+    """`meta/episode_ends` decides, but flags or ids under `data/` may show more episodes."""
+    steps = int(ends[-1])
+    shapes = {path: (steps, *array.shape[1:]) for path, array in arrays.items() if is_mark(path)}
+    if not shapes:
+        return
+    read = functools.cache(lambda path: arrays[path].read(np.arange(steps), arrays[path].row_space().dtype))
+    try:
+        lengths = EndFinder(request, Arrays(shapes, read, request.path), steps).lengths()
+    except DATA_FAULTS:  # Missing chunks have an error of their own.
+        return
+    if not np.isin(np.cumsum(lengths), ends).all():
+        marks = some_of(list(map(path_text, shapes)))
+        request.note(f"episodes follow meta/episode_ends, though {marks} mark others; choose with {MARK_REMEDY}")
 
 
 def _describe(arrays: dict[KeyPath, ZarrArray], chosen: list[int], number: int) -> dict[str, Any]:
@@ -190,6 +208,7 @@ def open_zarr(request: OpenRequest) -> DatasetParts:
             if request.keys is not None or len(paths) == 1:
                 raise
             request.note(f"{path_text(path)!r} is left out, because {error.cause}")
+    _note_other_ends(request, {path: array for path, (array, _) in arrays.items()}, ends)
     per_episode, metadata = _readable(request, meta, len(ends))
     describe = functools.partial(_describe, per_episode, chosen)
     contents = DatasetParts(side_by_side(parts), lengths[chosen], describe, metadata)

@@ -182,6 +182,8 @@ def plain_value(value: Any) -> Any:
             return bytes(value)
     if isinstance(value, np.ndarray) and value.dtype.kind in "SO":
         return [plain_value(item) for item in value]
+    if type(value).__module__ == "h5py.h5r":  # A reference means nothing outside its file, and cannot be copied.
+        return repr(value)
     return value.item() if isinstance(value, np.generic) else value
 
 
