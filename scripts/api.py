@@ -8,11 +8,37 @@ from typing import Any
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 INTEGRATIONS = ("gymnasium", "huggingface", "ray", "sb3", "torch")
-MODULES = ("uniframe_data", "uniframe_interface", *(f"uniframe_data.integrations.{name}" for name in INTEGRATIONS))
+MODULES = (
+    "uniframe_data",
+    "uniframe_interface",
+    *(f"uniframe_data.integrations.{name}" for name in INTEGRATIONS),
+    "uniframe_data.testing",
+)
+INTRODUCTION = """\
+`python scripts/api.py` writes this page from the docstrings. What it lists keeps working in later releases. A module or
+a member that it does not list is shared among uniframe's own classes, and may change even if it has no underscore."""
+# Members of public classes that other parts of uniframe use, and that programs should not rely on.
+INTERNAL = {
+    "batches": "read_node",
+    "storages": "copy_to_memory count_stored_bytes encoded_pictures equivalent_spec from_parts grow_to origin_of "
+    "parts_by_path prepare_append read_uncached scaled_to set_channels_swapped stored_column video_frames",
+    "samplers": "read_summed uniform_slices",
+    "spaces": "blank_rows check_rows children compact_bounds declared_fields flat_size flat_space_in flat_space_with "
+    "flatten_leaf from_json_fields is_within_bounds random_row stacked summary union with_leaves with_only",
+    "backends": "adopt_array capture_settings device_name hand_over is_on_host put_rows receive_sent send_ahead "
+    "take_rows worker_environment",
+    "transforms": "apply_on check_inverse_without_space draw_numbers invert_on leaf_routes note_use_in_view "
+    "output_space_on stream_after",
+}
 
 
 def _is_ours(value: Any) -> bool:
     return getattr(value, "__module__", "").startswith("uniframe_")
+
+
+def _is_internal(name: str, function: Any) -> bool:
+    folder = function.__module__.split(".")[1]
+    return name.startswith("test_") or name in INTERNAL.get(folder, "").split()
 
 
 def _call(name: str, function: Any) -> str:
@@ -30,7 +56,9 @@ def _members(kind: type, public: set[type]) -> Iterator[str]:
     owners = [base for base in kind.__mro__ if _is_ours(base) and (base is kind or base not in public)]
     for name, member in sorted({n: m for base in owners[::-1] for n, m in vars(base).items() if n[0] != "_"}.items()):
         function = getattr(member, "fget", None) or getattr(member, "__func__", member)
-        if inspect.isfunction(function) and (name not in inherited or function.__doc__):
+        if not inspect.isfunction(function) or not _is_ours(function) or _is_internal(name, function):
+            continue
+        if name not in inherited or function.__doc__:
             heading = name if isinstance(member, property) else _call(name, function)
             yield f"- `{heading}` {' '.join((function.__doc__ or '').split())}".strip()
 
@@ -38,7 +66,7 @@ def _members(kind: type, public: set[type]) -> Iterator[str]:
 def reference() -> str:
     modules = list(map(importlib.import_module, MODULES))
     public = {value for module in modules for name in module.__all__ if inspect.isclass(value := getattr(module, name))}
-    lines = ["# API reference", "", "`python scripts/api.py` writes this page from the docstrings."]
+    lines = ["# API reference", "", INTRODUCTION]
     for module in modules:
         lines += ["", f"## {module.__name__}"]
         for name in sorted(module.__all__):

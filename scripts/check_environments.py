@@ -74,7 +74,9 @@ class CheckFailed(Exception):
 
 def run(*command: object, cwd: Path | None = None) -> str:
     words = list(map(str, command))
-    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    variables = {
+        name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
+    }
     done = subprocess.run(words, cwd=cwd, env=variables, capture_output=True, text=True)
     if done.returncode:
         raise CheckFailed(f"{' '.join(words)}\n{done.stdout}{done.stderr}")

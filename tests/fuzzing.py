@@ -71,7 +71,10 @@ def read(path):
 
 def main(path, count, is_exact, seed=0):
     warnings.simplefilter("ignore")
-    rng, expected, refused = random.Random(seed), read(path), 0
+    rng = random.Random(seed)
+    expected = read(path)
+    refused = 0
+    warned = 0
     everything = path.rglob("*") if path.is_dir() else [path]
     files = sorted(p for p in everything if p.is_file() and p.stat().st_size and p.suffix.lower() not in SKIPPED)
     weights = [10 if file.suffix.startswith(".json") or file.name == ".zarray" else 1 for file in files]
@@ -84,7 +87,10 @@ def main(path, count, is_exact, seed=0):
         file.write_bytes(changed := mutated(original, rng))
         faulthandler.dump_traceback_later(30, exit=True)
         try:
-            rows = read(path)
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", ud.DataWarning)
+                rows = read(path)
+            warned += bool(caught)
             if is_exact and not ud.verify_dataset(path):
                 assert_same(rows, expected)
         except ud.UniframeError as error:
@@ -96,7 +102,7 @@ def main(path, count, is_exact, seed=0):
         finally:
             file.unlink()
             file.write_bytes(original)
-    print(refused)
+    print(refused, warned)
 
 
 if __name__ == "__main__":

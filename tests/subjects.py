@@ -1,4 +1,4 @@
-"""What the conformance suite runs on. Each entry takes a folder, and gives COUNT rows and what holds them."""
+"""What the conformance suites run on. Each storage and each Batch has COUNT rows."""
 
 from pathlib import Path
 
@@ -149,20 +149,7 @@ ud.register_storage("npy", NpyStorage)
 
 
 def written(kind, values, on_disk=True, **options):
-    """Written in two sittings, with a load between them."""
-
-    def make(folder):
-        path = folder / "storage" if on_disk else None
-        storage = kind.create(ui.infer_space(values(), batched=True), path, **options)
-        storage.append(take(values(), slice(5)))
-        storage.flush()
-        storage = kind.load(path) if on_disk else storage
-        storage.append(take(values(), slice(5, 8)))
-        storage.append(take(values(), slice(8, None)))
-        storage.flush()
-        return (kind.load(path) if on_disk else storage), values()
-
-    return make
+    return kind.spec(**options), values, on_disk
 
 
 def npz(save):
@@ -181,26 +168,63 @@ def whole_floats():
     return np.arange(COUNT * 2.0).reshape(COUNT, 2)
 
 
+class CountingStorage(ud.CompressedStorage):
+    """A subclass that overrides nothing of the rows."""
+
+    def count(self):
+        return len(self)
+
+
+class NegatedStorage(ud.CompressedStorage):
+    """A subclass whose rows differ from what it stores, so that any way round its methods shows."""
+
+    def read(self, rows):
+        return -super().read(rows)
+
+    def append(self, rows):
+        super().append(-rows)
+
+    def write(self, rows, values):
+        super().write(rows, -values)
+
+
+class OverwritingStorage(NpyStorage):
+    """A storage of a user's that a replay buffer can overwrite in place."""
+
+    can_overwrite = True
+
+    def write(self, rows, values):
+        self._rows[rows] = values
+
+
+ud.register_storage("overwriting", OverwritingStorage)
+
+WRITTEN = {
+    "tensor": written(ud.TensorStorage, floats),
+    "tensor-memory": written(ud.TensorStorage, tree, on_disk=False),
+    "text": written(ud.TensorStorage, texts),
+    "ragged": written(ud.TensorStorage, clouds),
+    "hdf5": written(ud.HDF5Storage, floats),
+    "hdf5-gzip": written(ud.HDF5Storage, frames, compression="gzip"),
+    "hdf5-text": written(ud.HDF5Storage, texts),
+    "png": written(ud.ImageStorage, frames),
+    "png-memory": written(ud.ImageStorage, frames, on_disk=False),
+    "png-16-files": written(ud.ImageStorage, depths, packed=False),
+    "zstd": written(ud.CompressedStorage, frames),
+    "lz4-memory": written(ud.CompressedStorage, floats, on_disk=False, codec="lz4"),
+    "zstd-ragged": written(ud.CompressedStorage, clouds),
+    "video": written(ud.VideoStorage, frames, lossless=True),
+    "depth-video": written(ud.VideoStorage, depths),
+    "dict": written(ud.DictStorage, tree, storage={"obs/x": "hdf5", "task": "compressed"}),
+    "transformed": written(ud.TransformedStorage, whole_floats, transform=ui.Cast("uint8"), storage="hdf5"),
+    "flattened": written(ud.FlattenedStorage, numbers),
+    "custom": written(NpyStorage, floats),
+    "custom-overwriting": written(OverwritingStorage, floats),
+    "subclass": written(CountingStorage, frames),
+    "subclass-with-overrides": written(NegatedStorage, floats),
+}
+
 STORAGES = {
-    "written-tensor": written(ud.TensorStorage, floats),
-    "written-tensor-memory": written(ud.TensorStorage, tree, on_disk=False),
-    "written-text": written(ud.TensorStorage, texts),
-    "written-ragged": written(ud.TensorStorage, clouds),
-    "written-hdf5": written(ud.HDF5Storage, floats),
-    "written-hdf5-gzip": written(ud.HDF5Storage, frames, compression="gzip"),
-    "written-hdf5-text": written(ud.HDF5Storage, texts),
-    "written-png": written(ud.ImageStorage, frames),
-    "written-png-memory": written(ud.ImageStorage, frames, on_disk=False),
-    "written-png-16-files": written(ud.ImageStorage, depths, packed=False),
-    "written-zstd": written(ud.CompressedStorage, frames),
-    "written-lz4-memory": written(ud.CompressedStorage, floats, on_disk=False, codec="lz4"),
-    "written-zstd-ragged": written(ud.CompressedStorage, clouds),
-    "written-video": written(ud.VideoStorage, frames, lossless=True),
-    "written-depth-video": written(ud.VideoStorage, depths),
-    "written-dict": written(ud.DictStorage, tree, storage={"obs/x": "hdf5", "task": "compressed"}),
-    "written-transformed": written(ud.TransformedStorage, whole_floats, transform=ui.Cast("uint8"), storage="hdf5"),
-    "written-flattened": written(ud.FlattenedStorage, numbers),
-    "written-custom": written(NpyStorage, floats),
     "npz": npz(np.savez),
     "npz-compressed": npz(np.savez_compressed),
     "tensor": tensor(floats),
@@ -225,14 +249,14 @@ STORAGES = {
 }
 
 
-def view(make, model):
-    return lambda folder: (make(ud.from_arrays(tree(), [5, 7])), model(tree()))
+def view(make, model, lengths=(5, 7)):
+    return lambda folder: (make(ud.from_arrays(tree(), [5, 7])), model(tree()), lengths)
 
 
 def lerobot(folder):
     rows = write_lerobot(folder, "v3.0", [3, 4, 5])
     rows[CAMERA] = np.concatenate([decode_in_order(path) for path in sorted(folder.rglob("*.mp4"))])
-    return ud.open_dataset(folder), rows
+    return ud.open_dataset(folder), rows, [3, 4, 5]
 
 
 def native(folder):
@@ -240,7 +264,26 @@ def native(folder):
         writer.add_episode(take(tree(), slice(5)))
         for row in range(5, COUNT):
             writer.add(take(tree(), row))
-    return ud.open_dataset(folder), tree()
+    return ud.open_dataset(folder), tree(), [5, 7]
+
+
+def buffer(kind, **options):
+    """Full, and past its first lap."""
+
+    def make(folder):
+        rows = {"x": floats(), "terminated": np.arange(COUNT) == 4}
+        made = kind(COUNT, **options)
+        made.extend(**take(rows, slice(5)))
+        made.extend(**rows)
+        return made, rows, [5, 7]
+
+    return make
+
+
+def saved_buffer(folder):
+    made, rows, lengths = buffer(ud.ReplayBuffer, storage={"x": "compressed"})(folder)
+    made.save(folder)
+    return ud.open_dataset(folder), rows, lengths
 
 
 BEFORE = np.array([[0, 0], [0, 1], [1, 2], [2, 3], [3, 4], [5, 5], [5, 6], [6, 7], [7, 8], [8, 9], [9, 10], [10, 11]])
@@ -248,8 +291,10 @@ SWAPPED = np.r_[5:12, 0:5]
 
 BATCHES = {
     "arrays": view(lambda batch: batch, lambda rows: rows),
-    "combined": view(lambda b: ud.CombinedBatch([b.episode(1), b.episode(0)]), lambda rows: take(rows, SWAPPED)),
-    "subset": view(lambda batch: batch.subset(rows=SWAPPED), lambda rows: take(rows, SWAPPED)),
+    "combined": view(
+        lambda b: ud.CombinedBatch([b.episode(1), b.episode(0)]), lambda rows: take(rows, SWAPPED), [7, 5]
+    ),
+    "subset": view(lambda batch: batch.subset(rows=SWAPPED), lambda rows: take(rows, SWAPPED), [7, 5]),
     "select": view(lambda batch: batch.select("obs"), lambda rows: {"obs": rows["obs"]}),
     "frame-stack": view(lambda batch: ud.FrameStackBatch(batch, 2), lambda rows: take(rows, BEFORE)),
     "slice-stack": view(
@@ -262,6 +307,9 @@ BATCHES = {
     ),
     "lerobot": lerobot,
     "native": native,
+    "buffer": buffer(ud.ReplayBuffer),
+    "shared-buffer": buffer(ud.SharedReplayBuffer),
+    "saved-buffer": saved_buffer,
 }
 
 
@@ -273,11 +321,11 @@ class Newest(ud.Sampler):
 
 
 SAMPLERS = {
-    "uniform": ud.UniformSampler(),
-    "without-replacement": ud.WithoutReplacementSampler(),
-    "prioritized": ud.PrioritizedSampler(),
-    "slices": ud.SliceSampler(3),
-    "crossing-prioritized-slices": ud.SliceSampler(3, True, ud.PrioritizedSampler()),
-    "episodes": ud.EpisodeSampler(),
-    "custom": Newest(),
+    "uniform": ud.UniformSampler,
+    "without-replacement": ud.WithoutReplacementSampler,
+    "prioritized": ud.PrioritizedSampler,
+    "slices": lambda: ud.SliceSampler(3),
+    "crossing-prioritized-slices": lambda: ud.SliceSampler(3, True, ud.PrioritizedSampler()),
+    "episodes": ud.EpisodeSampler,
+    "custom": Newest,
 }

@@ -7,7 +7,7 @@ from every_storage import LENGTHS, check_steps, record
 from helpers import CAMERA, assert_same, frame_numbers, numbered_frames, write_lerobot
 
 import uniframe_data as ud
-from uniframe_data.storages.video._encoder import Session
+from uniframe_data.storages.video._session import Session
 
 
 def digest(root):

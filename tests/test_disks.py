@@ -264,11 +264,13 @@ def test_all_but_shared_buffers_works_without_the_calls_that_windows_lacks(tmp_p
         expected[str(path)] = everything(ud.open_dataset(path))
     (tmp_path / "expected").write_bytes(pickle.dumps(expected))
     code = """
-        import mmap, os, pathlib, pickle, signal, sys
+        import mmap, os, pathlib, pickle, shutil, signal, sys
         # Other packages go by the name of the platform, so they are imported first.
         import aiohttp, av, concurrent.futures.thread, fsspec.asyn, h5py, numba, numcodecs, pyarrow.dataset, pytest
         import numpy as np
 
+        usage = shutil.disk_usage(sys.argv[1])
+        shutil.disk_usage = lambda path: usage  # Python has another way to it on Windows.
         sys.modules.update(dict.fromkeys(["fcntl", "resource", "pwd", "grp", "termios"]))
         lacking = {
             os: ("fork", "register_at_fork", "pread", "pwrite", "readv", "writev", "posix_f", "fdatasync", "sched_",
@@ -294,7 +296,7 @@ def test_all_but_shared_buffers_works_without_the_calls_that_windows_lacks(tmp_p
             assert_same(ud.open_dataset(path)[:], expected[str(root / name / name)]["rows"])
         with web_server(root) as server:
             assert_same(ud.open_dataset(f"{server.url}/again/native")[:], ud.open_dataset(root / "again/native")[:])
-        ud.convert(root / "again" / "replay", root / "converted")
+        ud.convert_dataset(root / "again" / "replay", root / "converted")
         assert_same(ud.open_dataset(root / "converted")[:]["terminated"], np.arange(8) % 4 == 3)
         assert sum(len(rows["terminated"]) for rows in ud.Loader(ud.open_dataset(root / "converted"), 4)) == 8
         for options in ({}, {"path": root / "ring"}):

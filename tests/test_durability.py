@@ -14,7 +14,7 @@ from helpers import edit_json, run_python
 
 import uniframe_data as ud
 from uniframe_data.files._folder import Folder
-from uniframe_data.storages.video._encoder import Session
+from uniframe_data.storages.video._session import Session
 
 KEYS = ["n", "text", "hdf5", "png_files", "zstd", "h264"]
 

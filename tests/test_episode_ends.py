@@ -38,7 +38,8 @@ def write_zarr(path, arrays):
         described |= {"compressor": None, "filters": None, "fill_value": 0, "order": "C"}
         (root / name / ".zarray").write_text(json.dumps(described))
         (root / name / (".".join("0" * values.ndim) or "0")).write_bytes(values.tobytes())
-    (root / ".zgroup").write_text('{"zarr_format": 2}')
+        for group in (root / name).relative_to(root).parents:
+            (root / group / ".zgroup").write_text('{"zarr_format": 2}')
     return root
 
 

@@ -288,5 +288,5 @@ def test_cached_keys_need_no_files_and_stay_compressed(tmp_path):
     shutil.rmtree(tmp_path / "a")
     assert_same(cached[::7], expected)
     assert_same([cached[row]["video"] for row in range(40)][35], expected["video"][5])
-    held = cached._parent._sources["video",].batch._storage._parts
-    assert all(part._stored_bytes(np.arange(585)) < 585 * 48 * 96 * 3 / 4 for part in held.values())
+    held = cached.read_node.parent.sources["video",].node.storage.parts_by_path
+    assert all(part.count_stored_bytes(np.arange(585)) < 585 * 48 * 96 * 3 / 4 for part in held.values())

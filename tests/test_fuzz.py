@@ -74,4 +74,6 @@ def test_seeded_mutations(tmp_path, name):
         [sys.executable, Path(__file__).with_name("fuzzing.py"), *map(str, arguments)], capture_output=True, text=True
     )
     assert job.returncode == 0, job.stderr[-3000:]
-    assert int(job.stdout) > 0
+    refused, warned = map(int, job.stdout.split())
+    # Of ManiSkill's files only the JSON is mutated, which costs its metadata and never the dataset.
+    assert (warned if name == "maniskill" else refused) > 0

@@ -14,8 +14,8 @@ from helpers import encode_image, numbered_frames
 import uniframe_data as ud
 from uniframe_data.files._source import SourceFile
 from uniframe_data.storages.hdf5._chunks import chunk_index
-from uniframe_data.storages.hdf5._column import Column
 from uniframe_data.storages.hdf5._file import describe, opened
+from uniframe_data.storages.hdf5._rows import DatasetRows
 
 VALUES = np.arange(1, 25, dtype=np.float32).reshape(6, 4)
 DTYPES = ["u1", "<i2", ">i2", "<u4", "<i8", "<f2", "<f4", ">f4", ">f8", "?", "<c8"]
@@ -267,7 +267,7 @@ def test_a_damaged_heap_gives_the_row_or_an_error(tmp_path):
             dataset[number] = np.frombuffer(row, np.uint8)
         references = dataset.id.get_offset()
     content = (tmp_path / "a.h5").read_bytes()
-    assert list(map(bytes, Column([described(tmp_path / "a.h5")]).fetch(np.arange(10)))) == [*rows, b""]
+    assert list(map(bytes, DatasetRows([described(tmp_path / "a.h5")]).fetch(np.arange(10)))) == [*rows, b""]
     headers = [content.index(b"GCOL"), *(content.index(row) - 16 for row in rows)]
     starts = [*headers, *range(references, references + 16 * len(rows), 16)]
     rng = random.Random(0)
@@ -276,7 +276,7 @@ def test_a_damaged_heap_gives_the_row_or_an_error(tmp_path):
         at = rng.choice(starts) + rng.randrange(13)
         noise = rng.choice([b"\xff" * 4, b"\0" * 4, rng.randbytes(1), bytes([rng.randrange(12)])])
         (path := tmp_path / f"{trial}.h5").write_bytes(content[:at] + noise + content[at + len(noise) :])
-        column = Column([described(path)])
+        column = DatasetRows([described(path)])
         for number, row in enumerate(rows):
             try:
                 assert bytes(column.fetch(np.array([number]))[0]) == row, (trial, number)

@@ -3,6 +3,7 @@
 import errno
 import itertools
 import os
+import threading
 
 import numpy as np
 import pytest
@@ -116,7 +117,10 @@ def test_leaving_the_block_closes_the_writer_once_it_has_begun(paths):
 
 
 def test_a_failed_commit_does_not_take_the_place_of_the_interrupt(tmp_path, monkeypatch):
+    has_returned = threading.Event()
+
     def full(descriptor):
+        has_returned.wait()  # Otherwise `end_episode` itself might raise the failure.
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with (
@@ -126,10 +130,9 @@ def test_a_failed_commit_does_not_take_the_place_of_the_interrupt(tmp_path, monk
     ):
         writer.add(row(0))
         monkeypatch.setattr(os, "fsync", full)
-        try:
-            writer.end_episode(wait=False)
-        finally:
-            raise KeyboardInterrupt
+        writer.end_episode(wait=False)
+        has_returned.set()
+        raise KeyboardInterrupt
 
 
 def columns(numbers, keys):
@@ -184,7 +187,7 @@ def test_an_append_reaches_all_keys_or_none(tmp_path, keys, on_disk, files):
 def test_the_read_or_flush_that_stores_waiting_frames_loses_none(tmp_path):
     keys = ["hdf5", "video"]
     storage = new_storage(tmp_path, keys)
-    for number, interrupt in enumerate(at_every_line("storages/_kept.py", "storages/video/_kept.py", visits=1)):
+    for number, interrupt in enumerate(at_every_line("storages/_column", "storages/video/_column.py", visits=1)):
         storage.append(columns([number], keys))
         with interrupt:
             storage.read(np.array([number]))

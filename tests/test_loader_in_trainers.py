@@ -12,7 +12,7 @@ from interrupting import at_every_line, in_another_thread
 
 import uniframe_data as ud
 import uniframe_interface as ui
-from uniframe_data.batches._plan import READ_KEY
+from uniframe_data.batches import READ_KEY
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

@@ -142,7 +142,8 @@ def test_a_workers_error_comes_with_its_cause():
 def test_a_program_that_ends_in_the_middle_of_an_epoch_ends_quietly():
     code = """
 import numpy as np, uniframe_data as ud
-np.kept = iter(ud.Loader(ud.from_arrays({"x": np.arange(1000)}), 4)), ud._threads  # Outlives the module's globals.
+# It outlives the module's globals.
+np.kept = iter(ud.Loader(ud.from_arrays({"x": np.arange(1000)}), 4)), ud.common._threads
 for _ in range(5):
     next(np.kept[0])
 """

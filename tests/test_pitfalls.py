@@ -13,7 +13,7 @@ from helpers import assert_same, frame_numbers, numbered_frames
 import uniframe_data as ud
 from uniframe_data.datasets import _draft
 from uniframe_data.files import _pool
-from uniframe_data.replay._ledger import Ledger
+from uniframe_data.replay._index import StepIndex
 from uniframe_data.storages.video._encoder import VideoEncoder
 
 
@@ -54,10 +54,13 @@ def test_passes_over_ten_times_the_cache_stay_near_its_size(tmp_path, monkeypatc
 
 
 def test_slices_look_at_as_many_steps_of_a_large_buffer_as_of_a_small_one(monkeypatch):
-    looked_at, slices = [], Ledger.slices
-    monkeypatch.setattr(Ledger, "ahead", None)
+    looked_at, slices = [], StepIndex.slices
+    followed, ahead = [], StepIndex.ahead
     monkeypatch.setattr(
-        Ledger, "slices", lambda self, ids, *more: looked_at.append(len(ids)) or slices(self, ids, *more)
+        StepIndex, "ahead", lambda self, ids, *more: followed.append(len(ids)) or ahead(self, ids, *more)
+    )
+    monkeypatch.setattr(
+        StepIndex, "slices", lambda self, ids, *more: looked_at.append(len(ids)) or slices(self, ids, *more)
     )
     for size in (10**5, 10**7):
         buffer = ud.ReplayBuffer(size, seed=0, sampler=ud.SliceSampler(64))
@@ -66,6 +69,7 @@ def test_slices_look_at_as_many_steps_of_a_large_buffer_as_of_a_small_one(monkey
             buffer.add(terminated=False)
             buffer.sample(16)
     assert len(looked_at) == 6 and max(looked_at) < 100
+    assert len(followed) == 2  # Only the first sample of each buffer looks for episodes that are too short.
 
 
 def test_restoring_twice_doubles_nothing(tmp_path):

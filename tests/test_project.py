@@ -27,21 +27,27 @@ def imports(path):
             yield from (".".join([*base, *filter(None, [node.module]), alias.name]) for alias in node.names)
 
 
-def test_each_folder_imports_only_from_those_above_it():
-    order = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
-    assert set(order) == {path.parent.name for path in ROOT.glob("uniframe_data/*/__init__.py")}
+def test_a_folder_is_used_only_through_its_interface():
+    """A private module is for its own folder and those in it. `lint-imports` checks the order of the folders."""
     for path in ROOT.glob("uniframe_*/**/*.py"):
-        package, folder, *_ = path.relative_to(ROOT).parts
-        for top, below, *_ in (f"{name}.".split(".") for name in imports(path)):
-            assert top not in ("torch", "jax") or folder in ("backends", "integrations"), path
-            if top == "uniframe_data":
-                assert package == top, path
-                is_above_all = folder in ("__init__.py", "__main__.py")
-                assert (
-                    below not in order
-                    or is_above_all
-                    or (folder in order and order.index(below) <= order.index(folder))
-                ), (path, below)
+        importer = path.relative_to(ROOT).parts[:-1]
+        for name in imports(path):
+            parts = tuple(name.split("."))
+            private = [at for at, part in enumerate(parts) if part.startswith("_") and not part.endswith("__")]
+            if parts[0].startswith("uniframe_") and private:
+                assert importer[: private[0]] == parts[: private[0]], (path, name)
+
+
+def test_the_architecture_lists_every_folder():
+    listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+    assert set(listed) == {path.parent.name for path in ROOT.glob("uniframe_*/*/__init__.py")}
+
+
+def test_every_class_and_module_has_a_docstring():
+    for path in ROOT.glob("uniframe_*/**/*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Module | ast.ClassDef):
+                assert ast.get_docstring(node), (path, getattr(node, "name", ""))
 
 
 def test_the_public_api_is_as_the_reference_has_it():
@@ -54,7 +60,7 @@ def test_every_code_block_runs(page, demo_dataset, tmp_path):
     blocks = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
     if "uniframe demo demo" not in page.read_text():
         (tmp_path / "demo").symlink_to(demo_dataset)
-    assert {language for language, _ in blocks} <= {"sh", "python"}
+    assert {language for language, _ in blocks} <= {"sh", "python", "text"}
     for line in (line for language, code in blocks if language == "sh" for line in code.splitlines()):
         if match := re.search(r"(?:^|/)uniframe ([^#&]*)", line):  # CI checks the install commands.
             subprocess.run([sys.executable, "-m", "uniframe_data", *shlex.split(match[1])], cwd=tmp_path, check=True)
@@ -67,9 +73,8 @@ def test_every_code_block_runs(page, demo_dataset, tmp_path):
 def test_links_lead_somewhere():
     for page in PAGES:
         for name, _, section in (link.partition("#") for link in re.findall(r"\]\(([^)]+)\)", page.read_text())):
-            assert (page.parent / name).is_file(), (page, name)
-            headings = re.findall(r"^#+ (.*)", (page.parent / name).read_text(), re.MULTILINE) if section else []
-            assert not section or section in [heading.lower().replace(" ", "-") for heading in headings], (
-                page,
-                section,
-            )
+            target = page.parent / name if name else page
+            assert target.is_file(), (page, name)
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if section else []
+            anchors = [heading.lower().replace(" ", "-") for heading in headings]
+            assert not section or section in anchors, (page, section)

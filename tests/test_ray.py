@@ -14,6 +14,7 @@ from tagged import check_whole, space_of, write
 import uniframe_data as ud
 from uniframe_data.cli import main
 from uniframe_data.datasets import _store
+from uniframe_data.testing import BatchSuite
 
 ray = pytest.importorskip("ray")
 
@@ -46,7 +47,7 @@ def test_shards_of_unequal_size_and_mass_sample_as_one_buffer(cluster, backend):
         90, backend=backend, seed=0, sampler=ud.PrioritizedSampler(1, 0.5, 0), n_step=1, shards=3, prefetch=0
     )
     buffer.extend(n=np.arange(24), reward=np.ones(24), terminated=np.isin(np.arange(24), [1, 6]))
-    assert len(buffer) == 24 and sorted(status.size for status in buffer._known.values()) == [2, 5, 17]
+    assert len(buffer) == 24 and sorted(status.size for status in buffer._cluster.known.values()) == [2, 5, 17]
     rows = buffer.sample(20_000)
     assert_distribution(np.asarray(rows["n"]), np.ones(24))
     buffer.update_priorities(rows["index"], 24 - rows["n"])
@@ -88,6 +89,89 @@ def test_interrupts_and_settings(cluster):
         buffer.sample(1)
     buffer.sampler.alpha = 0.6
     assert len(buffer.sample(2)["n"]) == 2
+    buffer.close()
+
+
+class TestRayBufferAsBatch(BatchSuite):
+    can_pickle = False  # A copy works only in a process of the cluster.
+
+    @pytest.fixture(autouse=True)
+    def on_the_cluster(self, cluster):
+        """The buffer is made after the cluster."""
+
+    def make_batch(self, path):
+        rows = {"x": np.arange(24.0).reshape(12, 2), "text": objects("é" * n for n in range(12))}
+        buffer = RayReplayBuffer(40, shards=1)
+        buffer.extend(ud.from_arrays(rows, [5, 7]))
+        return buffer, rows, [5, 7]
+
+
+def test_views_and_loaders_follow_the_shards(cluster, tmp_path):
+    buffer = RayReplayBuffer(40, seed=0, n_step=2, gamma=1, prefetch=0)
+    copied = ray.cloudpickle.loads(ray.cloudpickle.dumps(buffer))
+    numbers = np.arange(20)
+    copied.extend(n=numbers, reward=np.ones(20), terminated=numbers % 5 == 4)
+    copied.flush()
+    assert buffer.keys() == ["n", "reward", "terminated"]
+    episodes = [buffer.episode(number)[:]["n"].tolist() for number in range(len(buffer.episodes))]
+    assert sorted(episodes) == numbers.reshape(4, 5).tolist()
+    pairs = ud.FrameStackBatch(buffer, 2, pad="drop")
+    assert sorted(pairs[:]["n"].tolist()) == [[n - 1, n] for n in numbers if n % 5]
+    slices = ud.Sampling(buffer, ud.SliceSampler(5), seed=0).sample(30)["n"]
+    assert np.unique(slices, axis=0).tolist() == sorted(episodes)
+
+    rows = next(iter(ud.Loader(buffer, 50)))
+    assert rows["reward"].tolist() == np.where(rows["n"] % 5 == 4, 1, 2).tolist()
+    with pytest.raises(TypeError, match=r"sampler=UniformSampler"):
+        ud.Loader(buffer.select("n"), 4)
+    assert set(next(iter(ud.Loader(buffer.select("n"), 500, sampler=ud.UniformSampler())))["n"]) == set(numbers)
+
+    buffer.update(rows["index"], reward=-rows["n"])
+    changed = buffer[:]
+    assert changed["reward"].tolist() == np.where(np.isin(changed["n"], rows["n"]), -changed["n"], 1).tolist()
+    buffer[:] = changed | {"reward": np.zeros(20)}
+    ud.convert_dataset(ud.from_arrays(buffer[:], buffer.episodes.lengths), tmp_path / "copy")
+    assert not ud.open_dataset(tmp_path / "copy")[:]["reward"].any()
+
+    first = buffer.episode(0)
+    buffer.extend(n=100 + np.arange(80), reward=np.ones(80), terminated=np.arange(80) % 5 == 4)
+    assert len(pairs) == 32 and pairs[:]["n"].min() >= 100
+    with pytest.raises(IndexError, match="evicted"):
+        first[:]
+    buffer.close()
+
+
+def test_rows_keep_still_for_a_read_while_a_writer_evicts_them(cluster):
+    buffer = RayReplayBuffer(70, space=space_of(6), n_step=2, insert_batch=3)
+    write(buffer, 0, 140, 6)
+    writer = ray.remote(num_cpus=0, max_retries=0)(write).remote(buffer, 1, width=6)
+    pairs = ud.FrameStackBatch(buffer, 2, pad="drop")
+    seen = set()
+    end = time.monotonic() + 120
+    while len(seen) < 20:
+        assert time.monotonic() < end
+        tags = pairs[:]["obs"][:, :, 0]
+        assert (tags[:, 1] == tags[:, 0] + 1).all()
+        seen.add(tags.max())
+    ray.cancel(writer, force=True)
+    buffer.close()
+
+
+def test_recording_an_env(cluster):
+    gym = pytest.importorskip("gymnasium")
+    from uniframe_data.integrations.gymnasium import record
+
+    buffer = RayReplayBuffer(100, shards=1)
+    local = ud.ReplayBuffer(100)
+    env = record(record(gym.make("CartPole-v1"), buffer), local)
+    for seed in range(2):
+        env.reset(seed=seed)
+        for action in (0, 1, 0):
+            env.step(action)
+    env.close()
+    reader = ray.cloudpickle.loads(ray.cloudpickle.dumps(buffer))
+    assert_same(reader[:], local[:])
+    assert reader.episodes.lengths.tolist() == [3, 3]
     buffer.close()
 
 

@@ -16,6 +16,12 @@ INTEGRATIONS = ("gymnasium", "huggingface", "ray", "sb3", "torch")
 MODULES = ("uniframe_data", "uniframe_interface", *(f"uniframe_data.integrations.{name}" for name in INTEGRATIONS))
 RELEASED = Path(__file__).parent / "fixtures" / "api-0.1.json"
 REQUIRED = "required"
+# These defaults have become None, so that a call which passes the old value can be told from one which passes none.
+NOW_NONE = {
+    ("Loader", "rank"),
+    ("SB3ReplayBuffer", "gamma"),
+    *((name, "seed") for name in ("ColorJitter", "RandomCrop", "RandomShift")),
+}
 
 
 def is_ours(value):
@@ -70,7 +76,8 @@ def check_that_old_calls_work(name, old, new):
             assert kind in [entry[1] for entry in new], (name, parameter)
             continue
         assert parameter in by_name, (name, parameter)
-        assert default in (REQUIRED, by_name[parameter][2]), (name, parameter)
+        expected = "None" if (name, parameter) in NOW_NONE else default
+        assert expected in (REQUIRED, by_name[parameter][2]), (name, parameter)
         assert kind == "KEYWORD_ONLY" or positional[position] == parameter, (name, parameter)
         assert kind == "POSITIONAL_ONLY" or by_name[parameter][1] != "POSITIONAL_ONLY", (name, parameter)
     known = {entry[0] for entry in old}

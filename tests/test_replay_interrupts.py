@@ -88,7 +88,7 @@ def test_the_first_step_is_taken_whole_or_not_at_all():
 
 
 def test_rows_that_an_interrupted_add_left_out_stay_out():
-    for interrupt in at_every_line("replay/_contents.py", visits=2):
+    for interrupt in at_every_line("replay/_store.py", visits=2):
         buffer = ud.ReplayBuffer(6, num_envs=3)
         for number in range(4):  # The first env outgrows its share, so a table must grow on the way.
             buffer.add(where=[True, False, False], n=[number, -1, -1])
@@ -165,7 +165,7 @@ def test_other_processes_get_the_shared_lock():
         answer = fcntl.fcntl(buffer._memory.descriptor, fcntl.F_OFD_GETLK, query)
         return struct.unpack("hhqqi4x", answer)[0] == fcntl.F_UNLCK
 
-    assert not buffer._ring.call(is_free)
+    assert not buffer._replay_core.call(is_free)
     for interrupt in at_every_line(*FILES, visits=1):
         with interrupt:
             add(buffer, 7)

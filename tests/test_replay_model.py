@@ -229,5 +229,5 @@ STORAGES = {
 def test_every_storage(tmp_path, monkeypatch, name, seed):
     pytest.importorskip(name if name in ("torch", "jax") else "numpy")
     monkeypatch.setattr("uniframe_data.replay._segments._MOST_ROWS", 8)
-    monkeypatch.setattr("uniframe_data.replay._columns._TRAINING_ROWS", 30)
+    monkeypatch.setattr("uniframe_data.storages._compression._TRAINING_ROWS", 30)
     Run(seed + 10 * len(name), "numpy", tmp_path, STORAGES[name]).run(100)

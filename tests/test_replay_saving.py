@@ -27,7 +27,7 @@ def camera_buffer(storage, sampler):
 def test_every_storage_and_sampler_goes_on_in_a_new_process(tmp_path):
     expected = []
     for storage in STORAGES:
-        for sampler in (sampler for name, sampler in SAMPLERS.items() if name != "custom"):
+        for sampler in (make() for name, make in SAMPLERS.items() if name != "custom"):
             (buffer := camera_buffer(storage, sampler)).save(tmp_path / str(len(expected)))
             expected.append(tuple(buffer.sample(3) for _ in range(10)))
     code = """

@@ -98,9 +98,25 @@ def test_a_slice_length_changes_or_is_refused():
     assert set(buffer.sample(300)["step"][:, 0].tolist()) == {0, 1, 2, 3, 4}
 
 
-def test_a_draw_that_would_not_be_called_is_named():
-    with pytest.warns(UserWarning, match="Mine.draw will not be called"):
-        type("Mine", (ud.UniformSampler,), {"draw": lambda self, ids, count, rng: ids[-count:]})
+@pytest.mark.parametrize("kind", [ud.UniformSampler, ud.WithoutReplacementSampler, ud.PrioritizedSampler])
+def test_the_draw_of_a_subclass_of_a_built_in_sampler_is_called(kind):
+    class Newest(kind):
+        def draw(self, ids, count, rng):
+            return super().draw(ids[-3:], count, rng)
+
+    buffer = ud.ReplayBuffer(10, sampler=Newest(), seed=0)
+    buffer.extend(n=np.arange(25))
+    assert {n for _ in range(30) for n in buffer.sample(3)["n"].tolist()} == {22, 23, 24}
+
+
+def test_the_draw_of_a_subclass_of_slices_chooses_their_first_steps():
+    class FromTheStart(ud.SliceSampler):
+        def draw(self, ids, count, rng):
+            return [ids[0]] * count
+
+    buffer = ud.ReplayBuffer(10, sampler=FromTheStart(3))
+    buffer.extend(n=np.arange(25))
+    assert buffer.sample(2)["n"].tolist() == [[15, 16, 17]] * 2
 
 
 ENDS = np.arange(6) == 2

@@ -13,7 +13,7 @@ from helpers import assert_same, run_python
 from tagged import check_whole, space_of, step_of, write
 
 import uniframe_data as ud
-from uniframe_data.replay._ledger import Ledger
+from uniframe_data.replay._index import StepIndex
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
@@ -63,8 +63,8 @@ def test_a_planted_leak_of_shared_memory_is_found(leak):
 
 def kill_writers():
     """Goes on until enough writers have been seen, and one has died in the middle of a commit."""
-    repairs, rebuild = multiprocessing.RawValue("i"), Ledger.rebuild
-    Ledger.rebuild = lambda self: (setattr(repairs, "value", repairs.value + 1), rebuild(self))
+    repairs, rebuild = multiprocessing.RawValue("i"), StepIndex.rebuild
+    StepIndex.rebuild = lambda self: (setattr(repairs, "value", repairs.value + 1), rebuild(self))
     rng = np.random.default_rng(0)
     context = multiprocessing.get_context("fork")
     buffer = ud.SharedReplayBuffer(300, space=space_of(), n_step=3, gamma=1, sampler=ud.PrioritizedSampler(), writers=5)

@@ -6,7 +6,7 @@ import pytest
 from helpers import numbered_frames
 
 import uniframe_data as ud
-from uniframe_data.batches import _stats
+from uniframe_data.batches.nodes import _stats
 from uniframe_data.cli import main
 
 

@@ -9,7 +9,7 @@ from helpers import assert_same, decode_in_order, frame_numbers, numbered_frames
 
 import uniframe_data as ud
 import uniframe_interface as ui
-from uniframe_data.storages.video import _decoder, _encoder, _hardware
+from uniframe_data.storages.video import _decoder, _device_codecs, _hardware, _session
 
 FRAMES = numbered_frames(30, size=(256, 288))
 SPACE = ui.infer_space(FRAMES, batched=True)
@@ -55,16 +55,16 @@ class CountedContext:
 
 @pytest.fixture
 def device(monkeypatch):
-    fake, encode = FakeDevice(), _encoder.Session.encode
+    fake, encode = FakeDevice(), _session.Session.encode
 
     def counted(session, pixels):
         if session._pixel_format == "nv12":
             fake.spend()
         return encode(session, pixels)
 
-    monkeypatch.setattr(_hardware, "open_decoder", fake.open_decoder)
-    monkeypatch.setattr(_hardware, "add_encoder", fake.add_encoder)
-    monkeypatch.setattr(_encoder.Session, "encode", counted)
+    monkeypatch.setattr(_device_codecs, "open_decoder", fake.open_decoder)
+    monkeypatch.setattr(_device_codecs, "add_encoder", fake.add_encoder)
+    monkeypatch.setattr(_session.Session, "encode", counted)
     monkeypatch.setattr(_decoder, "_DECODERS", _decoder.Pool(8))
     _hardware._fault.cache_clear()
     yield fake
@@ -130,8 +130,10 @@ def real(name, role):
 @pytest.mark.parametrize("name", _hardware.DEVICES)
 def test_real_hardware_decodes_as_software_does(clip, name, monkeypatch, record_property):
     real(name, "decode")
-    contexts, open_decoder = [], _hardware.open_decoder
-    monkeypatch.setattr(_hardware, "open_decoder", lambda *args: contexts.append(open_decoder(*args)) or contexts[-1])
+    contexts, open_decoder = [], _device_codecs.open_decoder
+    monkeypatch.setattr(
+        _device_codecs, "open_decoder", lambda *args: contexts.append(open_decoder(*args)) or contexts[-1]
+    )
     monkeypatch.setattr(_decoder, "_DECODERS", _decoder.Pool(8))
     video = ud.StorageBatch(ud.VideoStorage.open(clip, hwaccel=name))
     frames, began = video[:], time.perf_counter()

@@ -34,7 +34,7 @@ def test_any_frame_costs_at_most_three_decodes(tmp_path, packets_read, options, 
 def test_encoding_av1_changes_no_threads_scheduling(tmp_path):
     code = """
     import os, sys, numpy as np, uniframe_data as ud
-    from uniframe_data.storages.video._encoder import Session
+    from uniframe_data.storages.video._session import Session
 
     encode, policies = Session.encode, set()
     def watched(*arguments):

@@ -74,7 +74,7 @@ def test_even_timestamps_are_read_once_and_give_counted_rows(monkeypatch):
     windows = ud.SliceStackBatch(batch.map(ui.Cast("float16").on("timestamp")), {"n": [-1 / 30, 0.1]}, seconds=True)
     counted = ud.SliceStackBatch(batch, {"n": [-1, 3]})[:]["n"]
     assert np.array_equal(windows[:]["n"], counted)
-    monkeypatch.setattr("uniframe_data.batches._timeline.timestamps_of", None)
+    monkeypatch.setattr("uniframe_data.batches.nodes._row_times.timestamps_of", None)
     assert np.array_equal(windows[:]["n"], counted)
 
 

@@ -4,7 +4,16 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .batches import Batch, CombinedBatch, Episodes, FrameStackBatch, SliceStackBatch, StorageBatch, from_arrays
+    from .batches import (
+        Batch,
+        CombinedBatch,
+        Episodes,
+        FrameStackBatch,
+        SliceStackBatch,
+        StorageBatch,
+        View,
+        from_arrays,
+    )
     from .common import (
         CorruptDataError,
         DataWarning,
@@ -21,15 +30,19 @@ if TYPE_CHECKING:
     from .loading import Loader
     from .replay import ReplayBuffer, SharedReplayBuffer
     from .samplers import (
+        Draw,
         EpisodeSampler,
         HindsightSampler,
         MixtureSampler,
+        NothingToSample,
         PrioritizedSampler,
         Sampler,
         Sampling,
         SliceSampler,
+        Timeline,
         UniformSampler,
         WithoutReplacementSampler,
+        WrapperSampler,
     )
     from .storages import (
         ArrowStorage,
@@ -59,6 +72,7 @@ __all__ = [
     "DataWarning",
     "DatasetWriter",
     "DictStorage",
+    "Draw",
     "EpisodeSampler",
     "Episodes",
     "FlattenedStorage",
@@ -70,6 +84,7 @@ __all__ = [
     "Loader",
     "MissingFileError",
     "MixtureSampler",
+    "NothingToSample",
     "ObjectStorage",
     "PrioritizedSampler",
     "ReadError",
@@ -82,13 +97,16 @@ __all__ = [
     "Storage",
     "StorageBatch",
     "TensorStorage",
+    "Timeline",
     "TransformedStorage",
     "UniformSampler",
     "UniframeError",
     "UnknownFormatError",
     "VideoStorage",
+    "View",
     "Viewer",
     "WithoutReplacementSampler",
+    "WrapperSampler",
     "WriteError",
     "convert_dataset",
     "from_arrays",
@@ -106,7 +124,8 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         for home in _HOMES if name in __all__ else ():
-            if name in (module := importlib.import_module(f".{home}", __name__)).__all__:
+            module = importlib.import_module(f".{home}", __name__)
+            if name in module.__all__:
                 return globals().setdefault(name, getattr(module, name))
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -1,4 +1,7 @@
-"""The `uniframe` command: arguments and printing only."""
+"""The `uniframe` command: arguments and printing only, with a module for each command.
+
+It may use every other folder.
+"""
 
 from ._main import main
 

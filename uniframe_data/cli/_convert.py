@@ -4,8 +4,8 @@ import argparse
 import math
 from typing import Any
 
-from ..convert import convert_dataset
-from ..storages._spec import StorageSpec, as_spec
+from ..convert import KeyReport, convert_dataset
+from ..storages import StorageSpec, as_spec
 from ._printing import print_table, size_text
 from ._source import add_source_options, episode_list, parse_value, source_options
 
@@ -55,6 +55,12 @@ def _storage(text: str) -> tuple[str, StorageSpec]:
     )
 
 
+def _quality(report: KeyReport) -> str:
+    if report.psnr is not None and math.isfinite(report.psnr):
+        return f"lossy, PSNR {report.psnr:.1f} dB"
+    return "copied" if report.copied else "exact"
+
+
 def _run(options: argparse.Namespace) -> None:
     reports = convert_dataset(
         options.sources,
@@ -70,11 +76,9 @@ def _run(options: argparse.Namespace) -> None:
     )
     rows = []
     for report in reports:
-        lossy = report.psnr is not None and math.isfinite(report.psnr)
-        quality = f"lossy, PSNR {report.psnr:.1f} dB" if lossy else "copied" if report.copied else "exact"
-        rows.append(
-            [report.key, report.storage, size_text(report.bytes_before), size_text(report.bytes_after), quality]
-        )
-    before, after = sum(r.bytes_before for r in reports), sum(r.bytes_after for r in reports)
+        sizes = [size_text(report.bytes_before), size_text(report.bytes_after)]
+        rows.append([report.key, report.storage, *sizes, _quality(report)])
+    before = sum(report.bytes_before for report in reports)
+    after = sum(report.bytes_after for report in reports)
     total = ["total", "", size_text(before), size_text(after), f"{after / max(before, 1):.0%} of the size"]
     print_table([["key", "storage", "before", "after", ""], *rows, total])

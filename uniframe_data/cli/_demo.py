@@ -1,10 +1,10 @@
 """`uniframe demo`."""
 
 import argparse
-import tempfile
 from pathlib import Path
 from typing import Any
 
+from ..files import Scratch
 from ._demo_job import run_demo
 
 
@@ -15,6 +15,9 @@ def register(commands: Any) -> None:
 
 
 def _run(options: argparse.Namespace) -> None:
-    with tempfile.TemporaryDirectory(prefix="uniframe-demo-") as scratch:
-        for line in run_demo(Path(options.path or scratch)):
+    scratch = Scratch(None)  # If the demo is killed, the next job removes it.
+    try:
+        for line in run_demo(Path(options.path or scratch.path / "demo")):
             print(line, flush=True)
+    finally:
+        scratch.remove()

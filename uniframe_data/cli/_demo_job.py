@@ -14,7 +14,11 @@ from ..datasets import DatasetWriter
 from ..formats import open_dataset
 from ..loading import Loader
 
-_SIDE, _EPISODES, _STEPS, _CHUNK, _EPOCHS = 96, 60, 30, 16, 5
+_SIDE = 96
+_EPISODES = 60
+_STEPS = 30
+_CHUNK = 16
+_EPOCHS = 5
 
 
 def _picture(hand: Host, goal: Host) -> Host:
@@ -52,9 +56,11 @@ def run_demo(path: Path) -> Iterator[str]:
     yield f"Training a linear policy on shuffled windows: two frames in, {_CHUNK} actions out."
     weights = np.zeros((2 * 8 * 8 * 2, _CHUNK * 2))
     for epoch in range(_EPOCHS):
-        losses, began = [], time.perf_counter()
+        losses = []
+        began = time.perf_counter()
         for rows in loader:
-            inputs, is_real = _features(rows), ~rows["is_pad"]["action"].repeat(2, 1)
+            inputs = _features(rows)
+            is_real = ~rows["is_pad"]["action"].repeat(2, 1)
             error = (inputs @ weights - rows["action"].reshape(len(inputs), -1)) * is_real
             weights -= 2 * inputs.T @ error / len(inputs)
             losses.append(np.square(error).sum() / is_real.sum())

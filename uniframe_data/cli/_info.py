@@ -6,7 +6,7 @@ from typing import Any
 
 from uniframe_interface.arrays import path_text
 
-from ..formats._open import open_to_inspect
+from ..formats import open_to_inspect
 from ..storages import video_devices
 from ._printing import print_table
 from ._source import add_source_options, source_options
@@ -27,11 +27,13 @@ def _hardware_text(devices: dict[str, dict[str, list[str]]]) -> str:
 
 def _run(options: argparse.Namespace) -> None:
     summary: dict[str, Any] = {}
-    leaves, devices = {}, video_devices()
+    leaves = {}
+    devices = video_devices()
     if options.path is not None:
         dataset = open_to_inspect(options.path, **source_options(options))
         leaves = {path_text(path): leaf for path, leaf in dataset.space.leaves.items()}
-        lengths, metadata = dataset.episodes.lengths, dataset.metadata
+        lengths = dataset.episodes.lengths
+        metadata = dataset.metadata
         summary = {"format": metadata["format"], "steps": len(dataset), "episodes": len(lengths)}
         summary |= {name: metadata[name] for name in ("version", "fps", "splits") if metadata.get(name)}
         if len(lengths) > 1 and not options.json:

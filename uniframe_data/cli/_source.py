@@ -39,4 +39,5 @@ def parse_value(text: str) -> Any:
 def source_options(options: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `open_dataset` that were given."""
     named = {name: parse_value(value or "true") for name, _, value in (text.partition("=") for text in options.option)}
-    return named | {name: value for name in _OPTIONS if (value := getattr(options, name)) not in (None, False)}
+    flags = {name: getattr(options, name) for name in _OPTIONS}
+    return named | {name: value for name, value in flags.items() if value not in (None, False)}

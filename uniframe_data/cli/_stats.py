@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..formats._open import open_to_inspect
+from ..formats import open_to_inspect
 from ._printing import print_table
 from ._source import add_source_options, source_options
 
@@ -41,7 +41,8 @@ def _run(options: argparse.Namespace) -> None:
     names = {"/".join(path): getattr(leaf, "names", None) for path, leaf in dataset.space.leaves.items()}
     lines: list[list[object]] = [["key", "dimension", "count", *_COLUMNS]]
     for key, entry in stats.items():
-        shape, known = entry["mean"].shape, names[key]
+        shape = entry["mean"].shape
+        known = names[key]
         for number, index in zip(range(_MOST_LINES), np.ndindex(shape), strict=False):
             label = known[index[0]] if known and len(shape) == 1 else ",".join(map(str, index))
             figures = [f"{entry[name][index]:.5g}" for name in _COLUMNS]

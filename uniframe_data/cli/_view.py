@@ -9,7 +9,7 @@ from typing import Any
 
 from uniframe_interface import ObjectSpace
 
-from ..formats._open import open_to_inspect
+from ..formats import open_to_inspect
 from ..viewer import Viewer, write_film
 from ._source import add_source_options, source_options
 

@@ -5,6 +5,7 @@ It uses only `uniframe_interface`.
 
 from . import step_names
 from ._errors import (
+    ChangedFileError,
     CorruptDataError,
     DataWarning,
     HardwareError,
@@ -26,6 +27,7 @@ from ._threads import NO_COLLECTION, ThreadPool, retire_helpers, run_parallel, t
 
 __all__ = [
     "NO_COLLECTION",
+    "ChangedFileError",
     "CorruptDataError",
     "DataWarning",
     "HardwareError",

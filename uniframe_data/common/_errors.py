@@ -71,8 +71,12 @@ class DataWarning(UserWarning):
     """Something in a dataset is off, but its meaning is plain."""
 
 
+class ChangedFileError(CorruptDataError):
+    """A file was overwritten under its reader. That says nothing of the data, so nothing is left out for it."""
+
+
 def changed(path: object) -> CorruptDataError:
-    return CorruptDataError("has changed since it was opened; open the dataset again", path)
+    return ChangedFileError("has changed since it was opened; open the dataset again", path)
 
 
 @contextmanager

@@ -150,7 +150,7 @@ def uninterrupted(function: Callable[[], T]) -> T:
 
 def _free_locks() -> None:
     for lock in _locks:
-        lock._at_fork_reinit()
+        lock._at_fork_reinit()  # noqa: SLF001 (It has no public name.)
 
 
 if hasattr(os, "register_at_fork"):

@@ -44,5 +44,7 @@ class Permutation:
             noise ^= noise >> np.uint64(29)
             noise *= np.uint64(0xBF58476D1CE4E5B9)
             total = left + ((noise >> np.uint64(32)) * side >> np.uint64(32))
-            left, right = right, np.minimum(total, total - side)  # Modulo `side`, by unsigned wrap-around.
+            # Modulo `side`, by unsigned wrap-around.
+            left = right
+            right = np.minimum(total, total - side)
         return left * sides[1] + right

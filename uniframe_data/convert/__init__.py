@@ -5,7 +5,7 @@
 """
 
 from ._convert import convert_dataset
-from ._report import stored_bytes
+from ._report import KeyReport, stored_bytes
 from ._verify import verify_dataset
 
-__all__ = ["convert_dataset", "stored_bytes", "verify_dataset"]
+__all__ = ["KeyReport", "convert_dataset", "stored_bytes", "verify_dataset"]

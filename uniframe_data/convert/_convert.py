@@ -10,8 +10,7 @@ from uniframe_interface.arrays import Pattern, is_under
 
 from ..batches import Batch
 from ..files import PathLike, absolute
-from ..storages._persist import plain_options
-from ..storages._spec import Choices, as_specs, chosen_nodes
+from ..storages import Choices, as_specs, chosen_nodes, plain_options
 from ._report import KeyReport, Notes
 from ._resuming import check_rows_so_far, fingerprint
 from ._sources import Source, check_apart, gather

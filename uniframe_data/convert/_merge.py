@@ -4,26 +4,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from ..batches import Batch, CombinedBatch, Episodes
-from ..batches._episodes import Describe
-from ..batches._view import View
+from ..batches import CONVENTIONS, Batch, CombinedBatch, CombinedNode, Episodes, below_views, with_episode_metadata
 from ._numbering import Note, TaskNumbers, task_list, with_episodes_and_rows_numbered
 
-# How a source pairs its actions with its observations.
-CONVENTIONS = ("pairing", "leaving_keys", "arriving_keys", "transition_keys")
 _NOT_OF_EPISODES = ("format", "version", "splits", "tasks")
-
-
-class _Described(View):
-    """The same rows, with other metadata for their episodes."""
-
-    def __init__(self, parent: Batch, describe: Describe) -> None:
-        super().__init__(parent)
-        self._episodes = Episodes(parent.episodes.lengths, describe)
-
-    @property
-    def episodes(self) -> Episodes:
-        return self._episodes
 
 
 def _with_defaults(episodes: Episodes, defaults: dict[str, Any], number: int) -> dict[str, Any]:
@@ -37,9 +21,7 @@ def _with_own_number(episodes: Episodes, number: int) -> dict[str, Any]:
 
 def is_merged(batch: Batch) -> bool:
     """Whether the caller has merged sources already."""
-    while isinstance(batch, View):
-        batch = batch._parent
-    return isinstance(batch, CombinedBatch)
+    return isinstance(below_views(batch.read_node), CombinedNode)
 
 
 def merge(batches: Sequence[Batch], note: Note) -> Batch:
@@ -63,7 +45,7 @@ def merge(batches: Sequence[Batch], note: Note) -> Batch:
         if "modality" in own:
             note("the sources differ in meta/modality.json, which is kept only as metadata of their episodes")
         part = tasks.with_task_index(tasks.with_annotations(batch))
-        parts.append(_Described(part, functools.partial(_with_defaults, batch.episodes, own)))
+        parts.append(with_episode_metadata(part, functools.partial(_with_defaults, batch.episodes, own)))
     whole = CombinedBatch(parts)
     whole.metadata = shared
     if any(map(task_list, batches)):
@@ -74,4 +56,4 @@ def merge(batches: Sequence[Batch], note: Note) -> Batch:
 def numbered_anew(batch: Batch) -> Batch:
     """The episodes that are left of a merge, numbered from 0."""
     batch = with_episodes_and_rows_numbered(batch)
-    return _Described(batch, functools.partial(_with_own_number, batch.episodes))
+    return with_episode_metadata(batch, functools.partial(_with_own_number, batch.episodes))

@@ -10,15 +10,14 @@ from uniframe_interface import BoxSpace, TextSpace
 from uniframe_interface.arrays import Host, KeyPath
 from uniframe_interface.backends import to_host
 
-from ..batches import Batch
-from ..batches._assembled import AssembledBatch, Source
+from ..batches import AssembledNode, Batch, Source, node_of, read_leaves
 from ..common import Rows, spans
 
 Note = Callable[[str], None]
-TASK = ("task",)
-TASK_INDEX = ("task_index",)
-EPISODE_INDEX = ("episode_index",)
-INDEX = ("index",)
+TASK: KeyPath = ("task",)
+TASK_INDEX: KeyPath = ("task_index",)
+EPISODE_INDEX: KeyPath = ("episode_index",)
+INDEX: KeyPath = ("index",)
 
 
 def task_list(batch: Batch) -> dict[int, str]:
@@ -55,7 +54,7 @@ def annotation_keys(batch: Batch) -> list[KeyPath]:
 def distinct_values(batch: Batch, path: KeyPath) -> Iterator[Any]:
     """The values of a key, in the order in which they first appear."""
     key = batch.select(path)
-    chunks = (to_host(key._read_leaves(rows)[path]).ravel().tolist() for rows in spans(0, len(key), key.space))
+    chunks = (to_host(read_leaves(key, rows)[path]).ravel().tolist() for rows in spans(0, len(key), key.space))
     return iter(dict.fromkeys(value for chunk in chunks for value in chunk))
 
 
@@ -70,8 +69,9 @@ def _replaced(batch: Batch, sources: Mapping[KeyPath, Source], highest: int) -> 
         dtype = leaf.dtype if highest <= np.iinfo(leaf.dtype).max else np.dtype(np.int64)
         leaves[path] = BoxSpace(None, None, leaf.shape, dtype)
         cast[path] = source._replace(compute=functools.partial(_shaped, source.compute, leaf.shape, dtype))
-    unchanged = {path: Source(batch, path) for path in batch.space.leaves}
-    return AssembledBatch(batch, batch.space.with_leaves(batch.space.leaves | leaves), unchanged | cast)
+    unchanged = {path: Source(node_of(batch), path) for path in batch.space.leaves}
+    space = batch.space.with_leaves(batch.space.leaves | leaves)
+    return Batch(AssembledNode(node_of(batch), space, unchanged | cast))
 
 
 def _shaped(compute: Any, shape: tuple[int, ...], dtype: Any, rows: Rows, values: Any) -> Host:
@@ -117,7 +117,7 @@ class TaskNumbers:
             # A negative number stands for no task.
             if numbers and all(old in numbers or old < 0 for old in used):
                 new = {old: numbers.get(old, old) for old in used}
-                sources[path] = Source(batch, path, functools.partial(_looked_up, new))
+                sources[path] = Source(node_of(batch), path, functools.partial(_looked_up, new))
             elif not numbers or any(old != new for old, new in numbers.items()):
                 self._note(f"the tasks are numbered anew, but not {path[0]!r}, for whose numbers no texts are listed")
         return sources
@@ -130,7 +130,7 @@ class TaskNumbers:
         if not has_integers(batch, TASK_INDEX):
             return batch
         if has_task_texts(batch):
-            sources = {TASK_INDEX: Source(batch, TASK, functools.partial(_looked_up, self.by_text))}
+            sources = {TASK_INDEX: Source(node_of(batch), TASK, functools.partial(_looked_up, self.by_text))}
         else:
             sources = self._pointing_anew(batch, [TASK_INDEX])
         return _replaced(batch, sources, len(self.by_text))
@@ -141,7 +141,7 @@ def with_episodes_and_rows_numbered(batch: Batch) -> Batch:
     if not has_integers(batch, EPISODE_INDEX):
         return batch
     ends = batch.episodes.starts + batch.episodes.lengths
-    episodes = {EPISODE_INDEX: Source(batch, None, functools.partial(_episode_numbers, ends))}
+    episodes = {EPISODE_INDEX: Source(node_of(batch), None, functools.partial(_episode_numbers, ends))}
     batch = _replaced(batch, episodes, len(ends))
-    rows = {INDEX: Source(batch, None, _row_numbers)} if has_integers(batch, INDEX) else {}
+    rows = {INDEX: Source(node_of(batch), None, _row_numbers)} if has_integers(batch, INDEX) else {}
     return _replaced(batch, rows, len(batch))

@@ -9,42 +9,48 @@ from typing import Any, NamedTuple
 from uniframe_interface.arrays import KeyPath
 
 from ..common import need
-from ..storages._kept import chunks
-from ._episode import Episodes
+from ..storages import PieceLists
+from ._episode import SourceEpisodes
 
 
 class Encoded(NamedTuple):
+    """An episode as a task returns it. The keys `copied` kept their encoding."""
+
     length: int
-    by_key: dict[KeyPath, list[Any]]
+    queues: PieceLists
     copied: set[KeyPath]
     metadata: Any
 
     def pieces(self, path: KeyPath) -> Iterator[Any]:
-        return iter(self.by_key[path])
+        return self.queues.items(path)
 
 
-def _encode(episodes: Episodes, number: int) -> Encoded:
-    columns, copied = episodes.columns, episodes.copied(number)
-    pieces = {path: list(copied.get(path, ())) for path in columns._kept}
-    encoders = {path: part._encoder() for path, part in columns._kept.items() if path not in copied}
-    for leaves in episodes.chunks(number, copied) if encoders else ():
-        for path, share in columns._shares(columns._prepare(leaves)).items():
-            if share:
-                pieces[path] += encoders[path].encode(share)
-    for path, encoder in encoders.items():
-        pieces[path] += encoder.finish()
-    return Encoded(len(episodes.rows(number)), pieces, set(copied), episodes.metadata(number))
+def _encode(episodes: SourceEpisodes, number: int) -> Encoded:
+    columns = episodes.columns
+    copied = episodes.copied(number)
+    queues = PieceLists()
+    encoder = columns.episode_encoder(queues)
+    for path, pieces in copied.items():
+        queues.extend(path, pieces)
+    for leaves in episodes.chunks(number, copied) if len(copied) < len(columns.parts) else ():
+        for path, share in columns.split_prepared(columns.prepare(leaves)).items():
+            encoder.add(path, share)
+    for path in columns.parts:
+        encoder.finish(path)
+    return Encoded(len(episodes.rows(number)), queues, set(copied), episodes.metadata(number))
 
 
-def _settle_codecs(episodes: Episodes, number: int) -> None:
+def _settle_codecs(episodes: SourceEpisodes, number: int) -> None:
     """A compressed key takes its dictionary from the first row that it sees, which must be the same for every task."""
-    first = {path: values[:1] for path, values in next(chunks(next(episodes.chunks(number, ())))).items()}
-    for path, share in episodes.columns._shares(episodes.columns._prepare(first)).items():
-        if any(storage._kind == "compressed" for storage in episodes.columns._kept[path]._leaf_storages()):
-            episodes.columns._kept[path]._encoder().encode(share)
+    columns = episodes.columns
+    first_row = {path: values[:1] for path, values in next(episodes.chunks(number, ())).items()}
+    encoder = columns.episode_encoder(PieceLists())
+    for path, share in columns.split_prepared(columns.prepare(first_row)).items():
+        if any(column.kind == "compressed" for column in columns.parts[path].leaf_columns()):
+            encoder.add(path, share)
 
 
-def encode_on_ray(episodes: Episodes, numbers: range, address: bool | str) -> Iterator[Encoded]:
+def encode_on_ray(episodes: SourceEpisodes, numbers: range, address: bool | str) -> Iterator[Encoded]:
     """In order. A few tasks for each core are under way at a time."""
     if not numbers:
         return
@@ -52,7 +58,9 @@ def encode_on_ray(episodes: Episodes, numbers: range, address: bool | str) -> It
     if not ray.is_initialized():
         ray.init(address if isinstance(address, str) else None, include_dashboard=False)
     _settle_codecs(episodes, numbers[0])
-    task, shared, waiting = ray.remote(_encode), ray.put(episodes), deque[Any]()
+    task = ray.remote(_encode)
+    shared = ray.put(episodes)
+    waiting = deque[Any]()
     try:
         for number in numbers:
             waiting.append(task.remote(shared, number))

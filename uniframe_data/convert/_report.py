@@ -9,7 +9,7 @@ import numpy as np
 from uniframe_interface.arrays import KeyPath
 from uniframe_interface.backends import to_host
 
-from ..batches import Batch
+from ..batches import Batch, origin_of, read_leaves
 from ..common import DataWarning, spans
 
 PSNR_ROWS = 512
@@ -43,12 +43,13 @@ class Notes:
 
 def stored_bytes(batch: Batch, path: KeyPath) -> int:
     """What a key takes in its files. Where they do not tell, as for a computed key, what it takes in memory."""
-    total, leaf = 0, batch.space.leaves[path]
+    total = 0
+    leaf = batch.space.leaves[path]
     # A sample of the episodes will do, where there are very many.
     chosen = np.flatnonzero(batch.episodes.lengths)[:: max(1, len(batch.episodes) // 1000)]
     for start, length in zip(batch.episodes.starts[chosen], batch.episodes.lengths[chosen], strict=True):
-        origin = batch._origin(path, np.arange(start, start + length))
-        total += int(length) * leaf.row_bytes if origin is None else origin[0]._stored_bytes(origin[1])
+        origin = origin_of(batch, path, np.arange(start, start + length))
+        total += int(length) * leaf.row_bytes if origin is None else origin[0].count_stored_bytes(origin[1])
     return total * len(batch) // max(1, int(batch.episodes.lengths[chosen].sum()))
 
 
@@ -58,12 +59,17 @@ def psnr_between(source: Batch, result: Batch) -> float | None:
     if leaf.dtype.hasobject or not len(source):
         return None
     chosen = np.unique(np.linspace(0, len(source) - 1, PSNR_ROWS).astype(np.int64))
-    error, count, low, high = 0.0, 0, math.inf, -math.inf
+    error = 0.0
+    count = 0
+    low = math.inf
+    high = -math.inf
     for at in spans(0, len(chosen), leaf, 4 << 20):
-        before, after = (to_host(*b._read_leaves(chosen[at]).values()) for b in (source, result))
-        finite = np.isfinite(before := np.asarray(before, np.float64))
+        before, after = (to_host(*read_leaves(b, chosen[at]).values()) for b in (source, result))
+        before = np.asarray(before, np.float64)
+        finite = np.isfinite(before)
         error += float(np.square(before[finite] - after[finite]).sum())
         count += int(finite.sum())
-        low, high = min(low, before[finite].min(initial=low)), max(high, before[finite].max(initial=high))
+        low = min(low, before[finite].min(initial=low))
+        high = max(high, before[finite].max(initial=high))
     peak = 255 if leaf.dtype == np.uint8 else high - low
     return 10 * math.log10(peak**2 * count / error) if error and peak > 0 else math.inf

@@ -10,13 +10,12 @@ import numpy as np
 from uniframe_interface.arrays import KeyPath, describe_key
 from uniframe_interface.backends import to_host
 
-from ..batches import Batch
-from ..batches._pictures import first_origin
+from ..batches import Batch, first_origin, read_leaves
 from ..common import DataWarning, PathTakenError, spans
-from ..datasets._manifest import MANIFEST, read_manifest
+from ..datasets import MANIFEST, read_manifest
 from ..files import absolute, as_bytes, is_url
 from ..formats import open_to_inspect
-from ..storages._row_bytes import to_bytes
+from ..storages import to_bytes
 from ._sources import Source
 
 _SMALL_ROW_BYTES = 4096
@@ -30,7 +29,7 @@ def fingerprint(batch: Batch, sources: Sequence[Source], settings: object) -> st
     small = batch.exclude(*(p for p, leaf in batch.space.leaves.items() if leaf.row_bytes > _SMALL_ROW_BYTES))
     for part, rows in ((batch, np.array([0, len(batch) - 1])), (small, batch.episodes.starts)):
         for at in spans(0, len(rows), part.space):
-            for path, values in part._read_leaves(rows[at]).items():
+            for path, values in read_leaves(part, rows[at]).items():
                 leaf = part.space.leaves[path]
                 if leaf.type_name != "object":
                     digest.update(b"".join(to_bytes(leaf, np.asarray(values))))
@@ -56,8 +55,8 @@ def check_rows_so_far(source: Batch, root: Path, job: str, exact: set[KeyPath]) 
     source = source.select(*paths)
     written = written.select(*paths)
     for rows in spans(0, len(written), written.space):
-        before = written._read_leaves(rows)
-        now = source._read_leaves(rows)
+        before = read_leaves(written, rows)
+        now = read_leaves(source, rows)
         for path in paths:
             leaf = source.space.leaves[path]
             if b"".join(to_bytes(leaf, before[path])) != b"".join(to_bytes(leaf, to_host(now[path]))):

@@ -11,9 +11,7 @@ import numpy as np
 from uniframe_interface import Resize
 from uniframe_interface.arrays import Pattern
 
-from ..batches import Batch
-from ..batches._index import check_index
-from ..batches._pictures import pictures
+from ..batches import Batch, check_index, pictures
 from ..files import PathLike, SourceFile, absolute, is_url, locate
 from ..formats import Opened, open_with_splits
 from ._merge import is_merged, merge, numbered_anew

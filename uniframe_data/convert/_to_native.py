@@ -10,17 +10,13 @@ import numpy as np
 from uniframe_interface import ObjectSpace
 from uniframe_interface.arrays import KeyPath, is_under, path_text
 
-from ..batches import Batch
-from ..batches._pictures import first_origin
+from ..batches import Batch, first_origin, next_values, origin_of
 from ..common import PathTakenError
-from ..datasets import DatasetWriter
-from ..datasets._manifest import MANIFEST, read_manifest, splits_as_runs
+from ..datasets import MANIFEST, ConversionWriter, read_manifest, splits_as_runs
 from ..files import writing
-from ..formats._open import open_to_inspect
-from ..storages import ImageStorage, VideoStorage
-from ..storages._kept_dict import KeptDict
-from ..storages._spec import Choices, StorageSpec, as_spec, assign, chosen_nodes
-from ._episode import Episodes
+from ..formats import open_to_inspect
+from ..storages import Choices, DictColumn, ImageStorage, StorageSpec, VideoStorage, as_spec, assign, chosen_nodes
+from ._episode import SourceEpisodes
 from ._numbering import annotation_keys, has_task_texts, task_list
 from ._on_ray import Encoded, encode_on_ray
 from ._progress import progress_bar
@@ -34,10 +30,13 @@ _MOST_TASKS = 1000
 
 def _choose(source: Batch, storage: Choices) -> tuple[dict[KeyPath, StorageSpec], set[KeyPath], set[KeyPath]]:
     """A spec for each key; the keys whose encoded data may be copied; and those that the caller named."""
-    nodes, specs, copyable, named = chosen_nodes(source.space.leaves, storage), {}, set(), set()
+    nodes = chosen_nodes(source.space.leaves, storage)
+    specs = {}
+    copyable = set()
+    named = set()
     for path, spec in assign(source.space, storage).items():
         origin = first_origin(source, path) if path in source.space.leaves else None
-        like = as_spec("tensor" if origin is None else origin._like)
+        like = as_spec("tensor" if origin is None else origin.equivalent_spec())
         if any(is_under(path, node) for node in nodes):
             named.add(path)
         elif isinstance(source.space.leaves[path], ObjectSpace):
@@ -57,14 +56,14 @@ def _keep_exact(source: Batch, specs: dict[KeyPath, StorageSpec], copyable: set[
     """A key that was not asked to lose anything goes to a lossless storage, unless every episode can be copied."""
     for path in copyable - named:
         like = specs[path]
-        origins = (source._origin(path, np.array([start])) for start in source.episodes.starts)
+        origins = (origin_of(source, path, np.array([start])) for start in source.episodes.starts)
         for storage in {id(origin and origin[0]): origin and origin[0] for origin in origins}.values():
-            other = as_spec(storage._like if storage is not None else "tensor")
+            other = as_spec(storage.equivalent_spec() if storage is not None else "tensor")
             same = other == like or (
                 like.storage is other.storage is VideoStorage
                 and like.options.get("depth_range") == other.options.get("depth_range")
             )
-            if not same or (isinstance(storage, VideoStorage) and storage._frames.is_resized):
+            if not same or (isinstance(storage, VideoStorage) and storage.video_frames().is_resized):
                 specs[path] = as_spec("compressed")
                 copyable.discard(path)
 
@@ -77,10 +76,10 @@ def _metadata_to_keep(source: Batch) -> dict[str, Any]:
     return metadata
 
 
-def _write(writer: DatasetWriter, episodes: Episodes, progress: bool, ray: bool | str) -> set[KeyPath]:
+def _write(writer: ConversionWriter, episodes: SourceEpisodes, progress: bool, ray: bool | str) -> set[KeyPath]:
     """Adds the episodes that the dataset lacks. Returns the copyable keys that had to be encoded after all."""
     source = episodes.source
-    numbers = range(len(writer._store), len(source.episodes))
+    numbers = range(writer.episode_count, len(source.episodes))
     done = int(source.episodes.lengths[: numbers.start].sum())
     encoded: set[KeyPath] = set()
     with progress_bar("converting", len(source), progress, done) as bar:
@@ -92,14 +91,13 @@ def _write(writer: DatasetWriter, episodes: Episodes, progress: bool, ray: bool 
                 yield episode, episode.metadata
 
         if ray:
-            writer._store.commit(from_ray())
+            writer.commit_encoded(from_ray())
         for number in () if ray else numbers:
             pieces = episodes.copied(number)
             length = len(episodes.rows(number))
             encoded |= episodes.copyable - set(pieces)
             rows = episodes.chunks(number, pieces)
-            written = writer._write_episode(episodes.columns, rows, pieces, episodes.metadata(number), length)
-            writer._confirm(written, wait=False)
+            writer.add_chunks(rows, pieces, episodes.metadata(number), length)
             bar.update(length)
     return encoded
 
@@ -114,7 +112,7 @@ def to_native(
     if manifest.get("steps") and manifest.get("conversion", {}).get("job") != job:
         raise PathTakenError("holds a dataset that is not from this conversion; choose another path", root)
     mode: Any = "append" if manifest.get("steps") else "create"
-    longer = [path for path in source.space.leaves if source._one_step_on([path]) is not None]
+    longer = [path for path in source.space.leaves if next_values(source, [path]) is not None]
     changes: dict[str, Any] = {"conversion": {"job": job, "episodes": len(source.episodes), "last_values": longer}}
     if gathered.splits:
         changes["splits"] = splits_as_runs(gathered.splits)
@@ -122,18 +120,17 @@ def to_native(
     metadata = _metadata_to_keep(source)
 
     # Not a `with` block, which an interrupt can leave on its first or last line without closing the writer.
-    writers: list[DatasetWriter] = []
+    writers: list[ConversionWriter] = []
     try:
-        writers.append(DatasetWriter(root, fps, source.space, specs, mode=mode, metadata=metadata))
+        writers.append(ConversionWriter(root, fps, source.space, specs, mode=mode, metadata=metadata))
         writer = writers[0]
-        writer._committer.allows_gaps = False
-        writer._committer.change(**changes)
+        writer.begin(**changes)
         if mode == "create":
             with writing(root):
                 shutil.rmtree(root / NATIVE_FOLDER, ignore_errors=True)
                 write_side_files(gathered.side_files, root / NATIVE_FOLDER)
-        columns = writer._columns_for(None, 0)
-        encoded = _write(writer, Episodes(source, columns, copyable, longer), progress, ray)
+        columns = writer.columns
+        encoded = _write(writer, SourceEpisodes(source, columns, copyable, longer), progress, ray)
         writer.close()
     except BaseException as error:
         for writer in writers:
@@ -143,17 +140,18 @@ def to_native(
 
 
 def _report(
-    source: Batch, root: Path, columns: KeptDict, specs: dict[KeyPath, StorageSpec], encoded: set[KeyPath]
+    source: Batch, root: Path, columns: DictColumn, specs: dict[KeyPath, StorageSpec], encoded: set[KeyPath]
 ) -> list[KeyReport]:
-    result, reports = open_to_inspect(root), []
-    for path, part in columns._kept.items():
+    result = open_to_inspect(root)
+    reports = []
+    for path, part in columns.parts.items():
         leaves = [leaf for leaf in source.space.leaves if is_under(leaf, path)]
         before = sum(stored_bytes(source, leaf) for leaf in leaves)
-        after = sum(size for storage in part._leaf_storages() for size in storage._sizes().values())
+        after = part.stored_size()
         measured = [
             psnr_between(source.select(leaf), result.select(leaf))
             for leaf in leaves
-            if part._is_lossy and path in encoded
+            if part.is_lossy and path in encoded
         ]
         psnr = min((value for value in measured if value is not None), default=None)
         reports.append(KeyReport(path_text(path), specs[path].name, before, after, path not in encoded, psnr))

@@ -8,14 +8,12 @@ import numpy as np
 
 from uniframe_interface import ObjectSpace, Space
 
-from ..batches import Batch
+from ..batches import Batch, read_leaves
 from ..common import CorruptDataError, UniframeError, run_starts, spans
-from ..datasets._log import EpisodeLog
-from ..datasets._manifest import MANIFEST, check_whole, read_manifest
+from ..datasets import MANIFEST, EpisodeLog, check_whole, read_manifest
 from ..files import Access, Extent, Folder, PathLike, locate
-from ..formats._native import restore_columns
-from ..formats._open import open_to_inspect
-from ..storages._kept import KeptStorage
+from ..formats import open_to_inspect, restore_columns
+from ..storages import Column
 from ._progress import progress_bar
 
 
@@ -44,33 +42,35 @@ def _listed(episodes: set[int]) -> str:
     return f"episode{'s' * (len(episodes) > 1)} {text}"
 
 
-def _check_extent(extent: Extent, owners: dict[str, tuple[str, KeptStorage]]) -> None:
+def _check_extent(extent: Extent, owners: dict[str, tuple[str, Column]]) -> None:
     prefix = next((prefix for prefix in owners if extent.name.startswith(prefix)), None)
     if prefix is None:
         return  # The key was not chosen.
-    (key, storage), name = owners[prefix], extent.name.removeprefix(prefix)
+    key, column = owners[prefix]
+    name = extent.name.removeprefix(prefix)
     try:
-        storage._folder.sub(name)  # Refuses a name that leaves the dataset.
-        if storage._checksum(name, extent.start, extent.stop) != extent.checksum:
-            raise CorruptDataError("its content has changed since it was written", storage._folder.path / name)
+        column.folder.sub(name)  # Refuses a name that leaves the dataset.
+        if column.checksum(name, extent.start, extent.stop) != extent.checksum:
+            raise CorruptDataError("its content has changed since it was written", column.folder.path / name)
     except UniframeError as error:
         error.key = key
         raise
 
 
 def _check_bytes(root: Path, faults: _Faults, progress: bool) -> None:
-    manifest, access = read_manifest(root), Access(root, read_only=True, in_dataset=True)
+    manifest = read_manifest(root)
+    access = Access(root, read_only=True, in_dataset=True)
     check_whole(manifest, root / MANIFEST)
     log = EpisodeLog(Folder(access), manifest["episodes"])
-    owners: dict[str, tuple[str, KeptStorage]] = {}
+    owners: dict[str, tuple[str, Column]] = {}
     lengths = log.lengths().tolist()
     if manifest["space"] is not None:
         columns = restore_columns(manifest, access, list(Space.from_json(manifest["space"]).leaves))
-        for path, part in columns._kept.items():
-            owners |= {storage._folder.prefix: ("/".join(path), storage) for storage in part._leaf_storages()}
-    for key, storage in [("", None), *owners.values()]:
+        for path, part in columns.parts.items():
+            owners |= {column.folder.prefix: ("/".join(path), column) for column in part.leaf_columns()}
+    for key, column in [("", None), *owners.values()]:
         try:
-            for table in log.tables if storage is None else storage._tables():
+            for table in log.tables if column is None else column.tables():
                 table.verify_header()
         except UniframeError as error:
             error.key = key
@@ -105,7 +105,7 @@ def _read_rows(dataset: Batch, faults: _Faults, progress: bool) -> None:
                 if number not in known:
                     dataset.episodes.metadata(number)
                     for rows in spans(int(start), int(length), dataset.space):
-                        dataset._read_leaves(rows)
+                        read_leaves(dataset, rows)
             except UniframeError as error:
                 faults.add(error, [number])
             bar.update(int(length))

@@ -11,14 +11,11 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from uniframe_interface.arrays import KeyPath, Leaves, path_text
 
 from ..common import ThreadPool, UniframeError, WriteError, thread_count
 from ..files import Spool
-from ..storages._kept import Encoder
-from ..storages._kept_dict import KeptDict
+from ..storages import DictColumn, concatenate, row_count
 
 PAUSE_SECONDS = 0.001
 _CHUNK_BYTES = 256 << 10
@@ -53,21 +50,21 @@ class _Strand:
     """Tasks that run in order, on whichever thread is free."""
 
     def __init__(self) -> None:
-        self.tasks: deque[tuple[KeyPath, Callable[[], Iterable[Any]], int]] = deque()
+        self.tasks: deque[tuple[KeyPath, Callable[[], None], int]] = deque()
         self.is_running = False
 
 
 class Draft:
     """The rows of one episode. `length` is counted from them, unless it is given because keys come encoded."""
 
-    def __init__(self, columns: KeptDict, workers: Workers, length: int | None = None) -> None:
+    def __init__(self, columns: DictColumn, workers: Workers, length: int | None = None) -> None:
         self._columns = columns
         self._workers = workers
-        self._root = columns._folder.access.root
+        self._root = columns.folder.access.root
         self._spool = Spool(self._root)
-        self._encoders: dict[KeyPath, Encoder] = {}
+        self._encoder = columns.episode_encoder(self._spool)
         shared = _Strand()
-        self._strands = {path: _Strand() if part._is_costly else shared for path, part in columns._kept.items()}
+        self._strands = {path: _Strand() if part.is_costly else shared for path, part in columns.parts.items()}
         self._unsent: deque[Leaves] = deque()
         self._unsent_bytes = 0
         self._given_length = length
@@ -91,7 +88,7 @@ class Draft:
 
     def add_pieces(self, path: KeyPath, pieces: Iterable[Any]) -> None:
         """Takes the whole episode of one key, encoded already."""
-        self._workers.dispatcher.submit(partial(self._schedule, path, lambda: pieces, 0))
+        self._workers.dispatcher.submit(partial(self._schedule, path, partial(self._spool.extend, path, pieces), 0))
 
     def finish(self) -> None:
         """Has the encoders give up what they hold. No more rows may be added. Doing so twice is harmless."""
@@ -116,11 +113,10 @@ class Draft:
         try:
             rows = [queue.popleft() for _ in range(len(queue))]
             if rows and not self._is_dropped:
-                leaves = _concatenate(rows)
-                self._counted_length += len(next(iter(leaves.values())))
-                for path, share in self._columns._shares(leaves).items():
-                    if share:
-                        self._schedule(path, partial(self._encode, path, share), sum(map(_size, share.values())))
+                leaves = concatenate(rows)
+                self._counted_length += row_count(leaves)
+                for path, share in self._columns.split_prepared(leaves).items():
+                    self._schedule(path, partial(self._encoder.add, path, share), sum(map(_size, share.values())))
         except BaseException as error:
             self.error = self.error or as_write_error(error, self._root)
         self._workers.dispatched_bytes += size
@@ -129,20 +125,12 @@ class Draft:
         if self._is_finished:
             return
         for path in self._strands:
-            self._schedule(path, partial(self._finish_encoder, path), 0)
+            self._schedule(path, partial(self._encoder.finish, path), 0)
         with self._workers.changed:
             self._is_finished = True
             self._workers.changed.notify_all()
 
-    def _encode(self, path: KeyPath, share: Leaves) -> Iterable[Any]:
-        if path not in self._encoders:
-            self._encoders[path] = self._columns._kept[path]._encoder()
-        return self._encoders[path].encode(share)
-
-    def _finish_encoder(self, path: KeyPath) -> Iterable[Any]:
-        return self._encoders.pop(path, Encoder()).finish()
-
-    def _schedule(self, path: KeyPath, task: Callable[[], Iterable[Any]], size: int) -> None:
+    def _schedule(self, path: KeyPath, task: Callable[[], None], size: int) -> None:
         strand = self._strands[path]
         workers = self._workers
         with workers.changed:
@@ -169,7 +157,7 @@ class Draft:
                 path, task, size = strand.tasks.popleft()
             try:
                 if not (self._is_dropped or self.error):
-                    self._spool.extend(path, task())
+                    task()
             except BaseException as error:
                 self.error = self.error or as_write_error(error, self._root, path)
 
@@ -183,12 +171,6 @@ class Draft:
         return self._spool.items(path)
 
 
-def _concatenate(rows: list[Leaves]) -> Leaves:
-    if len(rows) == 1:
-        return rows[0]
-    return {path: np.concatenate([leaves[path] for leaves in rows]) for path in rows[0]}
-
-
 def _size(values: Any) -> int:
     """Text, objects and ragged rows have been turned into bytes, or are counted as small."""
     return (
@@ -200,7 +182,8 @@ def _size(values: Any) -> int:
 
 def as_write_error(error: BaseException, root: object, path: KeyPath = ()) -> UniframeError:
     if not isinstance(error, UniframeError):
-        cause, error = error, WriteError(f"{type(error).__name__}: {error}", root)
+        cause = error
+        error = WriteError(f"{type(error).__name__}: {error}", root)
         error.__cause__ = cause
     error.key = error.key or path_text(path)
     return error

@@ -16,12 +16,16 @@ _LINE = np.dtype([("end", "<i8"), ("checksum", "<u4")])
 
 
 class EpisodeLog:
+    """The files in the folder `episodes`, as far as the manifest's `state` counts them."""
+
     def __init__(self, root: Folder, state: Mapping[str, Any]) -> None:
-        self._folder, count = root.sub(FOLDER), state.get("count", 0)
+        self._folder = root.sub(FOLDER)
+        count = state.get("count", 0)
         self._lengths = GrowingArray(self._folder, "lengths.npy", (), np.dtype(np.int64), count)
         self._index = GrowingArray(self._folder, "log.npy", (), _LINE, count)
         self.tables = [self._lengths, self._index]
-        self._size, self._checksum = int(state.get("log_bytes", 0)), int(state.get("lengths_checksum", 0))
+        self._size = int(state.get("log_bytes", 0))
+        self._checksum = int(state.get("lengths_checksum", 0))
 
     def __len__(self) -> int:
         return self._lengths.count
@@ -61,7 +65,8 @@ class EpisodeLog:
 
     def _entry(self, number: int) -> dict[str, Any]:
         index = self._index.array()
-        start, (end, checksum) = int(index[number - 1]["end"]) if number else 0, index[number].item()
+        start = int(index[number - 1]["end"]) if number else 0
+        end, checksum = index[number].item()
         line = (
             self._folder.source(_LINES, self._size).read(start, end - start) if 0 <= start < end <= self._size else b""
         )

@@ -8,11 +8,11 @@ import numpy as np
 
 from ..common import CorruptDataError, UnknownFormatError, run_starts
 from ..files import crc32, read_json, replacing, writing
-from ..storages._kept import FORMAT_VERSION
-from ..storages._persist import check_version
+from ..storages import FileFormat
 
 MANIFEST = "uniframe.json"
 COLUMNS = "columns"
+DATASET_FORMAT = FileFormat("uniframe", version=1)
 
 
 def encode(manifest: dict[str, Any]) -> bytes:
@@ -21,16 +21,16 @@ def encode(manifest: dict[str, Any]) -> bytes:
 
 
 def new_manifest(fps: float | None) -> dict[str, Any]:
-    header = {"format": "uniframe", "version": FORMAT_VERSION}
+    header = DATASET_FORMAT.header()
     return header | {"steps": 0, "episodes": {}, "fps": fps, "metadata": {}, "space": None, "columns": None}
 
 
 def read_manifest(root: Path) -> dict[str, Any]:
     """The caller calls `check_whole` once the errors that can say more have had their turn."""
     manifest = read_json(root / MANIFEST)
-    if manifest.get("format") != "uniframe":
+    if manifest.get("format") != DATASET_FORMAT.name:
         raise UnknownFormatError("is no uniframe manifest", root / MANIFEST)
-    check_version(manifest, root / MANIFEST)
+    DATASET_FORMAT.check(manifest, root / MANIFEST)
     return manifest
 
 

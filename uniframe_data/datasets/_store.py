@@ -10,10 +10,7 @@ from uniframe_interface.arrays import KeyPath, path_text
 
 from ..common import PathTakenError, WriteError, naming_key
 from ..files import Access, Folder, claim_for_writing, prepare_destination, remove_unfinished
-from ..storages import DictStorage
-from ..storages._kept_dict import KeptDict
-from ..storages._persist import build, described_in, restore
-from ..storages._spec import Choices
+from ..storages import Choices, DictColumn, DictStorage, create_column, described_in, restore_column
 from ._log import FOLDER, EpisodeLog
 from ._manifest import COLUMNS, MANIFEST, check_whole, new_manifest, publish, read_manifest
 
@@ -28,9 +25,11 @@ class Finished(Protocol):
 
 
 class Store:
+    """The files of a dataset while a writer has them. `columns` is None until the keys are known."""
+
     def __init__(self, root: Path, append: bool, fps: float | None) -> None:
         self.root = root
-        self.columns: KeptDict | None = None
+        self.columns: DictColumn | None = None
         self._folder = Folder(Access(root, in_dataset=True))
         prepare_destination(root, MANIFEST)
         self._claim = claim_for_writing(root)
@@ -54,18 +53,18 @@ class Store:
             self._log.lengths()
             if self.manifest["columns"] is not None:
                 space = Space.from_json(self.manifest["space"])
-                self.columns = _as_dict(restore(self.manifest["columns"], space, self._folder.sub(COLUMNS)))
-                for part in self.columns._leaf_storages():
-                    part._check_files()
+                self.columns = _as_dict(restore_column(self.manifest["columns"], space, self._folder.sub(COLUMNS)))
+                for part in self.columns.leaf_columns():
+                    part.check_files()
         self._is_tidy = False
 
     def __len__(self) -> int:
         return len(self._log)
 
-    def make_columns(self, space: Space, storage: Choices) -> KeptDict:
+    def make_columns(self, space: Space, storage: Choices) -> DictColumn:
         """Columns that are not the dataset's yet, and have no files."""
         spec = DictStorage.spec(storage=storage, fps=self.manifest["fps"])
-        return _as_dict(build(spec, space, self._folder.sub(COLUMNS)))
+        return _as_dict(create_column(spec, space, self._folder.sub(COLUMNS)))
 
     def _tidy(self) -> None:
         self._folder.access.extents.clear()
@@ -74,24 +73,26 @@ class Store:
                 shutil.rmtree(self.root / name, ignore_errors=True)
         elif self.columns is not None:
             self._log.tidy()
-            self.columns._tidy()
+            self.columns.tidy()
         remove_unfinished(self.root / MANIFEST)
         self._is_tidy = True
 
     def commit(self, episodes: Iterable[tuple[Finished, Any]] = (), **changes: Any) -> None:
         """Adds finished drafts with their plain metadata, and changes entries of the manifest: all of it, or none."""
-        columns, extents = self.columns, self._folder.access.extents
-        empty = {} if columns is None or self.manifest["columns"] else columns._describe()
+        columns = self.columns
+        extents = self._folder.access.extents
+        empty = {} if columns is None or self.manifest["columns"] else columns.describe()
         try:
             if not self._is_tidy:
                 self._tidy()
-            entries, steps = [], self.manifest["steps"]
+            entries = []
+            steps = self.manifest["steps"]
             for draft, metadata in episodes:
                 extents.clear()
-                for path, part in columns._kept.items() if columns is not None else ():
+                for path, part in columns.parts.items() if columns is not None else ():
                     with naming_key(path_text(path)):
-                        part._append_pieces(draft.pieces(path), draft.length)
-                        if part._count() != steps + draft.length:
+                        part.append_pieces(draft.pieces(path), draft.length)
+                        if part.stored_rows() != steps + draft.length:
                             raise WriteError("did not get a row for each step", self.root)
                 entries.append((draft.length, metadata, list(dict.fromkeys(extents))))
                 steps += draft.length
@@ -100,7 +101,7 @@ class Store:
             self._folder.sync()
             manifest = self.manifest | changes | {"steps": steps, "episodes": self._log.state()}
             if columns is not None:
-                manifest |= {"space": manifest["space"] or columns.space.to_json(), "columns": columns._describe()}
+                manifest |= {"space": manifest["space"] or columns.space.to_json(), "columns": columns.describe()}
             publish(manifest, self.root / MANIFEST)
             self.manifest = manifest
         except BaseException:
@@ -110,17 +111,18 @@ class Store:
     def _roll_back(self, empty: dict[str, Any]) -> None:
         """Goes back to what the manifest on disk says, which is the new state if only its last sync failed."""
         self._is_tidy = False
-        if (self.root / MANIFEST).exists() and (on_disk := read_manifest(self.root))["steps"]:
+        on_disk = read_manifest(self.root) if (self.root / MANIFEST).exists() else {}
+        if on_disk.get("steps"):
             self.manifest = on_disk
         self._log = EpisodeLog(self._folder, self.manifest["episodes"])
         if self.columns is not None:
-            self.columns._rewind((self.manifest["columns"] or empty)["state"])
+            self.columns.rewind((self.manifest["columns"] or empty)["state"])
 
     def close(self) -> None:
         self._claim.release()
 
 
-def _as_dict(storage: object) -> KeptDict:
-    if not isinstance(storage, KeptDict):
+def _as_dict(column: object) -> DictColumn:
+    if not isinstance(column, DictColumn):
         raise ValueError("the columns are no dict storage")
-    return storage
+    return column

@@ -14,14 +14,21 @@ from uniframe_interface import DictSpace, Space
 from uniframe_interface.arrays import KeyPath, Leaves, Tree, describe_key
 from uniframe_interface.backends import to_host
 
-from ..batches._combined import common_space
+from ..batches import common_space
 from ..common import Lock, UniframeError, completely, locked, uninterrupted
 from ..files import PathLike, absolute
-from ..storages._first_row import space_of_first
-from ..storages._kept import KeptStorage, chunks
-from ..storages._kept_dict import KeptDict
-from ..storages._persist import plain_options
-from ..storages._spec import Choices, StorageSpec, as_specs, assign, chosen_nodes
+from ..storages import (
+    Choices,
+    Column,
+    DictColumn,
+    StorageSpec,
+    as_specs,
+    assign,
+    chosen_nodes,
+    chunks,
+    plain_options,
+    space_of_first,
+)
 from ._committer import Commit, Committer
 from ._draft import Draft, Workers
 from ._metadata import check_metadata
@@ -56,7 +63,8 @@ class DatasetWriter:
             raise ValueError(f"fps must be a positive rate, got {fps}")
         if space is not None and not isinstance(space, DictSpace):
             raise TypeError(f"the space of a dataset is a DictSpace, got {space!r:.60}")
-        if taken := [name for name in _RESERVED_METADATA if name in (metadata or {})]:
+        taken = [name for name in _RESERVED_METADATA if name in (metadata or {})]
+        if taken:
             raise ValueError(f"the dataset's own {taken} would hide that metadata; give it another name")
         fps = fps if fps is None or type(fps) is int else float(fps)
         plain = check_metadata(metadata)
@@ -101,7 +109,7 @@ class DatasetWriter:
         named = chosen_nodes(store.columns.space.leaves, self._choices)
         for path, spec in assign(store.columns.space, self._choices).items():
             if any(path[: len(node)] == node for node in named):
-                _match_storage(store.columns._kept.get(path), spec, path)
+                _match_storage(store.columns.parts.get(path), spec, path)
 
     @property
     def space(self) -> Space | None:
@@ -117,7 +125,7 @@ class DatasetWriter:
         self._check_usable()
         columns = self._columns_for(row, 0)
         leaves = {path: to_host(value)[None].copy() for path, value in columns.space.coerce(row, ()).items()}
-        prepared = columns._prepare(leaves)
+        prepared = columns.prepare(leaves)
         draft = self._open.get(stream)
         if draft is None:
             self._begin_episode(stream, columns, prepared)
@@ -126,7 +134,7 @@ class DatasetWriter:
         else:
             draft.add(prepared)
 
-    def _begin_episode(self, stream: Hashable, columns: KeptDict, first_row: Leaves) -> None:
+    def _begin_episode(self, stream: Hashable, columns: DictColumn, first_row: Leaves) -> None:
         draft = Draft(columns, self._workers)
         draft.add(first_row)
 
@@ -211,14 +219,14 @@ class DatasetWriter:
         elif was_open:
             self._raise_earlier_failure()
 
-    def _columns_for(self, rows: Tree, axes: int) -> KeptDict:
+    def _columns_for(self, rows: Tree, axes: int) -> DictColumn:
         if self._store.columns is not None:
             return self._store.columns
         return self._store.make_columns(space_of_first(rows, axes, self._choices), self._choices)
 
     def _write_episode(
         self,
-        columns: KeptDict,
+        columns: DictColumn,
         rows: Iterable[Leaves],
         encoded: Mapping[KeyPath, Iterable[Any]],
         metadata: Any,
@@ -232,7 +240,7 @@ class DatasetWriter:
                 draft.add_pieces(path, pieces)
             for leaves in rows:
                 if leaves:
-                    draft.add(columns._prepare(leaves))
+                    draft.add(columns.prepare(leaves))
             self._committer.wait_for_room()
         except BaseException:
             draft.drop()
@@ -315,15 +323,17 @@ def _lost(error: UniframeError, outcome: str) -> UniframeError:
     return told
 
 
-def _match_storage(existing: KeptStorage | None, spec: StorageSpec, path: KeyPath) -> None:
+def _match_storage(existing: Column | None, spec: StorageSpec, path: KeyPath) -> None:
     """A dataset keeps its storages, so a choice must repeat them. Only the device may differ."""
     given = plain_options(spec.options)
     hwaccel = given.pop("hwaccel", None)
-    stored = {} if existing is None else existing._describe()
-    name, options = stored.get("storage"), stored.get("options", {})
+    stored = {} if existing is None else existing.describe()
+    name = stored.get("storage")
+    options = stored.get("options", {})
     if name == "custom":
-        name, options = options["name"], options["options"]
+        name = options["name"]
+        options = options["options"]
     if existing is None or name != spec.name or any(options.get(k) != v for k, v in given.items() if v is not None):
         raise ValueError(f"{describe_key(path)} is stored as {name} {options}, which appending cannot change")
     if hwaccel is not None:
-        existing._use_hardware(hwaccel)
+        existing.use_hardware(hwaccel)

@@ -25,7 +25,7 @@ class _Watch:
 
     def is_running(self) -> bool:
         """An interrupt at the very end of a block can leave its watch behind, which must then have no effect."""
-        frame = sys._current_frames().get(self.thread)
+        frame = sys._current_frames().get(self.thread)  # noqa: SLF001 (Python documents it.)
         while frame is not None and frame is not self.caller:
             frame = frame.f_back
         return frame is not None
@@ -85,7 +85,7 @@ def hiding_no_fault(root: object) -> Iterator[None]:
 
     Opening a dataset tolerates missing and damaged files in many places, and so do the libraries that it calls.
     """
-    caller = sys._getframe(2)
+    caller = sys._getframe(2)  # noqa: SLF001 (Python documents it.)
     watch = _Watch(str(root).replace("\\", "/").rstrip("/") + "/", threading.get_ident(), caller)
     try:
         _watches.add(watch)

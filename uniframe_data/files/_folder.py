@@ -141,8 +141,6 @@ class Folder:
         if self.access.in_dataset:
             self.access.extents.append(Extent(self.prefix + name, start, stop, checksum))
 
-    cite = note_extent  # SHIM
-
     def checksum(self, name: str, start: int, stop: int) -> int:
         value = 0
         file = self.source(name, stop)

@@ -46,6 +46,8 @@ class ChangeCheck(Protocol):
     def check(self, path: str, status: os.stat_result) -> None:
         """Raises unless a file with this status still has its old content."""
 
+    def __hash__(self) -> int: ...
+
 
 def is_url(path: object) -> bool:
     return isinstance(path, str) and _URL_START.match(path) is not None

@@ -8,13 +8,10 @@ from typing import Any
 from uniframe_interface.arrays import KeyPath, Pattern, match_leaves
 from uniframe_interface.spaces import nest
 
-from ..batches import Batch
-from ..batches._episodes import Describe
-from ..batches._index import check_index
+from ..batches import Batch, Describe, check_index
 from ..common import CorruptDataError, MissingFileError, UniframeError, UnknownFormatError, some_of
 from ..storages import DictStorage, Storage
-from ..storages.video._hardware import check_hwaccel
-from ..storages.video._storage import check_size
+from ..storages.video import check_hwaccel, check_size
 
 TASK = ("task",)
 TASK_NAMES = ("task", "task_description", "language_instruction", "natural_language_instruction", "instruction")
@@ -23,7 +20,7 @@ DATA_FAULTS = (MissingFileError, CorruptDataError, UnknownFormatError)
 
 
 def side_by_side(parts: Mapping[KeyPath, Storage]) -> DictStorage:
-    return DictStorage._of(nest({path: part.space for path, part in parts.items()}), parts)
+    return DictStorage.from_parts(nest({path: part.space for path, part in parts.items()}), parts)
 
 
 @dataclass
@@ -43,7 +40,7 @@ class DatasetParts:
     @property
     def columns(self) -> dict[KeyPath, Storage]:
         """The storage of each key, if the format has one for each."""
-        return dict(self.storage._parts) if isinstance(self.storage, DictStorage) else {}
+        return dict(self.storage.parts_by_path) if isinstance(self.storage, DictStorage) else {}
 
 
 @dataclass
@@ -138,6 +135,3 @@ class Format:
     name: str
     detect: Callable[[Path], bool]
     open: Callable[[OpenRequest], DatasetParts | Batch]
-
-
-Contents = DatasetParts  # SHIM

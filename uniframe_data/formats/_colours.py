@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..storages import DictStorage, ImageStorage, Storage
-from ..storages._joined import JoinedStorage
-from ..storages._picked import PickedStorage
+from ..storages import DictStorage, ImageStorage, JoinedStorage, PickedStorage, Storage
 from ._base import DatasetParts, OpenRequest
 
 
@@ -14,7 +12,7 @@ def _pictures(storage: Storage) -> Iterator[ImageStorage]:
     elif isinstance(storage, PickedStorage):
         yield from _pictures(storage.source)
     elif isinstance(storage, DictStorage | JoinedStorage):
-        for part in storage._parts.values() if isinstance(storage, DictStorage) else storage._storages:
+        for part in storage.parts_by_path.values() if isinstance(storage, DictStorage) else storage.storages:
             yield from _pictures(part)
 
 
@@ -22,4 +20,4 @@ def swap_red_and_blue(request: OpenRequest, contents: DatasetParts) -> None:
     """The option stays unused if the dataset has no encoded pictures."""
     for storage in (contents.storage, *contents.later.values()):
         for pictures in _pictures(storage):
-            pictures._is_plain = not request.option("swap_red_blue")
+            pictures.set_channels_swapped(bool(request.option("swap_red_blue")))

@@ -12,9 +12,7 @@ from uniframe_interface.arrays import Host, KeyPath, path_text
 
 from ..common import CorruptDataError, Parts, Rows, UniframeError, UnknownFormatError, naming_key
 from ..common import step_names as names
-from ..storages import Storage
-from ..storages._joined import JoinedStorage
-from ..storages._picked import LastStepFlag, PickedStorage, UnfoldedStorage
+from ..storages import JoinedStorage, LastStepFlag, PickedStorage, Storage, UnfoldedStorage
 from ._base import DATA_FAULTS, DatasetParts, OpenRequest, side_by_side
 from ._cut import Cut, Placement, cut_episodes
 from ._groups import TERMINATED, Group, Medium, join_groups

@@ -11,9 +11,7 @@ from uniframe_interface.arrays import KeyPath, path_text
 from ..common import CorruptDataError, MissingFileError, UniframeError, naming_key, some_of
 from ..common import step_names as names
 from ..files import SourceFile
-from ..storages import Storage
-from ..storages._lookup import EpisodeText
-from ..storages._picked import LastStepFlag
+from ..storages import EpisodeText, LastStepFlag, Storage
 from ._base import DATA_FAULTS, TASK, DatasetParts, OpenRequest, side_by_side
 
 TERMINATED = ("terminated",)

@@ -57,7 +57,7 @@ class Arrays:
         pairs = []
         for path, shape in self.shapes.items():
             tops = names.NEXT_OBSERVATION if path[0] in names.OBSERVATION else (f"next_{path[0]}",)
-            is_observation = not is_mark(path) and path[0] not in (*names.ACTION, *names.REWARD) and math.prod(shape)
+            is_observation = not is_mark(path) and path[0] not in (*names.ACTION, *names.REWARD) and all(shape)
             for following in (("next", *path), *((top, *path[1:]) for top in tops)):
                 if is_observation and self.shapes.get(following) == shape:
                     pairs.append((path, following))
@@ -197,7 +197,10 @@ class EndFinder:
             return self._from_lengths(values) if option == "episode_lengths" else self._from_offsets(path, values)
         if not self._is_per_step(path):
             return None
-        values = self._arrays.read(path).reshape(self._steps, -1)
+        return self._from_steps(option, path, self._arrays.read(path).reshape(self._steps, -1))
+
+    def _from_steps(self, option: str, path: KeyPath, values: Any) -> Host | None:
+        """`values` have a row for each step."""
         if option == "episode_ids":
             return _before_changes(values)
         if values.dtype.kind not in "biuf":
@@ -309,7 +312,7 @@ class EndFinder:
         resets = self._counter_resets()
         is_last = self._stream_ends | resets
         limits = [values for path, values in flags.items() if path[-1].lower() in names.TRUNCATED]
-        has_limits = resets[:-1].any() or any(values.any() for values in limits)
+        has_limits = bool(resets[:-1].any()) or any(values.any() for values in limits)
         for path, values in flags.items():
             is_last |= self._without_runs(path, values, has_limits and path[-1].lower() not in names.TRUNCATED)
         self._is_complete = has_limits

@@ -10,11 +10,8 @@ from uniframe_interface.arrays import KeyPath
 
 from ..common import CorruptDataError, MissingFileError, ReadError, UniframeError, naming_key, some_of
 from ..files import Snapshot, SourceFile, files_below
-from ..storages import ImageStorage, Storage, VideoStorage
-from ..storages._blobs import ListedBlobs
-from ..storages.video._frames import index_of
-from ..storages.video._headers import HEAD_BYTES, VIDEO_SUFFIXES, is_video
-from ..storages.video._storage import Clip, whole_clip
+from ..storages import ImageStorage, ListedBlobs, Storage, VideoStorage
+from ..storages.video import HEAD_BYTES, VIDEO_SUFFIXES, Clip, index_of, is_video, whole_clip
 from ._base import DatasetParts, Format, OpenRequest, side_by_side
 from ._media_files import PICTURE_SUFFIXES, Files, MediaFolder, is_named_as_video
 from ._media_pattern import Step

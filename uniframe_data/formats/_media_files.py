@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..common import CorruptDataError, UnknownFormatError, some_of
 from ..files import SourceFile, walk
-from ..storages.video._headers import HEAD_BYTES, VIDEO_SUFFIXES, is_video
+from ..storages.video import HEAD_BYTES, VIDEO_SUFFIXES, is_video
 from ._base import OpenRequest
 from ._media_names import NameGuess, episode_order
 from ._media_pattern import PathPattern, Place, Step, step_of

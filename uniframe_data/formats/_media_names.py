@@ -109,7 +109,7 @@ def _picture_stems(paths: Iterable[str]) -> dict[str, list[Part]]:
         folder, _, name = path.rpartition("/")
         pieces = _NUMBER_OR_STAMP.split(name.rpartition(".")[0])
         alike[(folder, *pieces[::2])][path] = pieces
-    found = {}
+    found: dict[str, list[Part]] = {}
     for group in alike.values():
         stems = list(group.values())
         if len(stems[0]) == 1:

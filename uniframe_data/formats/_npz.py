@@ -12,9 +12,7 @@ from uniframe_interface.arrays import Host, KeyPath, is_numeric
 
 from ..common import Rows, UniframeError, UnknownFormatError
 from ..files import SourceFile, files_below, walk
-from ..storages import ImageStorage, Storage
-from ..storages._npz import Member, NpzStorage, members
-from ..storages._pieces import PieceBlobs, PieceColumn
+from ..storages import ImageStorage, Member, NpzStorage, PieceBlobs, PieceStorage, Storage, members
 from ._base import DATA_FAULTS, TASK_NAMES, DatasetParts, Format, OpenRequest
 from ._containers import Containers, has_usual_flags
 from ._groups import Group, Medium
@@ -44,7 +42,7 @@ def _unfold(member: Member) -> Storage | None:
     if not is_numeric(member.dtype):
         return None
     space = BoxSpace(None, None, member.shape[2:], member.dtype)
-    return PieceColumn(space, [member.shape[0] * member.shape[1]], functools.partial(_load_steps, member))
+    return PieceStorage(space, [member.shape[0] * member.shape[1]], functools.partial(_load_steps, member))
 
 
 def _load_bytes(arrays: Sequence[Member], number: int, rows: Rows) -> list[bytes]:

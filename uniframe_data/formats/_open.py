@@ -10,11 +10,10 @@ from typing import Any
 from uniframe_interface import ComputeBackend, get_backend
 from uniframe_interface.arrays import Pattern
 
-from ..batches import Batch, Episodes, StorageBatch
-from ..batches._transitions import PAIRINGS
+from ..batches import PAIRINGS, Batch, Episodes, StorageBatch
 from ..common import DataWarning, MissingFileError
 from ..files import PathLike, SourceFile, hiding_no_fault, is_there, locate, stamp
-from ..storages._image import opening_pictures
+from ..storages import opening_pictures
 from ._base import DatasetParts, OpenRequest
 from ._colours import swap_red_and_blue
 from ._detect import detect, format_named, root_of
@@ -71,7 +70,9 @@ def _as_batch(contents: DatasetParts, backend: ComputeBackend, provenance: Any) 
     stored = StorageBatch(
         contents.storage, Episodes(contents.episode_lengths, contents.describe_episode), backend=backend
     )
-    stored.metadata, stored._later, stored._stamp = contents.metadata, contents.later, provenance
+    stored.metadata = contents.metadata
+    stored.read_node.later = contents.later
+    stored.read_node.stamp = provenance
     batch = stored if contents.chosen is None else stored.subset(episodes=contents.chosen)
     return batch if contents.paths in (None, list(batch.space.leaves)) else batch.select(*contents.paths or ())
 
@@ -124,5 +125,5 @@ def _open_quietly(request: OpenRequest, backend: ComputeBackend) -> Batch:
     if unused:
         raise TypeError(f"{location} has the format {name}, for which open_dataset has no use for {unused}")
     batch.metadata = {**batch.metadata, "format": name} | ({"pairing": pairing} if pairing else {})
-    batch._is_remote = not isinstance(location, Path)
+    batch.read_node.is_remote = not isinstance(location, Path)
     return batch

@@ -7,10 +7,10 @@ import numpy as np
 from uniframe_interface import BoxSpace
 from uniframe_interface.arrays import Host
 
-from ..batches._transitions import ARRIVING, REWARD_ARRIVING, UNDECIDED
+from ..batches import ARRIVING, REWARD_ARRIVING, UNDECIDED
 from ..common import Parts, Rows
 from ..common import step_names as names
-from ..storages._resident import FileColumn
+from ..storages import FileStorage
 from ._base import DATA_FAULTS, DatasetParts
 from ._groups import Group
 
@@ -24,7 +24,7 @@ def _read(contents: DatasetParts, usual: tuple[str, ...], rows: Rows) -> Host | 
     if part is None or not isinstance(part.space, BoxSpace):
         return None
     try:
-        values = part.read_uncached(rows) if isinstance(part, FileColumn) else part.read(rows)
+        values = part.read_uncached(rows) if isinstance(part, FileStorage) else part.read(rows)
     except DATA_FAULTS:  # It shows again when the key is read.
         return None
     return np.asarray(values).reshape(len(rows), -1)

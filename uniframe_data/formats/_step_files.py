@@ -15,8 +15,7 @@ from uniframe_interface.arrays import Host, KeyPath, empty, is_numeric, path_tex
 from ..common import CorruptDataError, MissingFileError, Parts, Rows, UniframeError, naming_key, ranges, run_parallel
 from ..common import step_names as names
 from ..files import SourceFile, is_there
-from ..storages import Storage
-from ..storages._npz import decode_text
+from ..storages import Storage, decode_text
 from ._base import DATA_FAULTS, DatasetParts, OpenRequest, side_by_side
 from ._groups import Group
 from ._marks import END_FLAGS, Arrays, EndFinder, lengths_between

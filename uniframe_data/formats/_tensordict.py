@@ -14,9 +14,7 @@ from uniframe_interface.arrays import Host, KeyPath, path_text
 from ..common import CorruptDataError, Parts, Rows, UniframeError, UnknownFormatError
 from ..common import step_names as names
 from ..files import SourceFile, is_there, read_json
-from ..storages import Storage
-from ..storages._mapped import gather_at
-from ..storages._persist import described_in
+from ..storages import Storage, described_in, gather_at
 from ._axes import ENVS_FIRST, STEPS, TIME_FIRST, given_axes, stacked_shape, time_axis, valid_counts
 from ._base import DatasetParts, Format, OpenRequest, side_by_side
 from ._containers import Containers

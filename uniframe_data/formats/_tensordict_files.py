@@ -14,10 +14,7 @@ from uniframe_interface.arrays import DType, Host, KeyPath, as_dtype, path_text
 
 from ..common import CorruptDataError, Rows, UniframeError, UnknownFormatError
 from ..files import SourceFile, children, read_json
-from ..storages import Storage
-from ..storages._mapped import gather_at
-from ..storages._persist import described_in
-from ..storages._pieces import PieceColumn
+from ..storages import PieceStorage, Storage, described_in, gather_at
 from ._base import DATA_FAULTS
 from ._groups import Medium
 
@@ -98,7 +95,7 @@ def _column(arrays: Sequence[Tensor | Host], lengths: Sequence[int], start: int)
         raise CorruptDataError("its shape or its type differs between episodes")
     shape = first.shape[1:]
     space = BoxSpace(None, None, shape, first.dtype) if isinstance(first, Tensor) else TextSpace(shape)
-    return PieceColumn(space, lengths, functools.partial(_load, list(arrays)), start)
+    return PieceStorage(space, lengths, functools.partial(_load, list(arrays)), start)
 
 
 def _unfold(array: Tensor | Host) -> Storage:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..common import CorruptDataError, Parts
 from ..files import read_json
-from ..storages._persist import described_in
+from ..storages import described_in
 from ._base import DatasetParts, OpenRequest
 from ._cut import Cut, Placement
 from ._flat import open_flat, read_whole
@@ -29,10 +29,10 @@ def open_compact(request: OpenRequest, folder: Path, group: Group, medium: Mediu
             raise group.faults["done",]
         if group.rows_of(("done",)) != streams * room or not 0 < steps <= room:
             raise CorruptDataError(f"'done' and the cursor {shift} do not fit the shape {shape}", folder)
-    is_last = read_whole(medium, group.arrays["done",]).reshape(streams, room, -1).all(2)
+    is_last = np.asarray(read_whole(medium, group.arrays["done",]).reshape(streams, room, -1).all(2))
     is_last[:, steps - 1] = True
     observation_rows = streams * room + int(is_last.sum())
-    rows_before = np.cumsum(is_last) - is_last.reshape(-1)  # The last observations that precede each step.
+    rows_before: np.ndarray = np.cumsum(is_last) - is_last.reshape(-1)  # The last observations that precede each step.
     lengths = lengths_between(is_last[:, :steps].reshape(-1))
     stream, step = np.divmod(Parts(lengths).starts, steps)
     starts = stream * room + step

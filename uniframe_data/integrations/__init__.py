@@ -1,3 +1,6 @@
-"""Adapters to other libraries, one module for each. Importing a module imports its library."""
+"""Adapters to other libraries, one module for each. Importing a module imports its library.
+
+They may use every folder but `viewer`, `cli` and `testing`.
+"""
 
 __all__: list[str] = []

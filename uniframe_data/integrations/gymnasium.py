@@ -16,7 +16,7 @@ from uniframe_interface.backends import framework_of, to_host
 
 from ..common import DataWarning
 from ..datasets import DatasetWriter
-from ..replay import ReplayBuffer
+from ..replay import BufferBase
 from ._gymnasium_versions import NEXT_STEP, SAME_STEP, autoreset_mode, discrete
 
 __all__ = ["from_gym_space", "record", "step_space", "to_gym_space"]
@@ -73,7 +73,8 @@ def step_space(env: gym.Env[Any, Any] | gym.vector.VectorEnv[Any, Any, Any]) -> 
     """The space of the steps that `record` adds, for `space=` of a buffer or a writer."""
     prefix = "single_" if isinstance(env, gym.vector.VectorEnv) else ""
     obs, action = (from_gym_space(getattr(env, f"{prefix}{name}_space")) for name in ("observation", "action"))
-    reward, flag = ui.BoxSpace(None, None, ()), ui.BoxSpace(None, None, (), bool)
+    reward = ui.BoxSpace(None, None, ())
+    flag = ui.BoxSpace(None, None, (), bool)
     return ui.DictSpace(
         {"obs": obs, "action": action, "reward": reward, "next_obs": obs, "terminated": flag, "truncated": flag}
     )
@@ -105,10 +106,12 @@ def _row(tree: Tree, number: int) -> Tree:
 class _Recorder:
     """Takes steps for a buffer or a writer: of one env, or of `count` on a leading axis."""
 
-    def __init__(self, env: Any, target: ReplayBuffer | DatasetWriter, count: int | None) -> None:
-        self._target, self._count, self._space = target, count, step_space(env)
+    def __init__(self, env: Any, target: BufferBase | DatasetWriter, count: int | None) -> None:
+        self._target = target
+        self._count = count
+        self._space = step_space(env)
         self._is_open = np.zeros(count or 1, bool)
-        if isinstance(target, ReplayBuffer) and target.num_envs != count:
+        if isinstance(target, BufferBase) and target.num_envs != count:
             raise ValueError(f"the buffer has num_envs={target.num_envs}, but this environment needs num_envs={count}")
 
     def add(self, step: dict[str, Any], where: Any = None) -> None:
@@ -116,7 +119,7 @@ class _Recorder:
             # The first step sets the target's space, and a policy's first action may have any dtype.
             given = {name: step[name] for name in self._space}
             step = step | self._space.assemble(self._space.coerce(given, (self._count,) if self._count else ()))
-        if isinstance(self._target, ReplayBuffer):
+        if isinstance(self._target, BufferBase):
             self._target.add(where, **step)
             return
         for stream in range(self._count or 1) if where is None else np.flatnonzero(where).tolist():
@@ -127,12 +130,17 @@ class _Recorder:
                 self.end(np.arange(len(self._is_open)) == stream)
 
     def end(self, where: Any = None) -> None:
-        if isinstance(self._target, ReplayBuffer):
+        if isinstance(self._target, BufferBase):
             self._target.end_episode(where)
             return
         for stream in np.flatnonzero(self._is_open & (True if where is None else where)).tolist():
             self._is_open[stream] = False
             self._target.end_episode(stream=(id(self), stream), wait=False)
+
+    def flush(self) -> None:
+        """Sends on the steps that a Ray buffer holds back."""
+        if isinstance(self._target, BufferBase) and hasattr(self._target, "flush"):
+            self._target.flush()
 
 
 Extras = Callable[[dict[str, Any]], Mapping[str, Any]] | None
@@ -155,7 +163,7 @@ def _autoreset_wrapper(env: gym.Env[Any, Any]) -> Any:
 class _RecordOne(gym.Wrapper[Any, Any, Any, Any]):
     """Records a single env."""
 
-    def __init__(self, env: gym.Env[Any, Any], target: ReplayBuffer | DatasetWriter, extras: Extras) -> None:
+    def __init__(self, env: gym.Env[Any, Any], target: BufferBase | DatasetWriter, extras: Extras) -> None:
         super().__init__(env)
         self._recorder = _Recorder(env, target, None)
         self._extras = extras
@@ -186,6 +194,10 @@ class _RecordOne(gym.Wrapper[Any, Any, Any, Any]):
         self._is_in_step = False
         return result
 
+    def close(self) -> None:
+        self._recorder.flush()
+        super().close()
+
     def _next_obs(self, result: tuple[Any, ...]) -> Tree:
         _, _, terminated, truncated, info = result
         for key in _FINAL_OBS_KEYS:
@@ -202,7 +214,7 @@ def _step_keeping_last_obs(step: Callable[[Any], Any], action: Any) -> tuple[Any
 class _RecordMany(gym.vector.VectorWrapper):
     """Records a vector env."""
 
-    def __init__(self, env: Any, target: ReplayBuffer | DatasetWriter, extras: Extras) -> None:
+    def __init__(self, env: Any, target: BufferBase | DatasetWriter, extras: Extras) -> None:
         super().__init__(env)
         self._recorder = _Recorder(env, target, env.num_envs)
         self._extras = extras
@@ -246,6 +258,10 @@ class _RecordMany(gym.vector.VectorWrapper):
         # In next-step mode, the step after an end only resets.
         self._is_real = ~done if self._mode == NEXT_STEP else np.ones(self.num_envs, bool)
         return result
+
+    def close(self, **options: Any) -> None:
+        self._recorder.flush()
+        super().close(**options)
 
     def _with_final_obs(self, obs: Tree, info: dict[str, Any], done: Any) -> Tree:
         """The new observations, with the last of its episode for each env that has been reset."""
@@ -293,11 +309,12 @@ class _RecordMany(gym.vector.VectorWrapper):
             )
 
 
-def record(env: Any, target: ReplayBuffer | DatasetWriter, extras: Extras = None) -> Any:
+def record(env: Any, target: BufferBase | DatasetWriter, extras: Extras = None) -> Any:
     """Wraps an env, or a vector env in any autoreset mode, so that each real transition is added to `target`.
 
     The keys are those of `step_space`, and any that `extras(info)` returns. A reset ends the open episode.
+    Closing the env sends on the steps that a RayReplayBuffer holds back.
     """
-    if not isinstance(target, ReplayBuffer | DatasetWriter):
+    if not isinstance(target, BufferBase | DatasetWriter):
         raise TypeError(f"expected a ReplayBuffer or a DatasetWriter, got {type(target).__name__}")
     return (_RecordMany if isinstance(env, gym.vector.VectorEnv) else _RecordOne)(env, target, extras)

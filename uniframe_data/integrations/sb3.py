@@ -16,8 +16,8 @@ from uniframe_interface.arrays import Tree, map_tree
 
 from ..common import completely
 from ..replay import ReplayBuffer
-from ..samplers._settings import check_assignment
-from ..storages._spec import Choices
+from ..samplers import check_assignment
+from ..storages import Choices
 
 __all__ = ["SB3ReplayBuffer"]
 
@@ -72,7 +72,8 @@ class SB3ReplayBuffer(buffers.ReplayBuffer):
     ) -> None:
         buffers.BaseBuffer.__init__(self, buffer_size, observation_space, action_space, device, n_envs)
         self.buffer_size = max(buffer_size // n_envs, 1)
-        self.optimize_memory_usage, self.handle_timeout_termination = False, handle_timeout_termination
+        self.optimize_memory_usage = False
+        self.handle_timeout_termination = handle_timeout_termination
         # With optimize_memory_usage the algorithm marks an interrupted episode here. The ring sees that by itself.
         self.dones = np.zeros((self.buffer_size if optimize_memory_usage else 0, n_envs), bool)
         shapes: Any = self.obs_shape
@@ -84,7 +85,8 @@ class SB3ReplayBuffer(buffers.ReplayBuffer):
             else ui.BoxSpace(None, None, shapes, observation_space.dtype)
         )
         action = ui.BoxSpace(None, None, self.action_dim, self._maybe_cast_dtype(action_space.dtype))
-        number, flag = ui.BoxSpace(None, None, ()), ui.BoxSpace(None, None, (), bool)
+        number = ui.BoxSpace(None, None, ())
+        flag = ui.BoxSpace(None, None, (), bool)
         step = {"obs": obs, "action": action, "reward": number, "next_obs": obs, "terminated": flag, "truncated": flag}
         self._obs_shapes = (
             {key: (n_envs, *shape) for key, shape in shapes.items()} if isinstance(shapes, dict) else None

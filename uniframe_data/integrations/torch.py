@@ -12,8 +12,7 @@ from uniframe_interface import DictSpace, infer_space
 from uniframe_interface.arrays import Tree, map_tree
 from uniframe_interface.backends import to_host
 
-from ..batches import Batch, StorageBatch, from_arrays
-from ..batches._view import check_batch
+from ..batches import Batch, StorageBatch, check_batch, from_arrays
 from ..common import Rows
 from ..storages import Storage
 
@@ -25,18 +24,20 @@ def _row_of(rows: Tree, position: int) -> Tree:
 
 
 class _Row(MutableMapping[str, Any]):
-    """A row of a batch that was read whole. It is cut out only if someone looks at it."""
+    """Row `position` of the `count` rows that were read as `whole`. It is cut out only if someone looks at it."""
 
-    __slots__ = ("_content", "_position", "_source")
+    __slots__ = ("content", "count", "position", "whole")
 
-    def __init__(self, source: tuple[Tree, int], position: int) -> None:
-        self._source, self._position = source, position
-        self._content: dict[str, Any] | None = None
+    def __init__(self, whole: Tree, count: int, position: int) -> None:
+        self.whole = whole
+        self.count = count
+        self.position = position
+        self.content: dict[str, Any] | None = None
 
     def _dict(self) -> dict[str, Any]:
-        if self._content is None:
-            self._content = _row_of(self._source[0], self._position)
-        return self._content
+        if self.content is None:
+            self.content = _row_of(self.whole, self.position)
+        return self.content
 
     def __getitem__(self, key: str) -> Any:
         return self._dict()[key]
@@ -58,14 +59,14 @@ class _Row(MutableMapping[str, Any]):
 
 
 def _collate(rows: Sequence[_Row], *, collate_fn_map: Any = None) -> Tree:
-    source = rows[0]._source
-    is_untouched = len(rows) == source[1] and all(
-        type(row) is _Row and row._source is source and row._position == position and row._content is None
+    whole = rows[0].whole
+    is_untouched = len(rows) == rows[0].count and all(
+        type(row) is _Row and row.whole is whole and row.position == position and row.content is None
         for position, row in enumerate(rows)
     )
     if not is_untouched:
         return default_collate(list(map(dict, rows)))
-    return map_tree(lambda values: values.tolist() if isinstance(values, np.ndarray) else values, source[0])
+    return map_tree(lambda values: values.tolist() if isinstance(values, np.ndarray) else values, whole)
 
 
 with suppress(ImportError):  # The table is in a private module. Without it, rows are collated as any mapping is.
@@ -75,6 +76,8 @@ with suppress(ImportError):  # The table is in a private module. Without it, row
 
 
 class _BatchDataset(Dataset):
+    """A Batch behind the interface of a map-style Dataset."""
+
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
 
@@ -85,11 +88,11 @@ class _BatchDataset(Dataset):
         return self.batch[index]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
-        rows, count = self.batch[indices], len(indices)
+        rows = self.batch[indices]
+        count = len(indices)
         if not isinstance(self.batch.space, DictSpace):
             return [_row_of(rows, position) for position in range(count)]
-        source = rows, count
-        return [_Row(source, position) for position in range(count)]
+        return [_Row(rows, count, position) for position in range(count)]
 
 
 def as_torch_dataset(batch: Batch) -> Dataset:
@@ -108,15 +111,19 @@ def _with_tuples(item: Any) -> Any:
 
 
 class _DatasetStorage(Storage):
+    """The items of a map-style Dataset as rows."""
+
     def __init__(self, dataset: Any) -> None:
-        self._dataset, self.space = dataset, infer_space(map_tree(_with_tuples, dataset[0]))
+        self._dataset = dataset
+        self.space = infer_space(map_tree(_with_tuples, dataset[0]))
 
     def __len__(self) -> int:
         return len(self._dataset)
 
     def read(self, rows: Rows) -> Tree:
         distinct, inverse = np.unique(rows, return_inverse=True)
-        several, numbers = getattr(self._dataset, "__getitems__", None), distinct.tolist()
+        several = getattr(self._dataset, "__getitems__", None)
+        numbers = distinct.tolist()
         leaves = {path: leaf.blank_rows(len(numbers)) for path, leaf in self.space.leaves.items()}
         for position, item in enumerate(
             several(numbers) if several and numbers else map(self._dataset.__getitem__, numbers)

@@ -16,8 +16,11 @@ class BlockOrder:
 
     def __init__(self, size: int, run_rows: int, lanes: int, seed: tuple[int, ...], rank: int, share: int) -> None:
         rng = np.random.default_rng(seed)
-        self._size, self._run_rows, self._first = size, run_rows, rank * share
-        self._phase, self._whole_runs = int(rng.integers(size)), size // run_rows
+        self._size = size
+        self._run_rows = run_rows
+        self._first = rank * share
+        self._phase = int(rng.integers(size))
+        self._whole_runs = size // run_rows
         self._runs = Permutation(self._whole_runs, seed)
         self._within = rng.permuted(np.tile(np.arange(run_rows), (_ORDERS_WITHIN, 1)), axis=1)
         self._within_last = rng.permutation(size % run_rows)

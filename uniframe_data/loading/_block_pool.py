@@ -7,16 +7,18 @@ import numpy as np
 
 from uniframe_interface.arrays import Host, KeyPath, Leaves, empty
 
-from ..batches import Batch
-from ..batches._plan import Finish, ReadPlan
+from ..batches import Batch, Finish, ReadPlan, node_of
 from ..common import Request, Rows, run_parallel, run_starts
 from ..files import Pool
 from ..storages import Storage
 from ._block_order import BlockOrder
 
-BATCHES_AHEAD, BATCHES_UNDER_WAY = 2, 6
-_FEWEST_LANES, _MOST_LANES = 56, 4096
-_LONG_RUN_ROWS, _LONG_RUN_BYTES = 256, 1 << 20
+BATCHES_AHEAD = 2
+BATCHES_UNDER_WAY = 6
+_FEWEST_LANES = 56
+_MOST_LANES = 4096
+_LONG_RUN_ROWS = 256
+_LONG_RUN_BYTES = 1 << 20
 _POOLED_ROW_BYTES = 1024  # Smaller rows are quick to read in any order.
 
 Leaf = tuple[int, KeyPath]  # With the identity of its storage.
@@ -31,7 +33,7 @@ class _Recorder(ReadPlan):
     def __init__(self, batch: Batch, rows: Rows) -> None:
         super().__init__()
         self._wanted: dict[Leaf, tuple[Storage, list[Rows]]] = {}
-        batch._plan(dict.fromkeys(batch.space.leaves, rows), self)
+        node_of(batch).plan(dict.fromkeys(batch.space.leaves, rows), self)
 
     def add(self, storage: Storage, request: Request) -> Finish:
         for path, rows in request.items():
@@ -62,7 +64,8 @@ def plan_blocks(batch: Batch, pool_bytes: int, batch_size: int) -> tuple[int, in
     while True:
         # Runs are loaded before they are needed, and must stay until the slowest thread is done with them.
         spare = 2 + (BATCHES_AHEAD + BATCHES_UNDER_WAY) * batch_size // length
-        if (lanes := pool_bytes // _run_bytes(batch, length) - spare) >= _FEWEST_LANES:
+        lanes = pool_bytes // _run_bytes(batch, length) - spare
+        if lanes >= _FEWEST_LANES:
             return length, min(lanes, _MOST_LANES)
         if length == 1:
             return 1, _FEWEST_LANES
@@ -74,6 +77,8 @@ def _weight(run: Run) -> int:
 
 
 class _FromRuns(ReadPlan):
+    """A read that takes large rows from runs which are decoded already, and the rest from the storages."""
+
     def __init__(self, runs: list[Run]) -> None:
         super().__init__()
         self._runs = runs
@@ -88,7 +93,7 @@ class _FromRuns(ReadPlan):
         furthest = np.maximum.accumulate(np.where(ends == np.maximum.accumulate(ends), np.arange(len(ends)), 0))
         chosen = furthest[starts.searchsorted(rows, "right") - 1]
         if (rows >= ends[chosen]).any():
-            return storage._read_leaves({path: rows})[path]
+            return storage.read_leaves({path: rows})[path]
         leaf = storage.space.leaves[path]
         out = empty((len(rows), *leaf.shape), leaf.dtype)
         for target, number, offset in zip(out, (chosen - 1).tolist(), (rows - starts[chosen]).tolist(), strict=True):
@@ -102,22 +107,27 @@ class _FromRuns(ReadPlan):
 
 
 class BlockPool:
+    """Reads batches through a bounded pool of runs, each of which is decoded in one go."""
+
     def __init__(self, batch: Batch, order: BlockOrder, pool_bytes: int) -> None:
-        self._batch, self._order, self._runs = batch, order, Pool(pool_bytes, _weight)
+        self._batch = batch
+        self._order = order
+        self._runs = Pool(pool_bytes, _weight)
 
     @staticmethod
     def helps(batch: Batch) -> bool:
         wanted = _Recorder(batch, np.array([0, len(batch) - 1])).wanted()
-        return batch._is_remote or any(_is_pooled(storage, path) for storage, path, _ in wanted)
+        return batch.read_node.is_remote or any(_is_pooled(storage, path) for storage, path, _ in wanted)
 
     def _load(self, number: int) -> Run:
         run: Run = {}
         for storage, path, rows in _Recorder(self._batch, self._order.rows_of(number)).wanted():
             if _is_pooled(storage, path):
-                firsts, values = run_starts(rows), storage._read_leaves({path: rows})[path]
+                firsts = run_starts(rows)
+                values = storage.read_leaves({path: rows})[path]
                 run[id(storage), path] = list(zip(rows[firsts].tolist(), np.split(values, firsts[1:]), strict=True))
-            elif self._batch._is_remote:
-                storage._read_leaves({path: rows})  # One large range is fetched, in place of many small ones.
+            elif self._batch.read_node.is_remote:
+                storage.read_leaves({path: rows})  # One large range is fetched, in place of many small ones.
         return run
 
     def _get(self, number: int) -> Run:
@@ -136,4 +146,4 @@ class BlockPool:
         wanted = dict.fromkeys(now + self._order.runs_of(later))
         run_parallel(self._load_ahead, [number for number in wanted if not self._runs.has(number)])
         plan = _FromRuns(list(map(self._get, now)))
-        return self._batch._plan(dict.fromkeys(self._batch.space.leaves, rows), plan)()
+        return node_of(self._batch).plan(dict.fromkeys(self._batch.space.leaves, rows), plan)()

@@ -15,18 +15,17 @@ from typing import Any, Literal
 from uniframe_interface.arrays import Tree
 from uniframe_interface.backends import warn_if_traced
 
-from ..batches import Batch
-from ..batches._view import check_batch
+from ..batches import Batch, check_batch, is_live
 from ..common import completely
-from ..samplers import Sampler, Sampling, WithoutReplacementSampler
-from ..samplers._sampling import sampling_of
+from ..samplers import Reader, Sampler, WithoutReplacementSampler, reader_of
 from ._block_pool import BATCHES_UNDER_WAY
 from ._epoch import Epoch, Settings
 from ._job import detected_share, is_restored_by_lightning, place_among_ranks, place_among_workers
 from ._prefetch import Pace
 from ._reading import Reading, Workers
 
-_MOST_PER_TURN, _TURN_BYTES = 64, 2 << 20  # A batch keeps alive those that were read with it.
+_MOST_PER_TURN = 64
+_TURN_BYTES = 2 << 20  # A batch keeps alive those that were read with it.
 # What other loaders call their settings.
 _MISTAKEN_SETTINGS = ("dataset", "epoch", "num_workers", "prefetch_factor")
 _unfinished: "weakref.WeakSet[Generator[Tree, None, None]]" = weakref.WeakSet()
@@ -98,6 +97,8 @@ class Loader:
             "pin_memory": pin_memory,
             "pool_bytes": pool_bytes,
         }
+        self._batch = batch if isinstance(batch, Batch) else check_batch(batch)
+        self._is_live = is_live(batch)
         self._is_rank_detected = isinstance(rank, str)
         self._is_rank_given = rank is not None
         if isinstance(rank, str) and (rank != "auto" or world_size != 1):
@@ -105,23 +106,25 @@ class Loader:
         rank = 0 if rank is None or isinstance(rank, str) else rank
         if not _at_least(0, "rank", rank) < _at_least(1, "world_size", world_size):
             raise ValueError(f"rank {rank} is not one of {world_size}")
-        if shuffle == "blocks" and (sampler is not None or processes or batch._live):
+        if shuffle == "blocks" and (sampler is not None or processes or self._is_live):
             raise ValueError(
                 "shuffle='blocks' takes no sampler, no replay buffer, and no processes, which share no pool"
             )
-        if type(sampler) is WithoutReplacementSampler and not batch._live:
-            sampler, shuffle = None, True  # The same thing, and so it is shared out among ranks.
-        sizes = (
-            _at_least(1, "batch_size", batch_size),
-            _at_least(0, "seed", seed),
-            _at_least(1, "pool_bytes", pool_bytes),
+        if type(sampler) is WithoutReplacementSampler and not self._is_live:
+            sampler = None
+            shuffle = True  # The same thing, and so it is shared out among ranks.
+        self._settings = Settings(
+            batch_size=_at_least(1, "batch_size", batch_size),
+            shuffle=shuffle,
+            seed=_at_least(0, "seed", seed),
+            rank=int(rank),
+            world_size=int(world_size),
+            pool_bytes=_at_least(1, "pool_bytes", pool_bytes),
         )
-        self._settings = Settings(sizes[0], shuffle, sizes[1], int(rank), int(world_size), sizes[2])
-        self._batch = batch if isinstance(batch, Batch) else check_batch(batch)
-        self._sampling: Sampling | None = None if sampler is None and not batch._live else sampling_of(batch, sampler)
+        self._reader: Reader | None = None if sampler is None and not self._is_live else reader_of(batch, sampler)
         self._drop_last = drop_last
         workers = _at_least(0, "workers", workers)
-        if self._sampling is not None and not self._sampling._is_stateless:
+        if self._reader is not None and not self._reader.is_stateless:
             workers = 0  # A batch that was drawn ahead would miss the newest rows and priorities.
         depth = max(_at_least(1, "prefetch", prefetch), workers, BATCHES_UNDER_WAY * (shuffle == "blocks"))
         batch_bytes = batch_size * sum(leaf.row_bytes for leaf in batch.space.leaves.values())
@@ -172,7 +175,7 @@ class Loader:
         self._warned_in_process = os.getpid()
 
     def __len__(self) -> int:
-        if self._batch._live:
+        if self._is_live:
             raise TypeError("a Loader samples a replay buffer without end, so it has no length")
         return self._batch_count(self._current_settings())
 
@@ -183,19 +186,19 @@ class Loader:
     def _fixed(self) -> dict[str, Any]:
         """What a position only has meaning with."""
         settings = self._current_settings()
-        sampling = self._sampling
+        reader = self._reader
         fixed = {name: getattr(settings, name) for name in ("batch_size", "shuffle", "world_size")}
         fixed |= {
-            "rows": None if self._batch._live else len(self._batch),
-            "sampler": sampling and type(sampling.sampler).__name__,
+            "rows": None if self._is_live else len(self._batch),
+            "sampler": reader and type(reader.sampler).__name__,
         }
         return fixed | ({"pool_bytes": settings.pool_bytes} if settings.shuffle == "blocks" else {})
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch that was given out, and any priorities. It is the same on every rank."""
         state = {"epoch": self._reached[0], "position": self._reached[1], "seed": self._settings.seed, **self._fixed()}
-        if self._sampling is not None and not self._sampling._is_stateless and not self._batch._live:
-            state["sampling"] = copy.deepcopy(self._sampling._state)
+        if self._reader is not None and not self._reader.is_stateless and not self._is_live:
+            state["sampling"] = copy.deepcopy(self._reader.holding(self._reader.saved_state))
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -209,12 +212,12 @@ class Loader:
         epoch = _at_least(0, "the epoch", state["epoch"])
         position = _at_least(0, "the position", state["position"])
         settings = replace(self._settings, seed=_at_least(0, "the seed", state["seed"]))
-        is_at_end = not self._batch._live and position >= len(self) > 0
+        is_at_end = not self._is_live and position >= len(self) > 0
         place = (epoch + 1, 0) if is_at_end and is_restored_by_lightning() else (epoch, position)
 
         def restore() -> None:
-            if self._sampling is not None and "sampling" in state:
-                self._sampling._restore(copy.deepcopy(state["sampling"]))
+            if self._reader is not None and "sampling" in state:
+                self._reader.restore(copy.deepcopy(state["sampling"]))
             self._settings = settings
             self._next = self._reached = place
 
@@ -222,9 +225,9 @@ class Loader:
 
     def update_priorities(self, index: Any, errors: Any) -> None:
         """As `ReplayBuffer.update_priorities`, for a prioritized sampler."""
-        if self._sampling is None:
+        if self._reader is None:
             raise TypeError("this Loader has no priorities; give it a PrioritizedSampler")
-        self._sampling.update_priorities(index, errors)
+        self._reader.update_priorities(index, errors)
 
     def __iter__(self) -> Iterator[Tree]:
         self._check_share()
@@ -241,8 +244,8 @@ class Loader:
             raise
 
     def _batches(self, settings: Settings, epoch: int, first: int) -> Generator[Tree, None, None]:
-        positions = range(first, sys.maxsize if self._batch._live else self._batch_count(settings))
-        order = Epoch(self._batch, settings, epoch, self._sampling)
+        positions = range(first, sys.maxsize if self._is_live else self._batch_count(settings))
+        order = Epoch(self._batch, settings, epoch, self._reader)
         reading = Reading(order, positions, self._batch.backend, self._workers)
         try:
             yield from self._given_out(reading, epoch, positions)
@@ -259,7 +262,7 @@ class Loader:
             warn_if_traced("taking a batch from a Loader", stacklevel=3)
             leaves, ids = reading.take()
             backend.receive_sent(leaves)
-            rows = space.assemble(leaves) if self._sampling is None else self._sampling._rows(leaves, ids)
+            rows = space.assemble(leaves) if self._reader is None else self._reader.assemble(leaves, ids)
             try:
                 self._reached = epoch, position + 1
                 yield rows

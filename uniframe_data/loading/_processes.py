@@ -42,7 +42,8 @@ def serve() -> None:
     requests: Any = sys.stdin.buffer
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a transform prints must not get among the answers.
-    described, epoch = pickle.load(requests), None
+    described = pickle.load(requests)
+    epoch = None
     while requests.peek(1):
         numbers = pickle.load(requests)
         try:
@@ -55,6 +56,8 @@ def serve() -> None:
 
 
 class Processes:
+    """The worker processes of one epoch. Each thread that reads starts one of its own."""
+
     def __init__(self, epoch: Epoch, count: int, environment: Mapping[str, str]) -> None:
         import cloudpickle
 
@@ -86,7 +89,8 @@ class Processes:
 
     def read(self, numbers: range) -> Iterator[Leaves]:
         try:
-            pickle.dump(numbers, (process := self._mine()).stdin)
+            process = self._mine()
+            pickle.dump(numbers, process.stdin)
             process.stdin.flush()
             answer = pickle.load(process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):

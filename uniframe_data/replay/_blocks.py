@@ -6,26 +6,30 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface import BoxSpace, DictSpace, Space
+from uniframe_interface import DictSpace, Space
 from uniframe_interface.arrays import Host, KeyPath, as_dtype
 
 from ..common import CorruptDataError, UniframeError, UnknownFormatError
-from ..datasets._manifest import check_whole
+from ..datasets import check_whole
 from ..files import SourceFile, crc32, inside, read_json
-from ..storages._persist import check_version, spec_from_plain
-from ..storages._spec import StorageSpec
-from ._columns import Column, PackedColumn
-from ._ledger import Ledger
+from ..storages import FileFormat, StorageSpec, TensorStorage, spec_from_plain
+from ._index import StepIndex
+from ._slots import Slots
 
-MANIFEST, BLOCKS, SEGMENTS = "replay.json", "blocks", "segments"
-FORMAT_NAME = "uniframe replay"
+MANIFEST = "replay.json"
+BLOCKS = "blocks"
+SEGMENTS = "segments"
+# A key whose storage is a user's class that can overwrite is saved as plain rows, and not in segments.
+PLAIN_ROWS = "plain rows of a user's storage"
+_NAME = "uniframe replay"
+REPLAY_FORMAT = FileFormat(_NAME, version=2, features={PLAIN_ROWS: 2})
 
 
 def read_manifest(root: Path) -> dict[str, Any]:
     manifest = read_json(root / MANIFEST)
-    if manifest.get("format") != FORMAT_NAME:
+    if manifest.get("format") != _NAME:
         raise UnknownFormatError("is no manifest of a saved buffer", root / MANIFEST)
-    check_version(manifest, root / MANIFEST)
+    REPLAY_FORMAT.check(manifest, root / MANIFEST)
     check_whole(manifest, root / MANIFEST)
     return manifest
 
@@ -34,9 +38,8 @@ def block_file(root: Path, block: list[Any]) -> SourceFile:
     """`block` is a name, a size and a checksum."""
     file = SourceFile.at(inside(root / BLOCKS, block[0], root / MANIFEST))
     if file.size != block[1]:
-        raise CorruptDataError(
-            f"{'is cut short: it ' * (file.size < block[1])}has {file.size} bytes of {block[1]}", file.path
-        )
+        short = "is cut short: it " if file.size < block[1] else ""
+        raise CorruptDataError(f"{short}has {file.size} bytes of {block[1]}", file.path)
     return file
 
 
@@ -47,7 +50,8 @@ def checked(data: Any, block: list[Any], file: SourceFile) -> Any:
 
 
 def read_block(root: Path, block: list[Any]) -> bytes:
-    return checked((file := block_file(root, block)).read(), block, file)
+    file = block_file(root, block)
+    return checked(file.read(), block, file)
 
 
 def read_array(root: Path, entry: Mapping[str, Any]) -> Host:
@@ -55,27 +59,26 @@ def read_array(root: Path, entry: Mapping[str, Any]) -> Host:
 
 
 def spans_of(entry: Mapping[str, Any]) -> Iterator[tuple[int, int, list[Any]]]:
+    """The first row, the end and the block of each part of a saved column."""
     starts = range(0, entry["rows"], entry["block_rows"])
     for start, block in zip(starts, entry["blocks"], strict=True):
         yield start, min(start + entry["block_rows"], entry["rows"]), block
 
 
-class _Bytes:
-    def __init__(self, table: Host) -> None:
-        self.rows = np.ndarray((len(table), table[:1].nbytes), np.uint8, table)
+def index_columns(index: StepIndex) -> dict[str, Slots]:
+    """The index's tables that have a row for each slot, by their names in the manifest."""
+    tables = {"steps": index.steps} | ({"refs": index.refs} if index.refs.size else {})
+    return {name: Slots(TensorStorage(table), len(table)) for name, table in tables.items()}
 
 
-def ledger_columns(ledger: Ledger) -> dict[str, Column]:
-    """The ledger's tables that have a row for each slot."""
-    tables = {"steps": ledger.steps} | ({"refs": ledger.refs} if ledger.refs.size else {})
-    return {
-        name: PackedColumn(BoxSpace(None, None, table.shape[1:], table.dtype), len(table), _Bytes(table), "rows", 0)
-        for name, table in tables.items()
-    }
+def index_tables(index: StepIndex) -> dict[str, Host]:
+    """The index's small tables, which are saved whole."""
+    return {"head": index.head, "streams": index.streams, "tails": index.tails, "last": index.last}
 
 
 def saved_space(manifest: Mapping[str, Any]) -> tuple[DictSpace, dict[KeyPath, StorageSpec]]:
-    if not isinstance(space := Space.from_json(manifest["space"]), DictSpace):
+    space = Space.from_json(manifest["space"])
+    if not isinstance(space, DictSpace):
         raise ValueError("a step is no dict")
     return space, dict(zip(space.leaves, map(spec_from_plain, manifest["storages"]), strict=True))
 

@@ -1,4 +1,4 @@
-"""The loops of the ring. `Ledger` and `Layout` describe the arrays."""
+"""The loops of the ring. `StepIndex` and `Layout` describe the arrays."""
 
 import numpy as np
 
@@ -7,7 +7,8 @@ from uniframe_interface.arrays import Host
 from ..compiled import copy_bytes, fence, kernel, prefetch
 from ._tables import AGE, END, FIRST, FREE, HIGH, NEXT_AGE, OLDEST, PLACE, STOP, STREAM, WRITING
 
-_PREFETCHED_BYTES, _ROWS_AHEAD = 256, 12
+_PREFETCHED_BYTES = 256
+_ROWS_AHEAD = 12
 
 
 @kernel
@@ -39,7 +40,7 @@ def _differs(ours: Host, theirs: Host) -> bool:
 
 @kernel
 def commit(
-    wire: Host,
+    payload: Host,
     block_rows: int,
     start: int,
     stop: int,
@@ -61,15 +62,17 @@ def commit(
     uses: Host,
     free: Host,
 ) -> int:
-    """Adds the rows of `wire` from `start` on. Returns the row that it stopped at: `stop`, unless a table must grow.
+    """Adds the rows of `payload` from `start` on. Returns where it stopped: at `stop`, unless a table must grow.
 
-    `wire` is blocks of `block_rows` rows, each a column at a time. Row r goes to `stream_of[r % len(stream_of)]`, or
+    `payload` is blocks of `block_rows` rows, each a key at a time. Row r goes to `stream_of[r % len(stream_of)]`, or
     nowhere if that is negative, and begins an episode if `cuts[r]`. `placed[r]` gets its slot, and the new frames of
     its obs and next_obs. `cuts` and `placed` may be empty.
 
     A step is evicted before its slot is written, and counts only afterwards, so a process may die at any point.
     """
-    capacity, width, depth = len(steps), len(wire) // stop, refs.shape[1]
+    capacity = len(steps)
+    width = len(payload) // stop
+    depth = refs.shape[1]
     has_next = len(pairs) > 0 and pairs[0, 2] >= 0
     window = np.empty(depth, np.int32)
     for row in range(start, stop):
@@ -83,7 +86,8 @@ def commit(
             return row
         head[WRITING] = stream + 1
         fence()
-        slot, at = head[STOP] % capacity, row % block_rows
+        slot = head[STOP] % capacity
+        at = row % block_rows
         block = (row - at) * width
         if head[STOP] - head[FIRST] == capacity:
             head[FIRST] += 1
@@ -93,15 +97,17 @@ def commit(
 
         age = 0 if len(cuts) and cuts[row] else streams[stream, NEXT_AGE]
         for n in range(len(pairs) if has_next else 0):
-            size, kept = pairs[n, 0], pairs[n, 3]
+            size = pairs[n, 0]
+            kept = pairs[n, 3]
             obs = block + pairs[n, 1] * block_rows + at * size
-            if age and _differs(wire[obs : obs + size], last[stream, kept : kept + size]):
+            if age and _differs(payload[obs : obs + size], last[stream, kept : kept + size]):
                 age = 0
-            copy_bytes(last, stream * last.shape[1] + kept, wire, block + pairs[n, 2] * block_rows + at * size, size)
+            next_obs = block + pairs[n, 2] * block_rows + at * size
+            copy_bytes(last, stream * last.shape[1] + kept, payload, next_obs, size)
         for n in range(len(fields)):
             size = fields[n, 0]
             source = block + fields[n, 1] * block_rows + at * size
-            copy_bytes(records, slot * records.shape[1] + fields[n, 2], wire, source, size)
+            copy_bytes(records, slot * records.shape[1] + fields[n, 2], payload, source, size)
 
         obs_frame = next_frame = -1
         if depth:
@@ -114,7 +120,7 @@ def commit(
                 for frame, column in ((obs_frame, pairs[n, 1]), (next_frame, pairs[n, 2])):
                     if frame >= 0 and pairs[n, 4] >= 0:
                         source = block + column * block_rows + at * size
-                        copy_bytes(frames, frame * frames.shape[1] + pairs[n, 4], wire, source, size)
+                        copy_bytes(frames, frame * frames.shape[1] + pairs[n, 4], payload, source, size)
             for n in range(depth):
                 window[n] = tails[stream, min(n + 1, depth - 1)] if age else obs_frame
             window[depth - 1] = next_frame if has_next else obs_frame
@@ -124,15 +130,20 @@ def commit(
             for n in range(depth):
                 refs[slot, n] = tails[stream, n] = window[n]
         if len(placed):
-            placed[row, 0], placed[row, 1], placed[row, 2] = slot, obs_frame, next_frame
+            placed[row, 0] = slot
+            placed[row, 1] = obs_frame
+            placed[row, 2] = next_frame
 
         ends = False
         for n in range(len(flags)):
             ends |= (records[slot, flags[n, 0]] & flags[n, 1]) != 0
-        steps[slot, STREAM], steps[slot, PLACE], steps[slot, AGE] = stream, place, age
+        steps[slot, STREAM] = stream
+        steps[slot, PLACE] = place
+        steps[slot, AGE] = age
         if len(streams) > 1:
             order[stream, place % order.shape[1]] = slot
-        streams[stream, END], streams[stream, NEXT_AGE] = place + 1, 0 if ends else age + 1
+        streams[stream, END] = place + 1
+        streams[stream, NEXT_AGE] = 0 if ends else age + 1
         fence()
         head[STOP] += 1
         fence()
@@ -147,8 +158,9 @@ def gather(table: Host, ids: Host, first: int, fields: Host, out: Host) -> None:
     The ids are from `first` on, and less than `first + len(table)`.
     """
     capacity, width = table.shape
-    base, low, high = first - first % capacity, fields[0, 1], fields[-1, 1] + fields[-1, 0]
-    high = min(high, low + _PREFETCHED_BYTES)
+    base = first - first % capacity
+    low = fields[0, 1]
+    high = min(fields[-1, 1] + fields[-1, 0], low + _PREFETCHED_BYTES)
     starts = np.empty(len(ids), np.int64)
     for n in range(len(ids)):
         slot = ids[n] - base
@@ -159,7 +171,8 @@ def gather(table: Host, ids: Host, first: int, fields: Host, out: Host) -> None:
                 prefetch(table, starts[n + _ROWS_AHEAD] + min(offset, high - 1))
         for field in range(len(fields) if n >= 0 else 0):
             size = fields[field, 0]
-            source, target = starts[n] + fields[field, 1], fields[field, 2] + n * size
+            source = starts[n] + fields[field, 1]
+            target = fields[field, 2] + n * size
             if size == 1:  # A size that is known here is a single move.
                 copy_bytes(out, target, table, source, 1)
             elif size == 4:
@@ -175,9 +188,12 @@ def _slot_at(stream: int, place: int, capacity: int, order: Host) -> int:
 
 @kernel
 def _following(slot: int, limit: int, crosses: bool, streams: Host, steps: Host, order: Host) -> int:
-    stream, place, age = steps[slot, STREAM], steps[slot, PLACE], steps[slot, AGE]
+    stream = steps[slot, STREAM]
+    place = steps[slot, PLACE]
+    age = steps[slot, AGE]
     high = min(limit, streams[stream, END] - 1 - place)
-    low, trial = high if crosses else 0, high
+    low = high if crosses else 0
+    trial = high
     while low < high:  # Within an episode, and only there, age grows as place does.
         if steps[_slot_at(stream, place + trial, len(steps), order), AGE] == age + trial:
             low = trial
@@ -206,9 +222,11 @@ def _id_after(first: int, slot: int, offset: int, steps: Host, order: Host) -> i
 
 @kernel
 def ahead(ids: Host, limit: int, crosses: bool, streams: Host, steps: Host, order: Host) -> tuple[Host, Host]:
-    counts, may_grow = np.empty(len(ids), np.int64), np.empty(len(ids), np.bool_)
+    counts = np.empty(len(ids), np.int64)
+    may_grow = np.empty(len(ids), np.bool_)
     for n, slot in enumerate(_slots_of(ids, steps)):
-        stream, counts[n] = steps[slot, STREAM], _following(slot, limit, crosses, streams, steps, order)
+        stream = steps[slot, STREAM]
+        counts[n] = _following(slot, limit, crosses, streams, steps, order)
         is_newest = steps[slot, PLACE] + counts[n] == streams[stream, END] - 1
         may_grow[n] = crosses or (is_newest and streams[stream, NEXT_AGE] > 0)
     return counts, may_grow
@@ -217,7 +235,8 @@ def ahead(ids: Host, limit: int, crosses: bool, streams: Host, steps: Host, orde
 @kernel
 def slices(fractions: Host, out: Host, crosses: bool, head: Host, streams: Host, steps: Host, order: Host) -> bool:
     """Tries the steps at these fractions of the ring as starts, and fills `out` with the ids of the slices that fit."""
-    count, length = 0, out.shape[1]
+    count = 0
+    length = out.shape[1]
     for fraction in fractions:
         first = head[FIRST] + int(fraction * (head[STOP] - head[FIRST]))
         slot = first % len(steps)
@@ -235,13 +254,19 @@ def sum_rewards(
     ids: Host, powers: Host, rewards: Host, streams: Host, steps: Host, order: Host
 ) -> tuple[Host, Host, Host]:
     """The id of the last step that is summed, the sum, and `powers[k]` for the k steps."""
-    lasts, totals, discounts = np.empty_like(ids), np.empty(len(ids), rewards.dtype), np.empty(len(ids), np.float32)
+    lasts = np.empty_like(ids)
+    totals = np.empty(len(ids), rewards.dtype)
+    discounts = np.empty(len(ids), np.float32)
     slots = _slots_of(ids, steps)
     for n, slot in enumerate(slots):
         lasts[n] = _following(slot, len(powers) - 2, False, streams, steps, order)
     for n, slot in enumerate(slots):  # A loop with few branches has many rewards on their way from memory at once.
-        total, stream, place = 0.0, steps[slot, STREAM], steps[slot, PLACE]
+        total = 0.0
+        stream = steps[slot, STREAM]
+        place = steps[slot, PLACE]
         for offset in range(lasts[n] + 1):
             total += powers[offset] * rewards[_slot_at(stream, place + offset, len(steps), order)]
-        totals[n], discounts[n], lasts[n] = total, powers[lasts[n] + 1], _id_after(ids[n], slot, lasts[n], steps, order)
+        totals[n] = total
+        discounts[n] = powers[lasts[n] + 1]
+        lasts[n] = _id_after(ids[n], slot, lasts[n], steps, order)
     return lasts, totals, discounts

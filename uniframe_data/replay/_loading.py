@@ -6,45 +6,48 @@ import pickle
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from uniframe_interface import ComputeBackend, get_backend
 
+from ..batches import Batch
 from ..files import Folder, PathLike, writing
-from ..samplers import Sampler
-from ..storages import TensorStorage
-from ..storages._persist import described_in, spec_from_plain
+from ..samplers import Sampler, sampler_from_json
+from ..storages import TensorStorage, described_in, spec_from_plain
 from ._blocks import (
     MANIFEST,
     SEGMENTS,
     check_pickle_allowed,
-    ledger_columns,
+    index_columns,
+    index_tables,
     read_array,
     read_block,
     read_manifest,
     saved_space,
     spans_of,
 )
-from ._contents import Contents
-from ._layout import next_of, wire_bytes
+from ._layout import leaf_payload, next_of
+from ._reading import core_of
 from ._saving import link_tree, save
-from ._segments import SegmentColumn
-from ._tables import END, HIGH, OLDEST
+from ._segments import SegmentedSlots
+from ._shared_memory import InSharedMemory
+from ._store import StepStore
+from ._tables import HIGH
 
-if TYPE_CHECKING:
-    from ._buffer import ReplayBuffer
-
-B = TypeVar("B", bound="ReplayBuffer")
+B = TypeVar("B", bound=Batch)
 
 
 def _state(root: Path, value: Any) -> Any:
-    if isinstance(value, dict):
-        return (
-            read_array(root, value) if "block" in value else {k: _state(root, v) for k, v in value["entries"].items()}
-        )
-    return [_state(root, item) for item in value] if isinstance(value, list) else value
+    """A sampler's state, with its arrays read from their blocks."""
+    if isinstance(value, list):
+        return [_state(root, item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "block" in value:
+        return read_array(root, value)
+    return {name: _state(root, item) for name, item in value["entries"].items()}
 
 
 def _saved_backend(name: str, device: Any = None) -> ComputeBackend:
@@ -55,33 +58,51 @@ def _saved_backend(name: str, device: Any = None) -> ComputeBackend:
     return get_backend()
 
 
-def _fill(contents: Contents, root: Path, manifest: Mapping[str, Any]) -> None:
-    ledger, layout = contents.ledger, contents.layout
-    tables = {name: read_array(root, entry) for name, entry in manifest["tables"].items()}
-    for name in ("head", "streams", "tails"):
-        getattr(ledger, name)[...] = tables[name]
-    contents.grow_frames(int(ledger.head[HIGH]) + 2)
-    own = {str(number): contents.columns[path] for number, path in enumerate(layout.leaves) if path in contents.columns}
-    for name, column in (ledger_columns(ledger) | own).items():
+def _fill(store: StepStore, root: Path, manifest: Mapping[str, Any]) -> None:
+    index = store.index
+    saved = {name: read_array(root, entry) for name, entry in manifest["tables"].items()}
+    was_compared = saved["last"].shape == index.last.shape  # On a device, observations are not compared.
+    for name, table in index_tables(index).items():
+        if name != "last" or was_compared:
+            table[...] = saved[name]
+    store.grow_frames(int(index.head[HIGH]) + 2)
+    own = {str(number): store.slots[path] for number, path in enumerate(store.layout.leaves) if path in store.slots}
+    for name, column in (index_columns(index) | own).items():
         entry = manifest["columns"][name]
-        for number, *_ in entry["state"]["segments"] if isinstance(column, SegmentColumn) else ():
-            with writing(target := contents.memory.folder.path / str(int(number))):
+        for number, *_ in entry["state"]["segments"] if isinstance(column, SegmentedSlots) else ():
+            target = store.memory.folder.path / str(int(number))
+            with writing(target):
                 link_tree(root / SEGMENTS / target.name, target)
         column.set_state(entry["state"])
         for start, stop, block in spans_of(entry):
             column.restore(start, stop, read_block(root, block))
-    if not 0 <= ledger.ids.start <= ledger.ids.stop <= ledger.ids.start + ledger.capacity:
-        raise ValueError(f"the ids {ledger.ids} do not fit the capacity")
-    ledger.rebuild()
-    if tables["last"].shape == ledger.last.shape:
-        ledger.last[...] = tables["last"]
-    else:  # It was on a device, where observations are not compared.
-        lengths = ledger.streams[:, END] - ledger.streams[:, OLDEST]
-        newest = ledger.ids_of_rows(np.cumsum(lengths)[lengths > 0] - 1)
-        for path, offset in layout.in_last.items() if len(newest) else ():
-            data = wire_bytes(layout.leaves[path], contents.read({next_of(path): newest})[next_of(path)])
-            rows = np.frombuffer(data, np.uint8).reshape(len(newest), -1)
-            ledger.last[lengths > 0, offset : offset + rows.shape[1]] = rows
+    if not 0 <= index.ids.start <= index.ids.stop <= index.ids.start + index.capacity:
+        raise ValueError(f"the ids {index.ids} do not fit the capacity")
+    index.rebuild()
+    if not was_compared:
+        _note_newest_observations(store)
+
+
+def _note_newest_observations(store: StepStore) -> None:
+    """Gives the index each stream's newest next_obs, which the next step's obs is compared with."""
+    index = store.index
+    parts = index.stream_rows()
+    has_steps = parts.lengths > 0
+    newest = index.ids_of_rows(parts.ends[has_steps] - 1)
+    for path, offset in store.layout.in_last.items() if len(newest) else ():
+        data = leaf_payload(store.layout.leaves[path], store.read({next_of(path): newest})[next_of(path)])
+        rows = np.frombuffer(data, np.uint8).reshape(len(newest), -1)
+        index.last[has_steps, offset : offset + rows.shape[1]] = rows
+
+
+def _new_buffer(kind: Any, manifest: Mapping[str, Any], **options: Any) -> Any:
+    if issubclass(kind, InSharedMemory):
+        options["writers"] = manifest["streams"] // (manifest["num_envs"] or 1)
+        if options.pop("path") or options.pop("storage") or options["writers"] == 1:
+            raise ValueError("only a SharedReplayBuffer's save loads as one; extend() a new one with another's rows")
+    buffer = kind(manifest["capacity"], manifest["num_envs"], **options)
+    core_of(buffer).stream_count = manifest["streams"]
+    return buffer
 
 
 def load(
@@ -93,17 +114,23 @@ def load(
     path: PathLike | None,
     allow_pickle: bool,
 ) -> B:
-    manifest, keeps_devices = read_manifest(root), backend is None and device is None
+    """See `ReplayBuffer.load`."""
+    manifest = read_manifest(root)
+    keeps_devices = backend is None and device is None
     if sampler is None and manifest.get("sampler") is None:
         raise ValueError(f"the sampler of {root} holds code, which is not saved; pass it as sampler=")
     with described_in(root / MANIFEST):
-        saved, settings = manifest["backend"], {name: manifest[name] for name in ("n_step", "gamma", "frame_stack")}
-        sampler = sampler or Sampler._from_json(manifest["sampler"])
+        saved = manifest["backend"]
+        settings = {name: manifest[name] for name in ("n_step", "gamma", "frame_stack")}
+        sampler = sampler or sampler_from_json(manifest["sampler"])
         choices = manifest.get("choices", {"listed": []})
         storage = {p if isinstance(p, str) else tuple(p): spec_from_plain(spec) for p, spec in choices["listed"]}
         space, specs = saved_space(manifest) if "space" in manifest else (None, {})
+        states = {leaf: manifest["columns"].get(str(number), {}).get("state", {}) for number, leaf in enumerate(specs)}
+        in_segments = [leaf for leaf, state in states.items() if "segments" in state]
     compute = _saved_backend(*saved) if keeps_devices else get_backend(backend or saved[0], device)
-    buffer = kind._new_for_loading(
+    buffer = _new_buffer(
+        kind,
         manifest,
         backend=compute,
         sampler=sampler,
@@ -111,37 +138,40 @@ def load(
         path=root if path is None and manifest["is_mapped"] and os.access(root, os.W_OK) else path,
         **settings,
     )
+    core = core_of(buffer)
     if space is not None:
         check_pickle_allowed(root, space.leaves, allow_pickle)
         if not keeps_devices or compute.name != saved[0]:
             specs = {p: TensorStorage.spec() if spec.storage is TensorStorage else spec for p, spec in specs.items()}
-        contents = buffer._contents_for(space, specs, manifest["shares_frames"])
+        store = core.new_store(space, specs, manifest["shares_frames"], in_segments)
     with described_in(root / MANIFEST):
         if space is not None:
-            _fill(contents, root, manifest)
-            buffer._attach(contents)
-            buffer._saves[manifest["save"]] = contents.tick(), contents.ledger.ids.stop
-        buffer._sampling._rng.bit_generator.state = manifest["random"]
-        sampler._restore(buffer._steps, buffer._sampling._state, _state(root, manifest["sampling"]))
+            _fill(store, root, manifest)
+            core.attach(store)
+            core.saves[manifest["save"]] = store.tick(), store.index.next_id
+        buffer.sample_reader.rng.bit_generator.state = manifest["random"]
+        buffer.sample_reader.restore(_state(root, manifest["sampling"]))
     return buffer
 
 
 def _unpickle(kind: type[B], files: dict[str, bytes], backend: ComputeBackend, sampler: bytes) -> B:
+    """Stored pickles name this function, so its module, name and arguments must stay."""
     folder = Folder.temporary()
     for name, content in files.items():
         folder.put(name, content)
     manifest = read_manifest(folder.path)
     is_same = manifest["backend"][0] in ("numpy", "torch", "jax")
     buffer = load(kind, folder.path, None if is_same else backend, None, pickle.loads(sampler), None, True)
-    buffer._memory.within = folder  # A mapped buffer has its scratch directory there.
+    core_of(buffer).memory.within = folder  # A mapped buffer has its scratch directory there.
     return buffer
 
 
-def reduce(buffer: "ReplayBuffer") -> tuple[Any, ...]:
+def reduce(buffer: Batch) -> tuple[Any, ...]:
     """A pickle is a copy of the buffer as it is now."""
     import cloudpickle
 
     folder = Folder.temporary()
-    save(buffer, folder.path)
+    core = core_of(buffer)
+    save(core, folder.path)
     files = {p.relative_to(folder.path).as_posix(): p.read_bytes() for p in folder.path.rglob("*") if p.is_file()}
-    return _unpickle, (type(buffer), files, buffer.backend, cloudpickle.dumps(buffer.sampler))
+    return _unpickle, (type(buffer), files, buffer.backend, cloudpickle.dumps(core.front.sample_reader.sampler))

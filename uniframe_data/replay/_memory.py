@@ -19,7 +19,7 @@ _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.lim
 
 
 class TooLargeError(MemoryError, ValueError):
-    """A capacity is an argument, and what it runs out of is memory."""
+    """The buffer does not fit in memory. It is a ValueError too, since the capacity is an argument."""
 
 
 def memory_limit() -> float:
@@ -52,13 +52,13 @@ def _reserve(descriptor: int, size: int) -> None:
 
 
 class Memory:
-    """Pages are taken only when they are written to."""
+    """Gives a buffer its arrays, mapped from files if there is a `directory`. Pages are taken as they are written."""
 
     is_fixed = False  # Whether an array must have its final size from the start.
     is_attached = False  # Whether the arrays are another process's, and so are in use already.
 
     def __init__(self, directory: Path | None = None) -> None:
-        self._directory = directory
+        self.directory = directory
         self._folder: Folder | None = None
         self.within: Folder | None = None  # A temporary directory that must last as long as this.
         self._version: Host | None = None
@@ -68,37 +68,40 @@ class Memory:
     def folder(self) -> Folder:
         """A directory that is removed with the buffer."""
         if self._folder is None:
-            if self._directory is not None:
-                with writing(self._directory):
-                    self._directory.resolve().mkdir(parents=True, exist_ok=True)
-            self._folder = Folder.temporary(self._directory)
+            if self.directory is not None:
+                with writing(self.directory):
+                    self.directory.resolve().mkdir(parents=True, exist_ok=True)
+            self._folder = Folder.temporary(self.directory)
         return self._folder
 
     def check_room(self, tables: int, rows: int) -> None:
         """`tables` always lie in memory; `rows` in files, if there is a directory."""
-        check_fits(tables + (rows if self._directory is None else 0), memory_limit(), "this machine's memory")
-        if self._directory is not None:
-            check_fits(rows, shutil.disk_usage(self.folder.path).free, f"the disk of {self._directory}")
+        check_fits(tables + (rows if self.directory is None else 0), memory_limit(), "this machine's memory")
+        if self.directory is not None:
+            check_fits(rows, shutil.disk_usage(self.folder.path).free, f"the disk of {self.directory}")
 
     def table(self, shape: tuple[int, ...], dtype: Any) -> Host:
         return np.zeros(shape, dtype)
 
     def rows(self, name: str, count: int, width: int, old: Host | None = None) -> Host:
         """`count` rows of `width` bytes, which begin with those of `old`. No view of `old` may be in use."""
-        if self._directory is None or not width:
+        if self.directory is None or not width:
             if old is None or not width:
                 return self.table((count, width), np.uint8)
             old.resize((count, width), refcheck=False)  # Moves pages, not bytes.
             return old
-        if self._version is None:
-            self._version = np.frombuffer(mmap.mmap(-1, 8), np.int64)
+        self.watch_for_forks()
         with self.folder.open(name) as file:
             _reserve(file.fileno(), count * width)
             file.truncate(count * width)
             return np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8).reshape(count, width)
 
+    def watch_for_forks(self) -> None:
+        """A forked child shares the files but not the index, so each side must know when the other has written."""
+        if self._version is None:
+            self._version = np.frombuffer(mmap.mmap(-1, 8), np.int64)
+
     def note_change(self) -> None:
-        """A forked child shares the files but not the ledger, so each side must know when the other has written."""
         if self._version is not None:
             self.check_unchanged()
             self._version[0] = self._expected_version = self._expected_version + 1

@@ -1,4 +1,4 @@
-"""The quick way from the arguments of `add` to the bytes that the ring takes."""
+"""The quick way from the arguments of `add` to the bytes that the `commit` kernel takes."""
 
 import struct
 from collections.abc import Callable
@@ -9,20 +9,24 @@ import numpy as np
 
 from uniframe_interface.spaces import LeafSpace
 
-from ._layout import Layout, wire_bytes
+from ._layout import Layout, leaf_payload
 
 _REFUSALS = (KeyError, ValueError, TypeError, OverflowError, struct.error)
+_NUMBER_TYPES: dict[str, tuple[type, ...]] = {
+    "f": (float, np.float64),
+    "i": (int, bool),
+    "u": (int, bool),
+    "b": (bool,),
+}
 
 
 def _checked(space: LeafSpace, leading: tuple[int, ...], value: Any) -> bytes:
-    return wire_bytes(space, space.check_rows(value, leading))
+    return leaf_payload(space, space.check_rows(value, leading))
 
 
 def _for_numbers(space: LeafSpace) -> dict[type, Callable[[Any], bytes]]:
     """For each type of number, a packing that is as strict as the space's own check."""
-    kinds: tuple[type, ...] = {"f": (float, np.float64), "i": (int, bool), "u": (int, bool), "b": (bool,)}.get(
-        space.dtype.kind, ()
-    )
+    kinds = _NUMBER_TYPES.get(space.dtype.kind, ())
     if not kinds or space.dtype.char not in "?bBhHiIlLqQfd":
         return {}
     # In standard sizes struct refuses a float that overflows; in native ones it does not.
@@ -31,6 +35,8 @@ def _for_numbers(space: LeafSpace) -> dict[type, Callable[[Any], bytes]]:
 
 
 class Packer:
+    """Checks one step of plain arrays and numbers, and packs it into a payload, in a few microseconds."""
+
     def __init__(self, layout: Layout, leading: tuple[int, ...]) -> None:
         self._split = None if all(len(path) == 1 for path in layout.leaves) else layout.space.split
         self._fields = [
@@ -46,7 +52,8 @@ class Packer:
 
     def pack(self, row: dict[Any, Any]) -> bytes | None:
         """None for a bad row; the slow way then says what is wrong with it."""
-        parts, array = [], np.ndarray
+        parts = []
+        array = np.ndarray
         try:
             if self._split:
                 row = self._split(row)

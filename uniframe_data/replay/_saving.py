@@ -6,28 +6,27 @@ import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from uniframe_interface.arrays import Host
 
 from ..common import PathTakenError, UniframeError
-from ..datasets._manifest import publish
+from ..datasets import publish
 from ..files import Access, Folder, as_bytes, claim_for_writing, crc32, is_clutter, prepare_destination, writing
-from ..storages._kept import FORMAT_VERSION
-from ..storages._persist import plain_options
-from ..storages._spec import as_specs
-from ._blocks import BLOCKS, FORMAT_NAME, MANIFEST, SEGMENTS, ledger_columns, read_manifest
-from ._columns import STAMPED_ROWS, Column
-from ._contents import Contents
-from ._segments import SegmentColumn
-from ._tables import HIGH, NEXT_AGE
+from ..samplers import sampler_to_json
+from ..storages import as_specs, plain_options
+from ._blocks import BLOCKS, MANIFEST, PLAIN_ROWS, REPLAY_FORMAT, SEGMENTS, index_columns, index_tables, read_manifest
+from ._core import ReplayCore
+from ._segments import SegmentedSlots
+from ._slots import STAMPED_ROWS, Slots
+from ._store import StepStore
+from ._tables import HIGH
 
-if TYPE_CHECKING:
-    from ._buffer import ReplayBuffer
-
-_BLOCKS_PER_COLUMN, _SMALLEST_BLOCK, _LARGEST_BLOCK = 128, 16 << 10, 8 << 20
+_BLOCKS_PER_COLUMN = 128
+_SMALLEST_BLOCK = 16 << 10
+_LARGEST_BLOCK = 8 << 20
 
 
 def link_tree(source: Path, target: Path) -> None:
@@ -43,19 +42,21 @@ def link_tree(source: Path, target: Path) -> None:
     shutil.copytree(source, target, copy_function=link)
 
 
-def _block_rows(column: Column) -> int:
-    row_bytes = max(1, column.space.row_bytes if column.has_fixed_rows else max(256, column.space.row_bytes))
-    size = min(
-        max(len(column.stamps) * STAMPED_ROWS * row_bytes // _BLOCKS_PER_COLUMN, _SMALLEST_BLOCK), _LARGEST_BLOCK
-    )
-    return max(1, size // row_bytes)
+def _block_rows(column: Slots) -> int:
+    row_bytes = max(1 if column.has_fixed_rows else 256, column.space.row_bytes)
+    share = len(column.stamps) * STAMPED_ROWS * row_bytes // _BLOCKS_PER_COLUMN
+    return max(1, min(max(share, _SMALLEST_BLOCK), _LARGEST_BLOCK) // row_bytes)
 
 
 class _Save:
+    """Writes the blocks of one save, and keeps those of the earlier save that have not changed."""
+
     def __init__(self, root: Path, earlier: Mapping[str, Any], since: tuple[int, int] | None) -> None:
-        """`earlier` is the manifest that is there. If this buffer wrote it, `since` is its clock and its stop then."""
-        self.name, self.folder = secrets.token_hex(6), Folder(Access(root))
-        self._earlier, self._since = earlier if since else {}, since or (0, 0)
+        """`earlier` is the manifest that is there. If this buffer wrote it, `since` is its clock and next id then."""
+        self.name = secrets.token_hex(6)
+        self.folder = Folder(Access(root))
+        self._earlier = earlier if since else {}
+        self._earlier_clock, self._earlier_id = since or (0, 0)
         self._kept_segments = {
             str(number)
             for entry in earlier.get("columns", {}).values()
@@ -79,55 +80,62 @@ class _Save:
             return self.array(value)
         return list(map(self.state, value)) if isinstance(value, list) else value
 
-    def _column(self, name: str, column: Column, rows: int, added: Host) -> dict[str, Any]:
-        """`added` says which rows a commit has written since the earlier save."""
-        size, old, blocks = _block_rows(column), self._earlier.get("columns", {}).get(name), []
+    def _column(self, name: str, column: Slots, added: Host) -> dict[str, Any]:
+        """`added` says of each row whether a commit has written it since the earlier save."""
+        rows = len(added)
+        size = _block_rows(column)
+        old = self._earlier.get("columns", {}).get(name)
+        blocks = []
         for number, start in enumerate(range(0, rows, size)):
             stop = min(start + size, rows)
             stamps = column.stamps[start // STAMPED_ROWS : -(-stop // STAMPED_ROWS)]
             is_whole = old and old["block_rows"] == size and min(start + size, old["rows"]) == stop
-            if is_whole and stamps.max() <= self._since[0] and not added[start:stop].any() and self._has(old, number):
+            is_unchanged = is_whole and stamps.max() <= self._earlier_clock and not added[start:stop].any()
+            if is_unchanged and self._has(old, number):
                 blocks.append(old["blocks"][number])
             else:
                 blocks.append(self._block(column.dump(start, stop)))
         state = column.state()
-        if isinstance(column, SegmentColumn):
+        if isinstance(column, SegmentedSlots):
             for number, *_ in state["segments"]:
                 self._segment(column.folder.path / str(number))
         return {"rows": rows, "block_rows": size, "blocks": blocks, "state": state}
 
     def _has(self, entry: Mapping[str, Any], number: int) -> bool:
         name, size, _ = entry["blocks"][number]
-        self.used.add(path := self.folder.path / BLOCKS / name)
+        path = self.folder.path / BLOCKS / name
+        self.used.add(path)
         return path.is_file() and path.stat().st_size == size
 
     def _segment(self, source: Path) -> None:
-        self.used.add(target := self.folder.path / SEGMENTS / source.name)
+        target = self.folder.path / SEGMENTS / source.name
+        self.used.add(target)
         if source.name not in self._kept_segments or not target.is_dir():
             with writing(target):
                 link_tree(source, target)
             self.folder.access.unsynced.update([self.folder.path, target.parent, target, *target.rglob("*")])
 
-    def contents(self, contents: Contents) -> dict[str, Any]:
-        layout, ledger, ids = contents.layout, contents.ledger, contents.ledger.ids
-        slots, frames = np.zeros(min(ids.stop, ledger.capacity), bool), np.zeros(ledger.head[HIGH], bool)
+    def steps(self, store: StepStore) -> dict[str, Any]:
+        layout = store.layout
+        index = store.index
+        new_slots = np.zeros(min(index.next_id, index.capacity), bool)
+        new_frames = np.zeros(index.head[HIGH], bool)
         if self._earlier:
-            added = np.arange(max(self._since[1], ids.start), ids.stop) % ledger.capacity
-            open_tails = ledger.tails[ledger.streams[:, NEXT_AGE] > 0]  # Their steps may have been evicted already.
-            slots[added] = frames[ledger.refs[added]] = frames[open_tails] = True
-        columns = {
-            name: self._column(name, column, len(slots), slots) for name, column in ledger_columns(ledger).items()
-        }
+            added = np.arange(max(self._earlier_id, index.ids.start), index.next_id) % index.capacity
+            new_slots[added] = True
+            new_frames[index.refs[added]] = True
+            new_frames[index.tails[~index.has_ended()]] = True  # Their steps may have been evicted already.
+        columns = {name: self._column(name, column, new_slots) for name, column in index_columns(index).items()}
         for number, path in enumerate(layout.leaves):
-            if path in contents.columns:
-                added = frames if path in layout.shared else slots
-                columns[str(number)] = self._column(str(number), contents.columns[path], len(added), added)
+            if path in store.slots:
+                is_new = new_frames if path in layout.shared else new_slots
+                columns[str(number)] = self._column(str(number), store.slots[path], is_new)
         return {
             "space": layout.space.to_json(),
             "storages": plain_options({"all": [layout.specs[path] for path in layout.leaves]})["all"],
             "shares_frames": layout.shares,
             "columns": columns,
-            "tables": {name: self.array(getattr(ledger, name)) for name in ("head", "streams", "tails", "last")},
+            "tables": {name: self.array(table) for name, table in index_tables(index).items()},
         }
 
     def remove_unused(self) -> None:
@@ -148,23 +156,33 @@ def _earlier_manifest(root: Path) -> dict[str, Any]:
     return {}
 
 
-def _settings(buffer: "ReplayBuffer") -> dict[str, Any]:
-    sampling = buffer._sampling
+def _settings(core: ReplayCore) -> dict[str, Any]:
+    front = core.front
+    reader = front.sample_reader
     return {
-        "capacity": buffer.capacity,
-        "num_envs": buffer.num_envs,
-        "streams": buffer._stream_count,
-        "frame_stack": buffer.frame_stack,
-        "n_step": sampling.n_step and int(sampling.n_step),
-        "gamma": float(sampling.gamma),
-        "backend": [buffer.backend.name, buffer.backend.device_name],
-        "is_mapped": buffer._memory._directory is not None,
-        "sampler": sampling.sampler._to_json(),
-        "random": sampling._rng.bit_generator.state,
+        "capacity": core.capacity,
+        "num_envs": front.num_envs,
+        "streams": core.stream_count,
+        "frame_stack": front.frame_stack,
+        "n_step": reader.n_step and int(reader.n_step),
+        "gamma": float(reader.gamma),
+        "backend": [front.backend.name, front.backend.device_name],
+        "is_mapped": core.memory.directory is not None,
+        "sampler": sampler_to_json(reader.sampler),
+        "random": reader.rng.bit_generator.state,
     }
 
 
-def save(buffer: "ReplayBuffer", root: Path) -> None:
+def _required_features(store: StepStore | None) -> list[str]:
+    """What a reader must know to open the save. Without any, every release opens it."""
+    if store is None:
+        return []
+    of_users = [path for path in store.layout.in_own_storage if not store.layout.specs[path].is_built_in]
+    return [PLAIN_ROWS] if any(not isinstance(store.slots[path], SegmentedSlots) for path in of_users) else []
+
+
+def save(core: ReplayCore, root: Path) -> None:
+    """The core must be held."""
     with writing(root):
         names = [name for name in os.listdir(root) if not is_clutter(name)] if root.is_dir() else []
     # A first save that was killed has left only its folders.
@@ -173,22 +191,23 @@ def save(buffer: "ReplayBuffer", root: Path) -> None:
     _earlier_manifest(root)
     claim = claim_for_writing(root, "another buffer that is being saved there")
     try:
-        _save_locked(buffer, root)
+        _save_locked(core, root)
     finally:
         claim.release()
 
 
-def _save_locked(buffer: "ReplayBuffer", root: Path) -> None:
-    earlier, contents = _earlier_manifest(root), buffer._ring.contents
-    job = _Save(root, earlier, buffer._saves.get(earlier.get("save", "")))
+def _save_locked(core: ReplayCore, root: Path) -> None:
+    earlier = _earlier_manifest(root)
+    store = core.store
+    job = _Save(root, earlier, core.saves.get(earlier.get("save", "")))
     job.folder.access.unsynced.add(root.parent)
-    manifest = {"format": FORMAT_NAME, "version": FORMAT_VERSION, "save": job.name, **_settings(buffer)}
+    manifest = {**REPLAY_FORMAT.header(_required_features(store)), "save": job.name, **_settings(core)}
     try:
-        manifest["sampling"] = job.state(buffer._sampling._state)
-        if contents is not None:
-            manifest |= job.contents(contents)
+        manifest["sampling"] = job.state(core.front.sample_reader.saved_state())
+        if store is not None:
+            manifest |= job.steps(store)
         else:
-            choices = buffer._storage
+            choices = core.storage
             listed = list(as_specs(choices).items())
             manifest["choices"] = plain_options({"is_single": not isinstance(choices, Mapping), "listed": listed})
         job.folder.sync()
@@ -198,5 +217,5 @@ def _save_locked(buffer: "ReplayBuffer", root: Path) -> None:
         raise
     publish(manifest, root / MANIFEST)
     job.remove_unused()
-    if contents is not None:
-        buffer._saves[job.name] = contents.tick(), contents.ledger.ids.stop
+    if store is not None:
+        core.saves[job.name] = store.tick(), store.index.next_id

@@ -1,4 +1,4 @@
-"""A ring in memory that processes share.
+"""A core in memory that processes share.
 
 The memory is a file with no name, and the locks are the system's locks on its bytes. So when a process ends, however it
 ends, its locks are free; and when the last one ends, the memory is.
@@ -10,17 +10,21 @@ import os
 import secrets
 import tempfile
 import weakref
+from collections.abc import Collection
 from multiprocessing import context, reduction
 from typing import Any
 
 import numpy as np
 
-from uniframe_interface.arrays import Host
+from uniframe_interface import Space
+from uniframe_interface.arrays import Host, KeyPath, describe_key
 
 from ..common import Rows
+from ..storages import StorageSpec
+from ._core import Front, ReplayCore
 from ._memory import Memory
-from ._ring import Ring
-from ._tables import NEXT_AGE, WRITING
+from ._store import Insertion, StepStore
+from ._tables import WRITING
 
 _TOKEN_BYTES = 16
 _TRIES_BEFORE_SLEEPING = 200
@@ -33,8 +37,12 @@ def _new_file() -> int:
         return os.dup(file.fileno())
 
 
+class InSharedMemory:
+    """Marks the classes of buffers whose core is a SharedCore, for `load`."""
+
+
 class SharedMemory(Memory):
-    """Each process asks for the same tables in the same order, and so finds them at the same places."""
+    """Arrays in a shared file. Each process asks for the same tables in the same order, and so finds the same."""
 
     is_fixed = True
 
@@ -53,9 +61,11 @@ class SharedMemory(Memory):
         self._size = mmap.ALLOCATIONGRANULARITY
 
     def table(self, shape: tuple[int, ...], dtype: Any) -> Host:
-        if not (size := math.prod(shape) * np.dtype(dtype).itemsize):
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if not size:
             return np.zeros(shape, dtype)
-        start, self._size = self._size, self._size + size + -size % mmap.ALLOCATIONGRANULARITY
+        start = self._size
+        self._size += size + -size % mmap.ALLOCATIONGRANULARITY
         if not self.is_attached:
             os.ftruncate(self.descriptor, start)
             os.ftruncate(self.descriptor, self._size)
@@ -78,23 +88,29 @@ class SharedMemory(Memory):
         return memory
 
 
-class SharedRing(Ring):
-    """Byte 0 is the lock on the ring. Whoever has byte 1 + n locked writes to the n-th set of streams."""
+class SharedCore(ReplayCore):
+    """A core that up to `writers` processes add to, each to streams of its own.
 
-    def __init__(self, memory: SharedMemory, envs: int, writers: int) -> None:
+    Byte 0 of the file is the lock on the core. Whoever has byte 1 + n locked writes to the n-th set of streams.
+    """
+
+    memory: SharedMemory
+
+    def __init__(self, front: Front, memory: SharedMemory, writers: int) -> None:
         import fcntl
 
-        super().__init__(envs)
-        self._memory, self._envs, self._writers = memory, envs, writers
+        super().__init__(front, None, memory, writers)
+        self._writers = writers
         self._lock_bytes = fcntl.lockf
         self._wait = fcntl.LOCK_EX
         self._give = fcntl.LOCK_UN
         self._try = fcntl.LOCK_EX | fcntl.LOCK_NB
-        self.has_streams = self.is_forked = False
+        self._has_streams = False
+        self._is_forked = False
 
     def _try_to_lock(self, byte: int) -> bool:
         try:
-            self._lock_bytes(self._memory.descriptor, self._try, 1, byte)
+            self._lock_bytes(self.memory.descriptor, self._try, 1, byte)
         except (BlockingIOError, PermissionError):
             return False
         return True
@@ -104,36 +120,58 @@ class SharedRing(Ring):
         for _ in range(_TRIES_BEFORE_SLEEPING):
             if self._try_to_lock(0):
                 return
-        self._lock_bytes(self._memory.descriptor, self._wait, 1, 0)
+        self._lock_bytes(self.memory.descriptor, self._wait, 1, 0)
 
     def _take(self) -> None:
-        self._lock.acquire()
+        self.thread_lock.acquire()
         self._acquire()
-        if self.contents is None:
-            if self.is_forked:
+        if self.store is None:
+            if self._is_forked:
                 raise ValueError("the buffer had no keys when this process began; give it space=")
-            return
-        if self.contents.ledger._counters[WRITING]:  # A process died in a commit.
-            self.contents.ledger.rebuild()
+        elif self.store.index.counters[WRITING]:  # A process died in a commit.
+            self.store.index.rebuild()
 
     def _let_go(self) -> None:
-        self._lock_bytes(self._memory.descriptor, self._give, 1, 0)
-        self._lock.release()
+        self._lock_bytes(self.memory.descriptor, self._give, 1, 0)
+        self.thread_lock.release()
 
-    def claim_streams(self) -> Rows:
-        """This process's own. The ring must be held."""
-        for writer in () if self.has_streams else range(self._writers):
-            if not self._try_to_lock(1 + writer):
-                continue
-            self.streams = np.arange(self._envs) + writer * self._envs
-            if self.contents is not None:  # An episode that the last owner left open does not go on.
-                self.contents.ledger.streams[self.streams, NEXT_AGE] = 0
-            self.has_streams = True
-            break
-        if not self.has_streams:
+    def after_fork(self) -> None:
+        super().after_fork()
+        self._has_streams = False
+        self._is_forked = True
+
+    def _claim_streams(self) -> None:
+        writer = next((number for number in range(self._writers) if self._try_to_lock(1 + number)), None)
+        if writer is None:
             raise ValueError(f"{self._writers} processes are adding already; make the buffer with more writers=")
-        return self.streams
+        envs = len(self.own_streams)
+        self.own_streams = np.arange(envs) + writer * envs
+        if self.store is not None:  # An episode that the last owner left open does not go on.
+            self.store.index.end_episodes(self.own_streams)
+        self._has_streams = True
 
-    def _after_fork(self) -> None:
-        super()._after_fork()
-        self.has_streams, self.is_forked = False, True
+    def streams_where(self, where: Any) -> Rows:
+        if not self._has_streams:
+            self._claim_streams()
+        return super().streams_where(where)
+
+    def new_store(
+        self,
+        space: Space,
+        specs: dict[KeyPath, StorageSpec] | None = None,
+        shares: bool | None = None,
+        in_segments: Collection[KeyPath] = (),
+    ) -> StepStore:
+        self.memory.start_again()
+        store = super().new_store(space, specs, shares, in_segments)
+        for path in store.layout.in_own_storage:
+            raise ValueError(f"{describe_key(path)} is no plain array, so it cannot be shared")
+        return store
+
+    def add_packed(self, payload: bytes) -> None:
+        """Adds a step that `packer` has packed."""
+        if not self._has_streams:
+            self._claim_streams()
+        streams = self.own_streams
+        # The tables never grow, so the step is stored in one call of the kernel, which no interrupt can divide.
+        self.known_store().insert(Insertion(payload, len(streams), len(streams), streams))

@@ -1,175 +1,200 @@
-"""The interface that every sampler implements."""
+"""The interface that every sampler implements, and the calls through which a sampler is used."""
 
 import inspect
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from uniframe_interface.arrays import Array, Host, Leaves
+from uniframe_interface.arrays import Host
 
 from ..common import Rows
-from ._settings import SAMPLER_SETTINGS, check_assignment, is_built_in
-from ._steps import Steps
+from ._draw import Draw, checked_draw, checked_ids, draw_until_allowed, first_ids, take_rows
+from ._settings import SAMPLER_SETTINGS, check_assignment
+from ._timeline import Timeline
 
-# What a sampler remembers about one Batch: numbers and arrays. The sampler itself holds only settings.
 State: TypeAlias = dict[str, Any]
-# For candidate ids: whether each will do, and whether one that does not may do later.
-Accept: TypeAlias = Callable[[Rows], tuple[Host, Host]]
+"""What a sampler remembers about one buffer or dataset."""
 
-_EVERY_SETTING = (*SAMPLER_SETTINGS, "n_step", "gamma", "seed")
-_BUILT_IN: dict[str, type["Sampler"]] = {}
+BUILT_IN: set[type["Sampler"]] = set()
+"""The classes of this package. Their draws need no check, and meet a timeline's condition."""
 
-
-class NothingToSample(ValueError):
-    pass
-
-
-@dataclass(slots=True)
-class Draw:
-    """`ids` have the leading shape of the sample. Where `padding` is true they only repeat another."""
-
-    ids: Rows
-    extras: dict[str, Host] = field(default_factory=dict)
-    padding: Host | None = None
-    # Changes the leaves that were read. Given the steps whose rewards are summed, it returns their new rewards.
-    relabel: Callable[[Leaves, Rows], Array] | None = None
+_KNOWN_SETTINGS = (*SAMPLER_SETTINGS, "n_step", "gamma", "seed")
 
 
 class Sampler:
-    """Says which steps to read. It holds settings only, so one sampler can serve several buffers.
+    """Chooses the steps of a sample. A sampler of your own overrides `draw_from`, or the shorter `draw`.
 
-    A sampler of your own overrides `draw`.
+    A sampler holds only settings, so one can serve several buffers. What it remembers about each goes in `state`, a
+    dict of numbers, strings, arrays, lists and dicts. That begins empty, and is saved with the buffer or the Loader.
     """
 
-    _added_keys: tuple[str, ...] = ()
-    _state_names: tuple[str, ...] = ()
-    _is_sequential = False  # Whether a draw depends on the draws before it.
-    _draws_single_steps: ClassVar[bool] = True
+    extra_keys: tuple[str, ...] = ()
+    """The names of its extras. If they are listed, a clash with a key of the data is found before the first draw."""
+
+    keeps_state = False
+    """Whether a draw depends on earlier ones, so that a Loader cannot draw ahead. Overriding `draw_from` sets it."""
+
+    draws_single_steps = True
+    """Whether it gives plain steps, as the base of a SliceSampler must."""
 
     def __init_subclass__(cls) -> None:
-        if is_built_in(cls):
-            _BUILT_IN[cls.__name__] = cls
-        elif "draw" in vars(cls) and cls._draw is not Sampler._draw:
-            warnings.warn(
-                f"{cls.__name__}.draw will not be called, since a built-in sampler draws in its own way; "
-                "derive the class from Sampler",
-                stacklevel=2,
-            )
+        if cls.__module__.startswith(f"{__package__}."):
+            BUILT_IN.add(cls)
+            return
+        # The nearest class that says either decides: a new `draw_from` is taken to keep state, unless it is denied.
+        nearest = next(kind for kind in cls.__mro__ if {"draw_from", "keeps_state"} & vars(kind).keys())
+        if "keeps_state" not in vars(nearest) and nearest not in BUILT_IN:
+            cls.keeps_state = True
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _EVERY_SETTING and is_built_in(type(self)) and not self._has_setting(name):
-            check_assignment(self, name, value, (), {name: "it has no such setting"})
+        if name in _KNOWN_SETTINGS and type(self) in BUILT_IN:
+            is_a_setting = name in setting_names(type(self)) or hasattr(self, name)
+            check_assignment(self, name, value, (), {} if is_a_setting else {name: "it has no such setting"})
         super().__setattr__(name, value)
 
-    def _has_setting(self, name: str) -> bool:
-        return hasattr(self, name) or name in inspect.signature(type(self).__init__).parameters
+    def draw_from(self, timeline: Timeline, state: State, count: int, rng: np.random.Generator) -> Draw:
+        """`count` of the timeline's steps, or sequences of them, with any extras. There is at least one step.
+
+        All chance must come from `rng`. It raises NothingToSample if nothing can be drawn yet.
+        """
+        return Draw(checked_ids(self.draw(timeline.ids, count, rng), timeline.ids, f"{type(self).__name__}.draw"))
 
     def draw(self, ids: range, count: int, rng: np.random.Generator) -> Any:
-        """`count` of `ids`, which stand for the steps that are there, oldest first."""
-        raise TypeError(f"sample with Sampling(batch, {type(self).__name__}(...)), a Loader or a ReplayBuffer")
+        """`count` of `ids`, which stand for the steps that are there, oldest first.
 
-    def _draw(self, steps: Steps, state: State, count: int, rng: np.random.Generator) -> Draw:
-        there = steps.ids
-        ids = np.asarray(self.draw(there, count, rng))
-        if ids.dtype.kind not in "iu" or not ids.size or ids.min() < there.start or ids.max() >= there.stop:
-            raise IndexError(f"{type(self).__name__}.draw must give integers in {there}, got {ids}")
-        return Draw(ids.astype(np.int64))
+        In a subclass of a built-in sampler, it chooses the steps that the sampler goes on from, such as the first
+        steps of slices. There `super().draw` gives the sampler's own choice, among all `ids` or some of them.
+        """
+        call = _DRAW_CALL.get()
+        if call is None or call.sampler is not self:
+            raise TypeError(
+                f"this {type(self).__name__} has nothing to draw from; sample with Sampling(batch, sampler), a Loader "
+                "or a ReplayBuffer, and override draw or draw_from in a sampler of your own"
+            )
+        return call.draw_among(ids, count, rng)
 
-    def _draw_among(self, steps: Steps, state: State, count: int, rng: np.random.Generator, accept: Accept) -> Draw:
-        """As `_draw`, of the steps that `accept` takes."""
-        raise TypeError(f"a {type(self).__name__} cannot choose the starts of slices")
+    def can_draw_from(self, timeline: Timeline, state: State, count: int) -> bool:
+        """The answer to `can_sample(count)`. By default, whether there are `count` steps."""
+        return len(timeline.ids) >= max(1, count)
 
-    def _has_enough(self, steps: Steps, state: State, count: int) -> bool:
-        return len(steps.ids) >= max(1, count)
-
-    def _update(self, steps: Steps, state: State, ids: Rows, errors: Host) -> None:
+    def apply_priorities(self, timeline: Timeline, state: State, ids: Rows, errors: Host) -> None:
+        """Takes what `update_priorities` was given: a finite error for each id, without the steps that were evicted."""
         raise TypeError(f"a {type(self).__name__} has no priorities; use a PrioritizedSampler")
 
-    def _restore(self, steps: Steps, state: State, saved: State) -> None:
-        """Takes over a saved state, which may be another kind of sampler's."""
-        state.update({name: saved[name] for name in self._state_names if set(self._state_names) <= set(saved)})
-
-    def _settings(self) -> dict[str, Any]:
-        has_settings = type(self).__init__ is not object.__init__
-        return {
-            name: getattr(self, name) for name in (inspect.signature(type(self)).parameters if has_settings else ())
-        }
-
-    def _to_json(self) -> dict[str, Any] | None:
-        """None if code would have to be saved."""
-        if _BUILT_IN.get(type(self).__name__) is not type(self):
-            return None
-        settings = {name: v._to_json() if isinstance(v, Sampler) else v for name, v in self._settings().items()}
-        if any(callable(v) or (isinstance(getattr(self, name), Sampler) and not v) for name, v in settings.items()):
-            return None
-        return {"type": type(self).__name__, "settings": settings}
-
-    @staticmethod
-    def _from_json(data: Mapping[str, Any]) -> "Sampler":
-        settings = {name: Sampler._from_json(v) if isinstance(v, dict) else v for name, v in data["settings"].items()}
-        return _BUILT_IN[data["type"]](**settings)
+    def restore_state(self, timeline: Timeline, state: State, saved: State) -> None:
+        """Fills the empty `state` from a saved one. Override it to check or convert what was saved."""
+        state.update(saved)
 
     def __repr__(self) -> str:
-        settings = self._settings() if type(self).__name__ in _BUILT_IN else {}
-        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in settings.items())})"
+        names = setting_names(type(self)) if type(self) in BUILT_IN else ()
+        return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
 
-class Wrapper(Sampler):
-    """A sampler that builds on the steps that `base` draws."""
-
-    base: Sampler
-
-    @property
-    def beta(self) -> float:
-        """That of a prioritized `base`, as `alpha` and `eps` are."""
-        return self.base.beta  # type: ignore[attr-defined]
-
-    @beta.setter
-    def beta(self, value: float) -> None:
-        self.beta  # noqa: B018  (Another kind of base has none to set.)
-        self.base.beta = value  # type: ignore[attr-defined]
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "base" and not (isinstance(value, Sampler) and value._draws_single_steps):
-            raise TypeError(f"the base of a {type(self).__name__} is a sampler of single steps, not {value!r}")
-        if name in ("alpha", "eps") and hasattr(vars(self).get("base"), name):
-            setattr(self.base, name, value)
-        else:
-            super().__setattr__(name, value)
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("alpha", "beta", "eps") and "base" in vars(self):
-            return getattr(self.base, name)
-        raise AttributeError(f"a {type(self).__name__} has no attribute {name!r}")
-
-    @property
-    def _added_keys(self) -> tuple[str, ...]:  # type: ignore[override]
-        return self.base._added_keys
-
-    @property
-    def _is_sequential(self) -> bool:  # type: ignore[override]
-        return self.base._is_sequential
-
-    def _update(self, steps: Steps, state: State, ids: Rows, errors: Host) -> None:
-        self.base._update(steps, state, ids, errors)
-
-    def _restore(self, steps: Steps, state: State, saved: State) -> None:
-        self.base._restore(steps, state, saved)
+def setting_names(kind: type[Sampler]) -> tuple[str, ...]:
+    """The arguments of a built-in sampler, each of which is also an attribute."""
+    return () if kind.__init__ is object.__init__ else tuple(inspect.signature(kind).parameters)
 
 
-def check_lasting(sampler: Sampler, steps: Steps) -> None:
-    if not steps.has_lasting_ids:
+def draw_with(sampler: Sampler, timeline: Timeline, state: State, count: int, rng: np.random.Generator) -> Draw:
+    """Calls `draw_from`. The draw of a user's sampler is checked, and repeated until it meets the condition."""
+    if type(sampler) in BUILT_IN:
+        return sampler.draw_from(timeline, state, count, rng)
+    has_short_form = overrides_draw(sampler)
+    source = f"{type(sampler).__name__}.{'draw' if has_short_form else 'draw_from'}"
+
+    def draw_some(size: int) -> Draw:
+        draw = checked_draw(sampler.draw_from(timeline, state, size, rng), timeline, source)
+        if len(draw.ids) != size:
+            complaint = f"{source} was asked for {size} rows, and gave {len(draw.ids)}"
+            if not has_short_form:
+                raise ValueError(complaint)
+            if timeline.condition is None:  # `draw` may give fewer, as `ids[-count:]` does in a new buffer.
+                warnings.warn(complaint, stacklevel=2)
+        return draw
+
+    return draw_until_allowed(draw_some, timeline, count, source)
+
+
+def give_priorities(sampler: Sampler, timeline: Timeline, state: State, ids: Rows, errors: Host) -> None:
+    """Calls `apply_priorities`. The built-in samplers check the values themselves, in their kernel."""
+    if type(sampler) not in BUILT_IN:
+        there = timeline.ids
+        check_finite(errors)
+        is_unknown = (ids < 0) | (ids >= there.stop)
+        if is_unknown.any():
+            raise IndexError(f"{ids[is_unknown][0]} is no index that a sample gave")
+        is_there = ids >= there.start
+        ids = ids[is_there]
+        errors = errors[is_there]
+    sampler.apply_priorities(timeline, state, ids, errors)
+
+
+def check_finite(errors: Host) -> None:
+    is_finite = np.isfinite(errors)
+    if not is_finite.all():
+        raise ValueError(f"a priority must be finite, got {errors[~is_finite][0]}")
+
+
+def check_lasting(sampler: Sampler, timeline: Timeline) -> None:
+    if not timeline.has_lasting_ids:
         raise TypeError(f"a {type(sampler).__name__} cannot follow a view that moves a buffer's rows; use the buffer")
 
 
-def all_accepted(steps: Steps, accept: Accept, enough: int | None = None) -> Rows:
-    """The steps that `accept` takes, by going through them, or at least `enough` of them."""
-    there, found, start, size = steps.ids, [np.zeros(0, np.int64)], steps.ids.start, 1024
-    while start < there.stop and (enough is None or sum(map(len, found)) < enough):
-        ids = np.arange(start, min(start + size, there.stop))
-        found.append(ids[accept(ids)[0]])
-        start, size = start + size, min(4 * size, 1 << 20)
-    return np.concatenate(found)
+def overrides_draw(sampler: Sampler) -> bool:
+    """Whether the sampler's `draw` is a user's."""
+    return type(sampler) not in BUILT_IN and not type(sampler).draw.__module__.startswith(f"{__package__}.")
+
+
+# A built-in sampler's own way to choose steps, with its state bound.
+Choose: TypeAlias = Callable[[Timeline, int, np.random.Generator], Draw]
+
+
+@dataclass
+class _DrawCall:
+    """A running call of a user's `draw`. It holds what `super().draw` needs, and is not passed."""
+
+    sampler: Sampler
+    timeline: Timeline
+    choose: Choose
+    draws: list[Draw] = field(default_factory=list)
+
+    def draw_among(self, ids: Any, count: int, rng: np.random.Generator) -> Rows:
+        timeline = self.timeline
+        if not isinstance(ids, range) or ids.step != 1:
+            wanted = np.asarray(ids)
+            timeline = timeline.where(lambda drawn: np.isin(drawn, wanted))
+        elif ids != timeline.ids:
+            timeline = timeline.where(lambda drawn: (drawn >= ids.start) & (drawn < ids.stop))
+        self.draws.append(self.choose(timeline, count, rng))
+        return self.draws[-1].ids.copy()
+
+    def with_extras(self, ids: Rows, source: str) -> Draw:
+        """Gives each of `ids` the extras with which `super().draw` drew it."""
+        if not any(draw.extras or draw.padding is not None for draw in self.draws):
+            return Draw(ids)
+        if np.array_equal(ids, self.draws[-1].ids):
+            return self.draws[-1]
+        drawn = np.concatenate([first_ids(draw.ids) for draw in self.draws])
+        order = np.argsort(drawn)
+        positions = order.take(drawn.searchsorted(first_ids(ids), sorter=order), mode="clip")
+        draw = take_rows(self.draws, positions, source)
+        if not np.array_equal(draw.ids, ids):
+            raise ValueError(f"{source} gave steps that super().draw did not, so they have no {list(draw.extras)}")
+        return draw
+
+
+_DRAW_CALL: ContextVar[_DrawCall | None] = ContextVar("draw_call", default=None)
+
+
+def call_users_draw(sampler: Sampler, choose: Choose, timeline: Timeline, count: int, rng: np.random.Generator) -> Draw:
+    """Calls the `draw` of a subclass of a built-in sampler, in which `super().draw` stands for `choose`."""
+    call = _DrawCall(sampler, timeline, choose)
+    source = f"{type(sampler).__name__}.draw"
+    context = copy_context()  # The variable cannot outlast the call, however that ends.
+    context.run(_DRAW_CALL.set, call)
+    given = context.run(sampler.draw, timeline.ids, count, rng)
+    return call.with_extras(checked_ids(given, timeline.ids, source), source)

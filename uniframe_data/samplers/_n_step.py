@@ -5,13 +5,13 @@ import operator
 import numpy as np
 
 from uniframe_interface import Space
-from uniframe_interface.arrays import Host, KeyPath, Leaves, is_float
+from uniframe_interface.arrays import Array, KeyPath, Leaves, is_float, path_text
 from uniframe_interface.backends import backend_of, to_host
 
 from ..common import Rows
-from ._base import Draw
+from ._draw import Draw
 from ._roles import Roles, roles_of
-from ._steps import Steps
+from ._timeline import Timeline
 
 _REWARD = ("reward",)
 
@@ -24,9 +24,11 @@ class NStep:
             raise ValueError(f"n_step is 1 or more, and gamma from 0 to 1; got {length}, {gamma}")
         offsets = np.arange(length)
         # Row k of each table is for a step that k others follow.
-        self._offsets, self._is_summed = np.minimum.outer(offsets, offsets), np.greater_equal.outer(offsets, offsets)
+        self._offsets = np.minimum.outer(offsets, offsets)
+        self._is_summed = np.greater_equal.outer(offsets, offsets)
         self._all_powers = float(gamma) ** np.arange(length + 1)
-        self._powers, self._discounts = self._all_powers[:-1], self._all_powers[1:].astype(np.float32)
+        self._powers = self._all_powers[:-1]
+        self._discounts = self._all_powers[1:].astype(np.float32)
         self._known_roles: tuple[Space, Roles] | None = None
 
     def _roles(self, space: Space) -> Roles:
@@ -35,15 +37,15 @@ class NStep:
             known = self._known_roles = space, roles_of(space)
         return known[1]
 
-    def _following(self, steps: Steps, ids: Rows, roles: Roles) -> Rows:
+    def _following(self, timeline: Timeline, ids: Rows, roles: Roles) -> Rows:
         """How many steps are summed after each. A flag stops the sum even inside what the Batch calls one episode."""
-        ahead = steps.ahead(ids, len(self._powers) - 1)[0]
+        ahead = timeline.ahead(ids, len(self._powers) - 1)[0]
         if not roles.boundaries or len(self._powers) == 1:
             return ahead
-        window = steps.shift(ids, self._offsets.take(ahead, 0))
-        flags = steps.read(dict.fromkeys(roles.boundaries, window.reshape(-1)))
+        window = timeline.shift(ids, self._offsets.take(ahead, 0))
+        flags = timeline.read_leaves(dict.fromkeys(roles.boundaries, window.reshape(-1)))
 
-        def is_set(path: KeyPath) -> Host:
+        def is_set(path: KeyPath) -> Array:
             return to_host(flags[path]).reshape(*window.shape, -1).astype(bool)
 
         is_last = np.zeros(window.shape, bool)
@@ -56,21 +58,24 @@ class NStep:
             is_last[:, :-1] |= is_set(path).any(2)[:, 1:]
         return np.minimum(ahead, is_last.argmax(1))
 
-    def read(self, steps: Steps, ids: Rows, draw: Draw) -> Leaves:
-        if draw.relabel is None and (quickly := steps.read_summed(ids, self._all_powers)) is not None:
-            return quickly
-        spaces = steps.batch.space.leaves
+    def read(self, timeline: Timeline, ids: Rows, draw: Draw) -> Leaves:
+        if draw.relabel is None:
+            leaves = timeline.read_summed(ids, self._all_powers)
+            if leaves is not None:
+                return leaves
+        spaces = timeline.space.leaves
         if _REWARD not in spaces:
-            raise KeyError(f"n_step needs the key 'reward'; there are {steps.batch.keys()}")
-        roles = self._roles(steps.batch.space)
-        ahead = self._following(steps, ids, roles)
-        summed = steps.shift(ids, self._offsets.take(ahead, 0))
+            raise KeyError(f"n_step needs the key 'reward'; there are {list(map(path_text, spaces))}")
+        roles = self._roles(timeline.space)
+        ahead = self._following(timeline, ids, roles)
+        summed = timeline.shift(ids, self._offsets.take(ahead, 0))
         last = summed[:, -1].copy()
         request = {path: last if path in roles.of_last_step else ids for path in spaces}
-        leaves = steps.read(request | {_REWARD: summed.reshape(-1)})
+        leaves = timeline.read_leaves(request | {_REWARD: summed.reshape(-1)})
 
         rewards = leaves[_REWARD] if draw.relabel is None else draw.relabel(leaves, summed)
-        backend, space = backend_of(rewards), spaces[_REWARD]
+        backend = backend_of(rewards)
+        space = spaces[_REWARD]
         dtype = space.dtype if is_float(space.dtype) else np.dtype(np.float32)
         # Zeros are put in, not multiplied in: an infinite reward must not turn into NaN.
         is_summed = self._is_summed.take(ahead, 0).reshape(-1, *(1,) * len(space.shape))
@@ -78,10 +83,10 @@ class NStep:
             rewards = np.where(is_summed, rewards, 0).reshape(*summed.shape, -1).swapaxes(1, 2)
             total = (rewards.reshape(-1, summed.shape[1]) @ self._powers).astype(dtype)
         else:
-            rewards, xp = backend.astype(rewards, dtype), backend.xp
-            rewards = xp.where(backend.from_numpy(is_summed), rewards, xp.zeros_like(rewards)).reshape(
-                *summed.shape, -1
-            )
+            xp = backend.xp
+            rewards = backend.astype(rewards, dtype)
+            rewards = xp.where(backend.from_numpy(is_summed), rewards, xp.zeros_like(rewards))
+            rewards = rewards.reshape(*summed.shape, -1)
             total = (rewards * backend.from_numpy(self._powers.astype(dtype)[:, None])).sum(1)
         leaves[_REWARD] = total.reshape((len(ids), *space.shape))
         leaves["discount",] = self._discounts.take(ahead)

@@ -1,7 +1,6 @@
 """Proportional prioritized sampling."""
 
 import functools
-import importlib
 import math
 import warnings
 from typing import Any
@@ -11,19 +10,25 @@ import numpy as np
 from uniframe_interface.arrays import Host, empty
 
 from ..common import Rows, completely, uninterrupted
-from ._base import Accept, Draw, NothingToSample, Sampler, State, check_lasting
-from ._steps import Steps
+from ._base import Sampler, State, call_users_draw, check_lasting, overrides_draw
+from ._draw import Draw, NothingToSample, first_ids
+from ._settings import Checked
+from ._timeline import Condition, Timeline
 
 _AT_ONCE = 1 << 18
 
 
 @functools.cache
 def _kernels() -> Any:
-    # An import of numba that Ctrl-C cuts short cannot be repeated.
-    return uninterrupted(lambda: importlib.import_module("._sum_tree", __package__))
+    def load() -> Any:
+        from . import _sum_tree
+
+        return _sum_tree
+
+    return uninterrupted(load)  # An import of numba that Ctrl-C cuts short cannot be repeated.
 
 
-def _check_setting(name: str, value: float) -> float:
+def _not_negative(name: str, value: float) -> float:
     if not 0 <= value < math.inf:
         raise ValueError(f"{name} must be finite and not negative, got {value}")
     return float(value)
@@ -36,18 +41,16 @@ class PrioritizedSampler(Sampler):
     be set at any time, and then apply to every step.
     """
 
-    _added_keys = ("weight",)
-    _state_names = ("tree", "starts", "largest", "first", "stop")
+    extra_keys = ("weight",)
+    keeps_state = True
+
+    alpha = Checked(_not_negative)
+    eps = Checked(_not_negative)
 
     def __init__(self, alpha: float = 0.6, beta: float = 0.4, eps: float = 1e-6) -> None:
         self.alpha = alpha
         self.beta = beta
         self.eps = eps
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("alpha", "eps"):
-            value = _check_setting(name, value)
-        super().__setattr__(name, value)
 
     @property
     def beta(self) -> float:
@@ -55,113 +58,181 @@ class PrioritizedSampler(Sampler):
 
     @beta.setter
     def beta(self, value: float) -> None:
-        self._beta = _check_setting("beta", value)
+        self._beta = _not_negative("beta", value)  # Pickles have it under this name.
 
-    def _catch_up(self, steps: Steps, state: State) -> range:
-        """Gives the steps that were added since the last call their priority, so that adding costs nothing here."""
-        there, capacity = steps.ids, steps.capacity
+    def draw_from(self, timeline: Timeline, state: State, count: int, rng: np.random.Generator) -> Draw:
+        priorities = Priorities(self, timeline, state)
+        if overrides_draw(self):
+
+            def choose(among: Timeline, size: int, rng: np.random.Generator) -> Draw:
+                return Draw(priorities.draw(among.condition, size, rng)[0])
+
+            ids = call_users_draw(self, choose, timeline, count, rng).ids
+            masses = priorities.of(first_ids(ids))
+            # A step that priorities would never have drawn gets the largest weight.
+            masses = np.maximum(masses, masses[masses > 0].min() if masses.any() else 1.0)
+        else:
+            ids, masses = priorities.draw(timeline.condition, count, rng)
+        return Draw(ids, {"weight": ((masses.min() / masses) ** self._beta).astype(np.float32)})
+
+    def apply_priorities(self, timeline: Timeline, state: State, ids: Rows, errors: Host) -> None:
+        Priorities(self, timeline, state).update(ids, errors)
+
+    def restore_state(self, timeline: Timeline, state: State, saved: State) -> None:
+        state.update(saved)
+        if "tree" not in saved:
+            return
+        state.setdefault("made_with", [self.alpha, self.eps])
+        # The kernels trust the shape of the tree.
+        state["starts"] = _kernels().level_starts(timeline.capacity)
+        is_whole = {"largest", "first", "stop"} <= saved.keys()
+        if not is_whole or state["tree"].shape != (state["starts"][-1],) or state["tree"].dtype != float:
+            raise ValueError("the priorities do not fit the capacity")
+
+
+class Priorities:
+    """The priorities that a PrioritizedSampler keeps in a state, brought up to date with the timeline.
+
+    In the state, `tree` and `starts` are a sum tree with a mass for each slot, which holds the ids from `first` to
+    `stop`. New steps get the mass `largest`. `made_with` has the alpha and eps of the masses, once errors were given.
+    """
+
+    __slots__ = ("_capacity", "_sampler", "_state", "_there")
+
+    def __init__(self, sampler: PrioritizedSampler, timeline: Timeline, state: State) -> None:
+        self._sampler = sampler
+        self._state = state
+        self._there = timeline.ids
+        self._capacity = timeline.capacity
         if "tree" not in state:
-            check_lasting(self, steps)
-            starts = _kernels().level_starts(capacity)
-            tree = empty((starts[-1],), np.dtype(float))
-            tree[...] = 0
-            state.update(tree=tree, starts=starts, largest=1.0, first=0, stop=0)
-        if state["stop"] != there.stop or state["first"] != there.start:
-            # An evicted step's slot is mostly a new step's, but not after `clear`.
-            gone = range(max(state["first"], there.stop - capacity), min(there.start, state["stop"]))
-            if there.start >= state["stop"] and state["tree"][0]:
-                state["tree"][...], gone = 0, range(0)
-            for ids, mass in ((gone, 0.0), (range(max(state["stop"], there.start), there.stop), state["largest"])):
-                for start in ids[::_AT_ONCE]:
-                    slots = np.arange(start, min(start + _AT_ONCE, ids.stop)) % capacity
-                    _kernels().assign(state["tree"], state["starts"], slots, np.full(len(slots), mass))
-            state["first"], state["stop"] = there.start, there.stop
-        made_with = state.get("made_with")  # The alpha and eps of the priorities, once an error has been given.
-        if made_with is not None and (made_with[0] != self.alpha or made_with[1] != self.eps):
-            self._convert(steps, state)
-        return there
+            check_lasting(sampler, timeline)
+            starts = _kernels().level_starts(self._capacity)
+            state.update(tree=_zeros(starts[-1]), starts=starts, largest=1.0, first=0, stop=0)
+        if state["stop"] != self._there.stop or state["first"] != self._there.start:
+            self._catch_up()
+        made_with = state.get("made_with")
+        if made_with is not None and (made_with[0] != sampler.alpha or made_with[1] != sampler.eps):
+            self._convert()
 
-    def _convert(self, steps: Steps, state: State) -> None:
+    @property
+    def total(self) -> float:
+        """The sum of all masses."""
+        return float(self._state["tree"][0])
+
+    @property
+    def largest(self) -> float:
+        """The mass that new steps get."""
+        return self._state["largest"]
+
+    @largest.setter
+    def largest(self, mass: float) -> None:
+        self._state["largest"] = mass
+
+    def of(self, ids: Rows) -> Host:
+        """The mass of each step."""
+        return self._state["tree"][self._state["starts"][-2] + ids % self._capacity]
+
+    def _catch_up(self) -> None:
+        """Gives the steps that were added since the last call their priority, so that adding costs nothing here."""
+        state = self._state
+        there = self._there
+        if there.start >= state["stop"] and state["tree"][0]:
+            state["tree"][...] = 0
+        else:
+            # An evicted step's slot is mostly a new step's, but not after `clear`.
+            evicted = range(max(state["first"], there.stop - self._capacity), min(there.start, state["stop"]))
+            self._assign_all(evicted, 0.0)
+        self._assign_all(range(max(state["stop"], there.start), there.stop), state["largest"])
+        state.update(first=there.start, stop=there.stop)
+
+    def _assign_all(self, ids: range, mass: float) -> None:
+        for start in ids[::_AT_ONCE]:
+            slots = np.arange(start, min(start + _AT_ONCE, ids.stop)) % self._capacity
+            _kernels().assign(self._state["tree"], self._state["starts"], slots, np.full(len(slots), mass))
+
+    def _convert(self) -> None:
         """Gives every step the priority that its error has under the present `alpha` and `eps`."""
+        state = self._state
+        alpha = self._sampler.alpha
+        eps = self._sampler.eps
         old_alpha, old_eps = state["made_with"]
         if old_alpha == 0:
-            state["made_with"] = [self.alpha, self.eps]
-            if self.alpha:
+            state["made_with"] = [alpha, eps]
+            if alpha:
                 warnings.warn("alpha was 0, which keeps no errors; the new alpha applies to later ones", stacklevel=2)
             return
 
         def converted(masses: Any) -> Any:
             errors = np.maximum(masses ** (1 / old_alpha) - old_eps, 0)
-            return (errors + self.eps) ** self.alpha
+            return (errors + eps) ** alpha
 
-        starts = state["starts"]
-        slots = np.arange(steps.ids.start, steps.ids.stop) % steps.capacity
-        tree = empty(state["tree"].shape, np.dtype(float))
-        tree[...] = 0
-        _kernels().assign(tree, starts, slots, converted(state["tree"][starts[-2] + slots]))
-        state.update(tree=tree, largest=float(converted(state["largest"])), made_with=[self.alpha, self.eps])
+        ids = np.arange(self._there.start, self._there.stop)
+        tree = _zeros(len(state["tree"]))
+        _kernels().assign(tree, state["starts"], ids % self._capacity, converted(self.of(ids)))
+        state.update(tree=tree, largest=float(converted(state["largest"])), made_with=[alpha, eps])
 
-    def _restore(self, steps: Steps, state: State, saved: State) -> None:
-        super()._restore(steps, state, saved)
-        if "tree" in state:
-            state["made_with"] = saved.get("made_with", [self.alpha, self.eps])
-            # The kernels trust the shape of the tree.
-            state["starts"] = _kernels().level_starts(steps.capacity)
-            if state["tree"].shape != (state["starts"][-1],) or state["tree"].dtype != float:
-                raise ValueError("the priorities do not fit the capacity")
-
-    def _find(self, steps: Steps, state: State, count: int, rng: np.random.Generator) -> tuple[Rows, Host]:
-        there = steps.ids
-        if not state["tree"][0] > 0:
+    def draw(self, condition: Condition | None, count: int, rng: np.random.Generator) -> tuple[Rows, Host]:
+        """`count` ids in proportion to their masses, and those masses."""
+        if condition is not None:
+            return self._draw_allowed(condition, count, rng)
+        tree = self._state["tree"]
+        if not tree[0] > 0:
             raise NothingToSample("every priority is 0; give the sampler an eps above 0")
-        return _kernels().find(state["tree"], state["starts"], rng.random(count), there.start, steps.capacity)
+        return _kernels().find(tree, self._state["starts"], rng.random(count), self._there.start, self._capacity)
 
-    def _weighted(self, ids: Rows, masses: Host) -> Draw:
-        return Draw(ids, {"weight": ((masses.min() / masses) ** self._beta).astype(np.float32)})
-
-    def _draw(self, steps: Steps, state: State, count: int, rng: np.random.Generator) -> Draw:
-        self._catch_up(steps, state)
-        return self._weighted(*self._find(steps, state, count, rng))
-
-    def _draw_among(self, steps: Steps, state: State, count: int, rng: np.random.Generator, accept: Accept) -> Draw:
+    def _draw_allowed(self, condition: Condition, count: int, rng: np.random.Generator) -> tuple[Rows, Host]:
         """A step that is refused loses its mass, for good or until this draw ends, so no priority is too high."""
-        found: list[tuple[Rows, Host]] = []
+        found_ids: list[Rows] = []
+        found_masses: list[Host] = []
         set_aside: list[tuple[Rows, Host]] = []
-        self._catch_up(steps, state)
-        tree, starts = state["tree"], state["starts"]
-        assign = _kernels().assign
+        assign = functools.partial(_kernels().assign, self._state["tree"], self._state["starts"])
 
         def put_back() -> None:
             for slots, masses in set_aside:
-                assign(tree, starts, slots, masses)
+                assign(slots, masses)
 
         size = 2 * count
         try:
-            while sum(len(ids) for ids, _ in found) < count:
-                ids, masses = self._find(steps, state, size, rng)
-                (taken, may_do_later), slots = accept(ids), ids % steps.capacity
-                found.append((ids[taken], masses[taken]))
-                set_aside.append((slots[may_do_later & ~taken], masses[may_do_later & ~taken]))
-                assign(tree, starts, slots[~taken], np.zeros(size - len(found[-1][0])))
+            while sum(map(len, found_ids)) < count:
+                ids, masses = self.draw(None, size, rng)
+                passes, may_pass_later = condition(ids)
+                found_ids.append(ids[passes])
+                found_masses.append(masses[passes])
+                slots = ids % self._capacity
+                is_set_aside = may_pass_later & ~passes
+                set_aside.append((slots[is_set_aside], masses[is_set_aside]))
+                assign(slots[~passes], np.zeros(size - len(found_ids[-1])))
                 size = min(2 * size, max(size, _AT_ONCE))
             put_back()
         except BaseException:
             completely(put_back)
             raise
-        return self._weighted(*(np.concatenate(column)[:count] for column in zip(*found, strict=True)))
+        return np.concatenate(found_ids)[:count], np.concatenate(found_masses)[:count]
 
-    def _update(self, steps: Steps, state: State, ids: Rows, errors: Host) -> None:
-        there, sizes = self._catch_up(steps, state), np.abs(errors, dtype=float) + self.eps
-        masses = sizes**self.alpha if self.alpha else np.where(np.isfinite(sizes), 1.0, np.nan)
+    def update(self, ids: Rows, errors: Host) -> None:
+        """Sets the masses of `ids` from their errors: all of them, or none. Evicted steps are skipped."""
+        state = self._state
+        there = self._there
+        alpha = self._sampler.alpha
+        eps = self._sampler.eps
+        sizes = np.abs(errors, dtype=float) + eps
+        masses = sizes**alpha if alpha else np.where(np.isfinite(sizes), 1.0, np.nan)
 
         def assign() -> None:
-            tree, starts = state["tree"], state["starts"]
-            largest = _kernels().update(tree, starts, ids, masses, there.start, there.stop, steps.capacity)
+            tree = state["tree"]
+            largest = _kernels().update(tree, state["starts"], ids, masses, there.start, there.stop, self._capacity)
             if largest == -1:
                 raise ValueError(f"a priority must be finite, got {errors[~(masses < 1e290)][0]}")
             if largest == -2:
                 raise IndexError(f"{ids[(ids < 0) | (ids >= there.stop)][0]} is no index that a sample gave")
             state["largest"] = max(state["largest"], largest)
-            state["made_with"] = [self.alpha, self.eps]
+            state["made_with"] = [alpha, eps]
 
         completely(assign)
+
+
+def _zeros(size: int) -> Host:
+    """Allocated by `empty`, which aligns a node's children with a cache line."""
+    tree = empty((size,), np.dtype(float))
+    tree[...] = 0
+    return tree

@@ -90,7 +90,8 @@ def _is_unclear(path: KeyPath, leaf: LeafSpace) -> bool:
 
 
 def warn_of_unclear_keys(space: Space) -> None:
-    if unclear := roles_of(space).unclear:
+    unclear = roles_of(space).unclear
+    if unclear:
         warnings.warn(
             f"n_step cannot place the keys {[path_text(path) for path in unclear]}, so they keep the values of the "
             "first summed step. For those of the last, name a key next_X beside a key X; mark an episode's end with "
@@ -106,7 +107,8 @@ def warn_of_unused_boundaries(space: Space) -> None:
     has_own_flag = any((name,) in space.leaves for name in BUFFER_FLAGS)
     if has_own_flag or {"obs", "next_obs"} <= names:
         return
-    if boundaries := roles_of(space).boundaries:
+    boundaries = roles_of(space).boundaries
+    if boundaries:
         warnings.warn(
             f"the keys {[path_text(path) for path in boundaries]} do not end a buffer's episodes, so stacks and "
             "sequences may run across them; add the flag terminated or truncated, or call end_episode",

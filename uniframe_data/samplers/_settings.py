@@ -1,25 +1,40 @@
-"""Answers to assignments that could not have the effect that their author expects."""
+"""Checks of assignments, so that no setting is wrong, or without effect, in silence."""
 
 import warnings
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+T = TypeVar("T")
 
 SAMPLER_SETTINGS = ("alpha", "beta", "eps", "length", "cross_episodes", "base", "strategy", "probability", "weights")
 
 
-def is_built_in(kind: type) -> bool:
-    return kind.__module__.startswith("uniframe_data.")
+class Checked(Generic[T]):
+    """An attribute that stores `check(name, value)` whenever it is set. It is read like any other, at no cost."""
+
+    def __init__(self, check: Callable[[str, Any], T]) -> None:
+        self._check = check
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __set__(self, instance: object, value: T) -> None:
+        vars(instance)[self._name] = self._check(self._name, value)
+
+    if TYPE_CHECKING:
+
+        def __get__(self, instance: object, owner: type | None = None) -> T: ...
 
 
 def check_assignment(owner: object, name: str, value: Any, fixed: Collection[str], unused: Mapping[str, str]) -> None:
-    """Refuses another value for a `fixed` attribute, and warns of an `unused` one, with the advice that it maps to.
+    """For `__setattr__`: refuses another value for a `fixed` attribute, and warns of setting an `unused` one.
 
-    A user's subclass may have attributes of its own under the unused names.
+    `unused` maps each name to advice. A user's subclass gets no warning, since it may use those names itself.
     """
     kind = type(owner)
     if name in fixed and getattr(owner, name, value) != value:
         raise AttributeError(f"the {name} of a {kind.__name__} cannot change; make a new one with {name}={value!r}")
-    if name in unused and is_built_in(kind):
+    if name in unused and kind.__module__.startswith("uniframe_data."):
         warnings.warn(f"setting {name} on a {kind.__name__} has no effect; {unused[name]}", stacklevel=3)
 
 

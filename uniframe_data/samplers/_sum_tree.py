@@ -31,7 +31,8 @@ def assign(tree: Host, starts: Host, slots: Host, masses: Host) -> None:
         for n in range(len(nodes)):
             node = nodes[n] = nodes[n] >> 3
             if node != previous:
-                at, previous = np.uint64(starts[level + 1] + node * FAN), node
+                at = np.uint64(starts[level + 1] + node * FAN)
+                previous = node
                 total = 0.0
                 for child in range(FAN):
                     total += tree[at + np.uint64(child)]
@@ -41,18 +42,23 @@ def assign(tree: Host, starts: Host, slots: Host, masses: Host) -> None:
 @kernel
 def find(tree: Host, starts: Host, fractions: Host, first: int, capacity: int) -> tuple[Host, Host]:
     """The id whose slot holds each fraction of the total mass, and its mass, which is never 0."""
-    nodes, left, before = np.zeros(len(fractions), np.int64), fractions * tree[0], np.zeros(FAN)
+    nodes = np.zeros(len(fractions), np.int64)
+    left = fractions * tree[0]
+    before = np.zeros(FAN)
     for level in range(1, len(starts) - 1):
         for n in range(len(nodes)):
-            at, rest = np.uint64(starts[level] + nodes[n] * FAN), left[n]
-            chosen, total = 0, 0.0
+            at = np.uint64(starts[level] + nodes[n] * FAN)
+            rest = left[n]
+            chosen = 0
+            total = 0.0
             for child in range(FAN - 1):  # Counted and looked up, because choosing between floats compiles to a branch.
                 total += tree[at + np.uint64(child)]
                 before[child + 1] = total
                 chosen += total <= rest
             while chosen and not tree[at + np.uint64(chosen)] > 0:  # Rounding can lead past the last child with mass.
                 chosen -= 1
-            nodes[n], left[n] = nodes[n] * FAN + chosen, rest - before[np.uint64(chosen)]
+            nodes[n] = nodes[n] * FAN + chosen
+            left[n] = rest - before[np.uint64(chosen)]
             prefetch(tree, (starts[level + 1] + nodes[n] * FAN) * 8)
     oldest = first % capacity
     for n in range(len(nodes)):
@@ -65,7 +71,10 @@ def find(tree: Host, starts: Host, fractions: Host, first: int, capacity: int) -
 def update(tree: Host, starts: Host, ids: Host, masses: Host, first: int, stop: int, capacity: int) -> float:
     """Skips the ids before `first`. Returns the largest mass set; or, changing nothing, -1 for a bad mass and -2 for a
     bad id."""
-    slots, kept, count, largest = np.empty(len(ids), np.int64), np.empty(len(ids)), 0, 0.0
+    slots = np.empty(len(ids), np.int64)
+    kept = np.empty(len(ids))
+    count = 0
+    largest = 0.0
     oldest = first % capacity
     for n in range(len(ids)):
         if not masses[n] < 1e290:
@@ -74,7 +83,9 @@ def update(tree: Host, starts: Host, ids: Host, masses: Host, first: int, stop: 
             return -2.0
         if ids[n] >= first:
             slot = ids[n] - first + oldest
-            slots[count], kept[count] = slot - capacity if slot >= capacity else slot, masses[n]
-            count, largest = count + 1, max(largest, masses[n])
+            slots[count] = slot - capacity if slot >= capacity else slot
+            kept[count] = masses[n]
+            count = count + 1
+            largest = max(largest, masses[n])
     assign(tree, starts, slots[:count], kept[:count])
     return largest

@@ -30,10 +30,10 @@ def check_sampling_is_not_traced() -> None:
         warn_if_traced("sampling", stacklevel=3)
 
 
-def check_change_is_not_traced(call: str) -> None:
+def check_change_is_not_traced(call: str, stacklevel: int = 3) -> None:
     if "jax" in _modules and _current_trace() in ("BatchTrace", "DynamicJaxprTrace"):
         warnings.warn(
             f"{call} inside a function that jax traces (jit, scan, vmap and the like) happens only once, while it is "
             f"traced; return the values from the function, and call {call} outside it",
-            stacklevel=3,
+            stacklevel=stacklevel,
         )

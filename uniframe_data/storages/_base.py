@@ -1,9 +1,8 @@
 """The interface that every storage implements."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from collections.abc import Callable
+from typing import Any
 
 from uniframe_interface import ComputeBackend, Space
 from uniframe_interface.arrays import KeyPath, Leaves, Tree
@@ -11,16 +10,16 @@ from uniframe_interface.backends import NUMPY
 
 from ..common import Request, Rows, map_shared
 from ..files import PathLike
-
-if TYPE_CHECKING:
-    from ._spec import StorageSpec
+from ._column import Column
+from ._persist import load_storage
+from ._spec import NAMES, StorageSpec, is_built_in
 
 
 class Storage(ABC):
     """Rows of one `space`, by position. Read one through `StorageBatch`, which checks indices.
 
     A storage of your own needs `space`, `__len__` and `read`. To be written by a DatasetWriter it also needs
-    `create`, `append`, `flush` and `load`, and a name from `register_storage`.
+    `create`, `append`, `flush` and `load`, and a name from `register_storage`. The other methods have defaults.
     """
 
     space: Space
@@ -55,15 +54,11 @@ class Storage(ABC):
     @classmethod
     def load(cls, path: PathLike, *, allow_pickle: bool = False, hwaccel: str | None = None) -> Any:
         """The storage that was created at `path`, with the rows of its last `flush`. It can be appended to."""
-        from ._persist import load
-
-        return load(cls, path, allow_pickle, hwaccel)
+        return load_storage(cls, path, allow_pickle, hwaccel)
 
     @classmethod
-    def spec(cls, **options: Any) -> "StorageSpec":
+    def spec(cls, **options: Any) -> StorageSpec:
         """This class with options of its `create`, as a choice for a DatasetWriter or a ReplayBuffer."""
-        from ._spec import StorageSpec
-
         return StorageSpec(cls, options)
 
     def append(self, rows: Tree) -> None:
@@ -73,61 +68,106 @@ class Storage(ABC):
     def flush(self) -> None:  # noqa: B027
         """Makes the rows durable, so that `load` finds them."""
 
-    def _prepare(self, leaves: Leaves) -> Leaves:
-        """The first half of `append`, which refuses rows and changes nothing."""
-        if type(self).append is Storage.append:
-            self.append(leaves)
-        return leaves
-
-    def _append_prepared(self, leaves: Leaves) -> None:
-        self.append(self.space.assemble(leaves))
-
-    def _origin(self, path: KeyPath, rows: Rows) -> "tuple[Storage, Rows] | None":
-        """The storage of one leaf that holds these rows just as they are read, and its rows."""
-        return None if path else (self, rows)
-
-    def _stored_bytes(self, rows: Rows) -> int:
-        """About how much room these rows take."""
-        return len(rows) * sum(leaf.row_bytes for leaf in self.space.leaves.values())
-
-    @property
-    def _like(self) -> "str | StorageSpec":
-        """The storage that keeps these rows exactly, and about as small as they are."""
-        return "tensor"
-
-    def _in_memory(self, rows: Rows) -> "Storage | None":
-        """A copy of these rows in their own encoding, if that can be kept."""
-        return None
-
-    def _read_leaves(self, request: Request) -> Leaves:
+    def read_leaves(self, request: Request) -> Leaves:
+        """Reads other rows for each leaf path. Override it if a leaf can be read without the others."""
         if () in request:
             return {(): self.read(request[()])}
         trees = map_shared(lambda rows: self.space.split(self.read(rows)), request)
         return {path: leaves[path] for path, leaves in trees.items()}
 
-    def _can_overwrite(self, path: KeyPath) -> bool:
+    def can_overwrite_leaf(self, path: KeyPath) -> bool:
+        """Whether `write_leaves` works for this leaf."""
         return self.can_overwrite
 
-    def _write_leaves(self, rows: Rows, leaves: Leaves) -> None:
+    def write_leaves(self, rows: Rows, leaves: Leaves) -> None:
+        """Overwrites some of the leaves of these rows."""
         if len(leaves) < len(self.space.leaves):
             leaves = self.space.split(self.read(rows)) | leaves
         self.write(rows, self.space.assemble(leaves))
+
+    def prepare_append(self, leaves: Leaves) -> Callable[[], None]:
+        """Refuses rows without changing anything, or returns a function that appends them.
+
+        A DictStorage prepares all its keys before it appends to any.
+        """
+        if type(self).append is Storage.append:
+            raise TypeError(f"this {type(self).__name__} is read-only")
+        return lambda: self.append(self.space.assemble(leaves))
+
+    def origin_of(self, path: KeyPath, rows: Rows) -> "tuple[Storage, Rows] | None":
+        """The storage of one leaf that holds these rows just as they are read, and its own numbers for them."""
+        return None if path else (self, rows)
+
+    def count_stored_bytes(self, rows: Rows) -> int:
+        """About how much room these rows take."""
+        return len(rows) * sum(leaf.row_bytes for leaf in self.space.leaves.values())
+
+    def equivalent_spec(self) -> str | StorageSpec:
+        """The storage that a conversion should choose, to keep these rows exactly and about as small as they are."""
+        return "tensor"
+
+    def copy_to_memory(self, rows: Rows) -> "Storage | None":
+        """A copy of these rows in their own encoding, if that can be kept. `Batch.cache` asks for it."""
+        return None
+
+    @property
+    def stored_column(self) -> Column | None:
+        """The part that holds the encoded rows of a built-in storage. It is for uniframe's own use."""
+        return None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if not _is_ours(cls):
+            _route_shortcuts_through_overrides(cls)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self)} rows of {self.space})"
 
 
-def first_occurrences(rows: Rows) -> tuple[Rows, Rows, Rows]:
-    """The distinct rows in ascending order, the position of each, and for every position the one to copy from."""
-    distinct, first, inverse = np.unique(rows, return_index=True, return_inverse=True)
-    return distinct, first, first[inverse]
+# For each method that users override, the members through which a built-in storage would get round the override.
+_SHORTCUTS = {
+    "read": ("read_leaves", "origin_of", "copy_to_memory", "stored_column"),
+    "append": ("prepare_append", "stored_column"),
+    "write": ("write_leaves", "stored_column"),
+    "can_overwrite": ("can_overwrite_leaf", "stored_column"),
+}
 
 
-def copy_repeats(out: np.ndarray, origins: Rows) -> None:
-    """Fills the positions of repeated rows, so that a costly row is decoded once."""
-    repeats = np.flatnonzero(origins != np.arange(len(origins)))
-    if out[:1].nbytes < 16384:
-        out[repeats] = out[origins[repeats]]
+def _is_ours(cls: type) -> bool:
+    return cls.__module__.startswith("uniframe_data.")
+
+
+def _is_overridden(cls: type, name: str) -> bool:
+    return not _is_ours(next(base for base in cls.__mro__ if name in vars(base)))
+
+
+def has_overrides(storage: Storage) -> bool:
+    """Whether a class of the user's has its own way to read or write the rows."""
+    cls = type(storage)
+    return not _is_ours(cls) and any(_is_overridden(cls, method) for method in _SHORTCUTS)
+
+
+def _no_origin(self: Storage, path: KeyPath, rows: Rows) -> None:
+    """What is stored is not what is read, so it must not be copied."""
+
+
+def _route_shortcuts_through_overrides(cls: type[Storage]) -> None:
+    """Makes a user's subclass of a built-in storage use its own `read`, `append` and `write` on every path."""
+    if not any(_is_ours(base) for base in cls.__mro__ if base is not Storage):
         return
-    for position in repeats.tolist():
-        out[position] = out[origins[position]]
+    for method, shortcuts in _SHORTCUTS.items():
+        for name in shortcuts:
+            if _is_overridden(cls, method) and not _is_overridden(cls, name):
+                setattr(cls, name, _no_origin if name == "origin_of" else vars(Storage)[name])
+
+
+def register_storage(name: str, storage: type[Storage]) -> None:
+    """Lets `name` stand for a class of your own, which needs `create`, `append`, `flush` and `load`.
+
+    A dataset records only the name, so a program that opens it must register the class too.
+    """
+    if not (isinstance(storage, type) and issubclass(storage, Storage)):
+        raise TypeError(f"expected a subclass of Storage, got {storage!r}")
+    if name in NAMES and is_built_in(NAMES[name]):
+        raise ValueError(f"{name!r} is the name of a built-in storage")
+    NAMES[name] = storage

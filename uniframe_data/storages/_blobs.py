@@ -8,6 +8,8 @@ from ..files import PathLike, Snapshot, SourceFile
 
 
 class Blobs(Protocol):
+    """A byte string for each row. `origin` names the file of a row, for errors."""
+
     def __len__(self) -> int: ...
 
     def fetch(self, rows: Rows) -> list[Any]:

@@ -1,23 +1,26 @@
 """A storage made of one storage for each key."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from uniframe_interface import DictSpace, Space
-from uniframe_interface.arrays import KeyPath, Leaves, Tree, describe_key, is_under, path_text
+from uniframe_interface.arrays import KeyPath, Leaves, Tree, describe_key, path_text
 from uniframe_interface.backends import NUMPY
 
 from ..common import Request, Rows, UniframeError, completely
 from ..files import PathLike
-from ._base import Storage
-from ._persist import create
+from ._base import Storage, has_overrides
+from ._column_storage import ColumnStorage
+from ._dict_column import append_to_all, group_by_part, routes_of
+from ._persist import StoredParts, create_storage
 from ._spec import Choices
 
 
 def _flatten(children: Mapping[str, Any], prefix: KeyPath = ()) -> Iterator[tuple[KeyPath, Storage]]:
     for name, child in children.items():
-        if isinstance(child, DictStorage):
-            yield from (((*prefix, name, *path), part) for path, part in child._parts.items())
+        if isinstance(child, DictStorage) and not has_overrides(child):
+            yield from (((*prefix, name, *path), part) for path, part in child.parts_by_path.items())
         elif isinstance(child, Mapping):
             yield from _flatten(child, (*prefix, name))
         elif isinstance(child, Storage):
@@ -30,12 +33,16 @@ def _space_of(node: Any) -> Space:
     return node.space if isinstance(node, Storage) else DictSpace({name: _space_of(node[name]) for name in node})
 
 
-class DictStorage(Storage):
+class DictStorage(ColumnStorage):
     """Storages of equal length side by side, under the keys of a dict, which may be nested."""
 
-    def __init__(self, storages: Mapping[str, Any]) -> None:
-        parts = dict(_flatten(storages))
-        self._arrange(_space_of(storages), parts)
+    def __init__(self, storages: Mapping[str, Any] | StoredParts) -> None:
+        if isinstance(storages, StoredParts):
+            self._arrange(storages.column.space, storages.storages)
+            super().__init__(storages.column)
+        else:
+            parts = dict(_flatten(storages))
+            self._arrange(_space_of(storages), parts)
 
     @classmethod
     def create(
@@ -45,30 +52,36 @@ class DictStorage(Storage):
 
         `storage` is a name or a spec, or a dict of them by path; other keys are tensors. `fps` is for video.
         """
-        return create(cls.spec(storage=storage, fps=fps), space, path)
+        return create_storage(cls, "dict", space, path, {"storage": storage, "fps": fps})
 
     @classmethod
-    def _of(cls, space: Space, parts: Mapping[KeyPath, Storage]) -> "DictStorage":
+    def from_parts(cls, space: Space, parts: Mapping[KeyPath, Storage]) -> "DictStorage":
         """The storage of `space`, which may hold tuples, whose leaves or subtrees lie in `parts`."""
         storage = cls.__new__(cls)
-        storage._arrange(space, dict(parts))
+        storage._arrange(space, dict(parts))  # noqa: SLF001 (It is an instance of this class.)
         return storage
+
+    @property
+    def parts_by_path(self) -> Mapping[KeyPath, Storage]:
+        """The storage of each leaf or subtree."""
+        return self._parts
 
     def _arrange(self, space: Space, parts: dict[KeyPath, Storage]) -> None:
         lengths = {path_text(path): len(part) for path, part in parts.items()}
         if len(set(lengths.values())) != 1:
             raise ValueError(f"expected one or more keys with equally many rows, got {lengths}")
-        self.space, self._parts = space, parts
-        self._routes = {(*path, *leaf): (path, leaf) for path, part in parts.items() for leaf in part.space.leaves}
+        self.space = space
+        self._parts = parts
+        self._routes = routes_of(parts)
         self.backend = next((part.backend for part in parts.values() if part.backend is not NUMPY), NUMPY)
 
     def __len__(self) -> int:
         return min(map(len, self._parts.values()))
 
     def read(self, rows: Rows) -> Tree:
-        return self.space.assemble(self._read_leaves(dict.fromkeys(self._routes, rows)))
+        return self.space.assemble(self._read_parts(dict.fromkeys(self._routes, rows)))
 
-    def _read_leaves(self, request: Request) -> Leaves:
+    def _read_parts(self, request: Request) -> Leaves:
         result: Leaves = {}
         subtrees: dict[KeyPath, Request] = {}
         try:
@@ -79,79 +92,59 @@ class DictStorage(Storage):
                 else:
                     result[path] = self._parts[owner].read(rows)
             for owner, wanted in subtrees.items():
-                result.update({owner + leaf: value for leaf, value in self._parts[owner]._read_leaves(wanted).items()})
+                result.update({owner + leaf: value for leaf, value in self._parts[owner].read_leaves(wanted).items()})
         except UniframeError as error:
             error.key = path_text(owner)
             raise
         return result
 
+    read_leaves = _read_parts
+
     @property
     def can_overwrite(self) -> bool:
         return all(part.can_overwrite for part in self._parts.values())
 
-    def _can_overwrite(self, path: KeyPath) -> bool:
+    def can_overwrite_leaf(self, path: KeyPath) -> bool:
         owner, leaf = self._routes[path]
-        return self._parts[owner]._can_overwrite(leaf)
+        return self._parts[owner].can_overwrite_leaf(leaf)
 
     def write(self, rows: Rows, values: Tree) -> None:
         if not self.can_overwrite:
-            super().write(rows, values)
-        self._write_leaves(rows, self.space.split(values))
+            raise TypeError(f"this {type(self).__name__} is read-only")
+        self._write_parts(rows, self.space.split(values))
 
-    def _write_leaves(self, rows: Rows, leaves: Leaves) -> None:
+    def _write_parts(self, rows: Rows, leaves: Leaves) -> None:
         def write_parts() -> None:
-            for owner, values in self._by_part(leaves).items():
-                self._parts[owner]._write_leaves(rows, values)
+            for owner, values in group_by_part(self._routes, leaves).items():
+                self._parts[owner].write_leaves(rows, values)
 
         completely(write_parts)
 
-    def append(self, rows: Tree) -> None:
-        self._append_prepared(self._prepare(self.space.coerce(rows, None)))
+    write_leaves = _write_parts
 
-    def _prepare(self, leaves: Leaves) -> Leaves:
-        prepared: Leaves = {}
-        for owner, values in self._by_part(leaves).items():
+    def _check_rows_to_append(self, leaves: Leaves) -> Callable[[], None]:
+        appends = {}
+        for owner, values in group_by_part(self._routes, leaves).items():
             try:
-                prepared.update({owner + leaf: value for leaf, value in self._parts[owner]._prepare(values).items()})
+                appends[owner] = self._parts[owner].prepare_append(values)
             except ValueError as error:
                 raise ValueError(f"{describe_key(owner)} {error}") from None
-        return prepared
-
-    def _shares(self, prepared: Leaves) -> dict[KeyPath, Leaves]:
-        """Prepared leaves by part. They may lie at other paths within a part than its own leaves do."""
-        found: dict[KeyPath, Leaves] = {owner: {} for owner in self._parts}
-        for path, value in prepared.items():
-            owner = path if path in found else next(owner for owner in found if is_under(path, owner))
-            found[owner][path[len(owner) :]] = value
-        return found
-
-    def _append_prepared(self, leaves: Leaves) -> None:
-        lengths = {len(part) for part in self._parts.values()}
-        if len(lengths) > 1:
-            raise ValueError(f"the keys have {sorted(lengths)} rows, so new rows would not line up")
-        shares = self._shares(leaves)
-
-        def append_where_missing() -> None:
-            for owner, values in shares.items():
-                if len(self._parts[owner]) in lengths:
-                    self._parts[owner]._append_prepared(values)
-
-        completely(append_where_missing)
+        # A part with an `append` of its own may still refuse the rows, so it goes first.
+        in_order = dict(sorted(appends.items(), key=lambda item: not has_overrides(self._parts[item[0]])))
+        append = partial(append_to_all, self._parts, in_order)
+        column = self._stored_column
+        return append if column is None else partial(column.call_locked, append)
 
     def flush(self) -> None:
         def flush_parts() -> None:
             for part in self._parts.values():
                 part.flush()
 
-        completely(flush_parts)
+        if self._stored_column is None:
+            completely(flush_parts)
+        else:
+            self._stored_column.flush()
 
-    def _origin(self, path: KeyPath, rows: Rows) -> tuple[Storage, Rows] | None:
+    def origin_of(self, path: KeyPath, rows: Rows) -> tuple[Storage, Rows] | None:
         owner, leaf = self._routes[path]
-        return self._parts[owner]._origin(leaf, rows)
-
-    def _by_part(self, leaves: Leaves) -> dict[KeyPath, Leaves]:
-        grouped: dict[KeyPath, Leaves] = {}
-        for path, value in leaves.items():
-            owner, leaf = self._routes[path]
-            grouped.setdefault(owner, {})[leaf] = value
-        return grouped
+        return self._parts[owner].origin_of(leaf, rows)

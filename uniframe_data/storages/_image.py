@@ -1,6 +1,5 @@
 """One encoded picture for each row."""
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,15 +8,20 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import BoxSpace, Space
-from uniframe_interface.arrays import Host, empty
+from uniframe_interface.arrays import Host
+from uniframe_interface.spaces import LeafSpace
 
-from ..common import CorruptDataError, DataWarning, Rows, UniframeError, run_parallel
-from ..files import PathLike, absolute
-from ._base import Storage, copy_repeats, first_occurrences
+from ..common import Rows
+from ..files import Folder, PathLike, absolute
+from ._base import Storage
+from ._blob_column import BlobColumn, blob_column
 from ._blobs import Blobs, ListedBlobs
-from ._persist import create
+from ._column import Column, Options, State
+from ._column_storage import ColumnStorage
+from ._persist import create_storage, instantiate
+from ._picture_codec import PictureCodec, PictureDecoder
+from ._spec import StorageSpec
 
-_PALETTES_COMPARED = 8
 _ASK_MODE: ContextVar[Callable[[], Any]] = ContextVar("image_mode", default=lambda: None)
 
 
@@ -31,31 +35,22 @@ def opening_pictures(ask_mode: Callable[[], Any]) -> Iterator[None]:
         _ASK_MODE.reset(token)
 
 
-def picture_space(shape: tuple[int, ...], dtype: Any, units: str | None = None) -> BoxSpace:
-    is_depth = dtype != np.uint8 and shape[2:] in ((), (1,))
-    is_rgb = dtype == np.uint8 and shape[2:] == (3,)
-    kind = "depth" if is_depth else "rgb" if is_rgb else None
-    return BoxSpace(None, None, shape, dtype, kind=kind, units=units)
-
-
-class ImageStorage(Storage):
+class ImageStorage(ColumnStorage):
     """Picture files of one size. Colour reads as RGB, in the file's 8 or 16 bits.
 
     Depth keeps its values, and a palette mask its indices, in one channel.
     """
 
     space: BoxSpace
-    _is_plain = True  # Otherwise the encoder was given red and blue swapped, and they are swapped back.
-    _mode: str | None = None
-    _reported: tuple[str, ...] = ()  # The losses that have had their warning.
 
-    def __init__(self, _blobs: Blobs, _space: BoxSpace | None = None, _is_plain: bool = True) -> None:
-        self._blobs = _blobs
-        self._is_plain = _is_plain
-        self._mode = _ASK_MODE.get()()
-        if self._mode not in (None, "rgb", "stored"):
-            raise ValueError(f"image_mode is 'rgb', 'stored' or None, got {self._mode!r}")
-        self.space = self._find_space() if _space is None else _space
+    def __init__(self, _blobs: Blobs | BlobColumn, _space: BoxSpace | None = None, _is_plain: bool = True) -> None:
+        if isinstance(_blobs, BlobColumn):
+            super().__init__(_blobs)
+            self._decoder = PictureDecoder()
+        else:
+            self._opened_blobs = _blobs
+            self._decoder = PictureDecoder(_ASK_MODE.get()(), _is_plain)
+            self.space = self._decoder.find_space(_blobs) if _space is None else _space
 
     @classmethod
     def open(
@@ -67,7 +62,7 @@ class ImageStorage(Storage):
         """
         items = [bytes(item) if isinstance(item, bytes | bytearray) else str(absolute(item)) for item in images]
         with opening_pictures(lambda: image_mode):
-            return cls(ListedBlobs(items), space)
+            return instantiate(cls, ImageStorage, ListedBlobs(items), space)
 
     @classmethod
     def create(
@@ -77,102 +72,58 @@ class ImageStorage(Storage):
 
         PNG also holds uint16 depth, and TIFF float32. With `packed=False` each picture is a file.
         """
-        return create(cls.spec(format=format, quality=quality, packed=packed), space, path)
-
-    def _file_format(self) -> str | None:
-        from uniframe_interface.image_codecs import format_of
-
-        return format_of(self._blobs.fetch(np.zeros(1, np.int64))[0]) if len(self._blobs) else None
+        return create_storage(cls, "image", space, path, {"format": format, "quality": quality, "packed": packed})
 
     @property
-    def _like(self) -> Any:
-        from uniframe_interface.image_codecs import can_encode
-
-        own_format = self._file_format() if self._is_plain else None
-        for format in filter(None, (own_format, "png", "tiff")):
-            if can_encode(self.space.shape, self.space.dtype, format):
-                return ImageStorage.spec(format=format) if self._is_plain or format != "png" else "image"
-        return "compressed"
-
-    def _stored_bytes(self, rows: Rows) -> int:
-        sample = rows[:: max(1, len(rows) // 64)]
-        return sum(map(len, self._blobs.fetch(sample))) * len(rows) // max(1, len(sample))
-
-    def _in_memory(self, rows: Rows) -> Storage:
-        items = [bytes(item) for span in np.array_split(rows, len(rows) // 256 + 1) for item in self._blobs.fetch(span)]
-        other = ImageStorage(ListedBlobs(items), self.space, self._is_plain)
-        other._mode = self._mode
-        return other
-
-    def _find_space(self) -> BoxSpace:
-        """Settles the mode too, if the caller has left it open."""
-        from uniframe_interface import image_codecs as codecs
-
-        if not len(self._blobs):
-            raise ValueError("there is no picture to take the shape from; pass space=")
-        first = self._blobs.fetch(np.zeros(1, np.int64))[0]
-        try:
-            if self._mode is None and codecs.palette_of(first) is not None:
-                self._mode = "stored" if self._is_mask() else None
-            pixels = codecs.decode(first, None if self._mode == "stored" else 3).pixels
-        except UniframeError:
-            raise
-        except codecs.DECODE_ERRORS as error:
-            raise self._undecodable(0, error) from None
-        is_cut = self._mode == "rgb" and pixels.shape[2] == 3
-        return picture_space(pixels.shape, np.uint8 if is_cut else pixels.dtype)
-
-    def _is_mask(self) -> bool:
-        """Whether the pictures share one palette. Programs that shrink PNG files give each picture its own."""
-        from uniframe_interface.image_codecs import palette_of
-
-        rows = np.unique(np.linspace(0, len(self._blobs) - 1, _PALETTES_COMPARED).astype(np.int64))
-        found = [palette_of(data) for data in self._blobs.fetch(rows)]
-        palettes = [palette for palette in found if palette is not None]
-        if len(palettes) < len(found):
-            return False
-        longest = max(palettes, key=len)
-        if all(map(longest.startswith, palettes)):
-            return True
-        self._report(0, "its palette differs from those of other rows, so it is read as colours and not as indices")
-        return False
-
-    def _report(self, row: int, loss: str | None) -> None:
-        if loss is None or loss in self._reported or (self._mode == "rgb" and "pages" not in loss):
-            return
-        self._reported = (*self._reported, loss)
-        remedy = 'image_mode="stored" reads pictures as they are stored, and image_mode="rgb" as 8-bit RGB'
-        message = f"{self._blobs.origin(row)}: the picture of row {row}: {loss}"
-        warnings.warn(message if "pages" in loss else f"{message}; {remedy}", DataWarning, stacklevel=2)
+    def _blobs(self) -> Blobs:
+        column = self._stored_column
+        return column.blobs if isinstance(column, BlobColumn) else self._opened_blobs
 
     def __len__(self) -> int:
         return len(self._blobs)
 
     def read(self, rows: Rows) -> Host:
-        from uniframe_interface import image_codecs as codecs
+        return self._decoder.decode(self._blobs, rows, self.space)
 
-        out = empty((len(rows), *self.space.shape), self.space.dtype)
-        distinct, positions, origins = first_occurrences(rows)
-        losses: dict[str, int] = {}
+    def encoded_pictures(self, rows: Rows) -> list[Any] | None:
+        """The file of each of these rows as a bytes-like object, or None if those have red and blue swapped."""
+        return self._blobs.fetch(rows) if self._decoder.is_plain else None
 
-        def decode(task: tuple[int, int, Any]) -> None:
-            row, position, data = task
-            try:
-                loss = codecs.decode_into(data, out[position], not self._is_plain, self._mode == "stored")
-            except codecs.DECODE_ERRORS as error:
-                raise self._undecodable(row, error) from None
-            if loss is not None:
-                losses.setdefault(loss, row)
+    def set_channels_swapped(self, swapped: bool) -> None:
+        """Says whether the files were encoded with red and blue swapped, which reading then undoes."""
+        self._decoder.is_plain = not swapped
 
-        tasks = zip(distinct.tolist(), positions.tolist(), self._blobs.fetch(distinct), strict=True)
-        run_parallel(decode, list(tasks))
-        for loss, row in losses.items():
-            self._report(row, loss)
-        copy_repeats(out, origins)
-        return out
+    def equivalent_spec(self) -> str | StorageSpec:
+        from uniframe_interface.image_codecs import can_encode
 
-    def _undecodable(self, row: int, error: Exception) -> CorruptDataError:
-        cause = f"cannot decode the picture of row {row}: {error}"
-        if self._mode == "stored" and "the other rows" in cause:
-            cause += '; if only their channels differ, pass image_mode="rgb"'
-        return CorruptDataError(cause, self._blobs.origin(row))
+        if self._stored_column is not None:
+            return super().equivalent_spec()
+        for format in filter(None, (file_format(self), "png", "tiff")):
+            if can_encode(self.space.shape, self.space.dtype, format):
+                return ImageStorage.spec(format=format) if self._decoder.is_plain or format != "png" else "image"
+        return "compressed"
+
+    def count_stored_bytes(self, rows: Rows) -> int:
+        if self._stored_column is not None:
+            return super().count_stored_bytes(rows)
+        sample = rows[:: max(1, len(rows) // 64)]
+        return sum(map(len, self._blobs.fetch(sample))) * len(rows) // max(1, len(sample))
+
+    def copy_to_memory(self, rows: Rows) -> Storage:
+        items = [bytes(item) for span in np.array_split(rows, len(rows) // 256 + 1) for item in self._blobs.fetch(span)]
+        with opening_pictures(lambda: self._decoder.mode):
+            return ImageStorage(ListedBlobs(items), self.space, self._decoder.is_plain)
+
+
+def file_format(pictures: ImageStorage) -> str | None:
+    """The format of the first picture, if the files can be copied as they are."""
+    from uniframe_interface.image_codecs import format_of
+
+    first = pictures.encoded_pictures(np.zeros(1, np.int64)) if len(pictures) else None
+    return format_of(first[0]) if first else None
+
+
+def image_column(folder: Folder, space: LeafSpace, options: Options, state: State) -> Column:
+    codec = PictureCodec(space, options["format"], options["quality"])
+    suffix = ".jpg" if codec.format == "jpeg" else f".{codec.format}"
+    return blob_column("image", folder, codec, options, state, None if options["packed"] else suffix)

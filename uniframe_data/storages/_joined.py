@@ -10,10 +10,14 @@ from ._base import Storage
 
 
 class JoinedStorage(Storage):
+    """The rows of several storages of one leaf, end to end."""
+
     space: LeafSpace
 
     def __init__(self, storages: Sequence[Storage], space: LeafSpace) -> None:
-        self.space, self._storages, self._parts = space, list(storages), Parts(list(map(len, storages)))
+        self.space = space
+        self.storages = list(storages)
+        self._parts = Parts(list(map(len, storages)))
 
     def __len__(self) -> int:
         return self._parts.total
@@ -21,9 +25,9 @@ class JoinedStorage(Storage):
     def read(self, rows: Rows) -> Host:
         out = empty((len(rows), *self.space.shape), self.space.dtype)
         for part, positions, local in self._parts.split(rows):
-            out[positions] = self._storages[part].read(local)
+            out[positions] = self.storages[part].read(local)
         return out
 
-    def _origin(self, path: KeyPath, rows: Rows) -> tuple[Storage, Rows] | None:
+    def origin_of(self, path: KeyPath, rows: Rows) -> tuple[Storage, Rows] | None:
         (part, _, local), *others = self._parts.split(rows)
-        return None if others else self._storages[part]._origin(path, local)
+        return None if others else self.storages[part].origin_of(path, local)

@@ -11,11 +11,14 @@ from ._base import Storage
 
 
 class LaterStorage(Storage):
-    """`last(episodes)` gives the value after the end of each of these episodes."""
+    """One leaf of `storage`, a step later. `last(episodes)` gives the value after the end of each of these episodes."""
 
     def __init__(self, storage: Storage, path: KeyPath, episodes: Parts, last: Callable[[Rows], Host]) -> None:
         self.space = storage.space.leaves[path]
-        self._storage, self._path, self._episodes, self._last = storage, path, episodes, last
+        self._storage = storage
+        self._path = path
+        self._episodes = episodes
+        self._last = last
 
     def __len__(self) -> int:
         return self._episodes.total
@@ -23,7 +26,7 @@ class LaterStorage(Storage):
     def read(self, rows: Rows) -> Host:
         episodes = self._episodes.find(rows)
         is_last = rows + 1 == self._episodes.ends[episodes]
-        values = self._storage._read_leaves({self._path: np.where(is_last, rows, rows + 1)})[self._path]
+        values = self._storage.read_leaves({self._path: np.where(is_last, rows, rows + 1)})[self._path]
         if is_last.any():
             values[is_last] = self._last(episodes[is_last])
         return values

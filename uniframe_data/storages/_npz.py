@@ -19,7 +19,7 @@ from uniframe_interface.spaces import LeafSpace
 
 from ..common import CorruptDataError, Rows, UnknownFormatError
 from ..files import UNPACKED, PathLike, SourceFile
-from ._pieces import PieceColumn
+from ._pieces import PieceStorage
 
 # numpy parses a header as Python, and zipfile takes a flipped flag for encryption.
 _DAMAGE = (
@@ -126,7 +126,7 @@ def _load(arrays: Sequence[Member], is_stacked: bool, number: int, rows: Rows) -
     return decode_text(values, arrays[number].file, arrays[number].name) if values.dtype.kind == "S" else values
 
 
-class NpzStorage(PieceColumn):
+class NpzStorage(PieceStorage):
     """`lengths[i]` rows of `arrays[i]`, from its row `start`, end to end. Without lengths, each array is one row."""
 
     def __init__(self, arrays: Sequence[Member], lengths: Sequence[int] | None, start: int = 0) -> None:
@@ -145,7 +145,7 @@ class NpzStorage(PieceColumn):
             space, [1] * len(arrays) if lengths is None else lengths, load, start, arrays[0].offset is None
         )
 
-    def _stored_bytes(self, rows: Rows) -> int:
+    def count_stored_bytes(self, rows: Rows) -> int:
         return self._size * len(rows) // max(1, len(self))
 
 

@@ -10,7 +10,7 @@ from uniframe_interface.arrays import Host, KeyPath, empty
 
 from ..common import Parts, Rows, UnknownFormatError, spans
 from ._base import Storage
-from ._resident import FileColumn
+from ._resident import FileStorage
 
 
 class PickedStorage(Storage):
@@ -32,11 +32,11 @@ class PickedStorage(Storage):
     def read(self, rows: Rows) -> Any:
         return self.source.read(self._stored_rows(rows))
 
-    def _origin(self, path: KeyPath, rows: Rows) -> tuple[Storage, Rows] | None:
-        return self.source._origin(path, self._stored_rows(rows))
+    def origin_of(self, path: KeyPath, rows: Rows) -> tuple[Storage, Rows] | None:
+        return self.source.origin_of(path, self._stored_rows(rows))
 
 
-class UnfoldedStorage(FileColumn):
+class UnfoldedStorage(FileStorage):
     """A storage whose every row holds several steps along its first axis, with one step in each row."""
 
     def __init__(self, storage: Storage) -> None:

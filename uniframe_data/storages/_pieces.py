@@ -7,13 +7,13 @@ from uniframe_interface.arrays import Host, empty
 from uniframe_interface.spaces import LeafSpace
 
 from ..common import Parts, Rows, run_parallel
-from ._resident import FileColumn
+from ._resident import FileStorage
 
 # Gives some rows of the piece with this number. It must pickle.
 Load = Callable[[int, Rows], Any]
 
 
-class PieceColumn(FileColumn):
+class PieceStorage(FileStorage):
     """`lengths[i]` rows of piece i, from its row `start` on. `is_packed` pieces are worth a thread each."""
 
     def __init__(self, space: LeafSpace, lengths: Any, load: Load, start: int = 0, is_packed: bool = False) -> None:
@@ -36,13 +36,12 @@ class PieceColumn(FileColumn):
                 fill(task)
         return out
 
-    @property
-    def _like(self) -> str:
+    def equivalent_spec(self) -> str:
         return "compressed" if self._is_packed and self.space.row_bytes >= 1024 else "tensor"
 
 
 class PieceBlobs:
-    """Rows of bytes that lie in pieces, as those of a PieceColumn do. `origins` names the file of each piece."""
+    """Rows of bytes that lie in pieces, as those of a PieceStorage do. `origins` names the file of each piece."""
 
     def __init__(self, lengths: Any, load: Load, origins: list[str], start: int = 0) -> None:
         self._parts = Parts(lengths)

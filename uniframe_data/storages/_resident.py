@@ -17,7 +17,7 @@ _SMALL_ROW_BYTES = 2048
 _RESIDENT_BYTES = 128 << 20
 
 
-class FileColumn(Storage):
+class FileStorage(Storage):
     """A key in read-only files. A subclass reads rows in `_read_files`; a small key is read whole and kept."""
 
     space: LeafSpace

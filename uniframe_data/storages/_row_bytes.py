@@ -44,7 +44,8 @@ def to_bytes(space: LeafSpace, values: Host) -> list[bytes]:
 def from_bytes(space: LeafSpace, rows: Sequence[Any]) -> Host:
     """The inverse for a space of text, ragged arrays or objects."""
     if space.shape:
-        count, entries = math.prod(space.shape), []
+        count = math.prod(space.shape)
+        entries = []
         for data in rows:
             ends = (4 * count + np.cumsum([0, *np.frombuffer(data, "<u4", count).tolist()])).tolist()
             entries += [data[ends[number] : ends[number + 1]] for number in range(count)]

@@ -1,6 +1,6 @@
 """Rows that are stored through an invertible transform, and read back in their own space."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from uniframe_interface import Flatten, Space, Transform
@@ -8,14 +8,15 @@ from uniframe_interface.arrays import Leaves, Tree
 from uniframe_interface.backends import NUMPY
 
 from ..common import Rows
-from ..files import PathLike
-from ._base import Storage
-from ._kept import Encoder, KeptStorage
-from ._persist import build, create, plain_options, restore
+from ..files import Folder, PathLike
+from ._column import Column, Options, State
+from ._column_storage import ColumnStorage
+from ._encoding import Encoder
+from ._persist import create_column, create_storage, plain_options, restore_column
 from ._spec import Choice, as_spec
 
 
-class TransformedStorage(Storage):
+class TransformedStorage(ColumnStorage):
     """Stores `transform.apply(rows)` in another storage, and reads through `transform.invert`."""
 
     @classmethod
@@ -29,10 +30,10 @@ class TransformedStorage(Storage):
         fps: float | None = None,
     ) -> Any:
         """A new storage in the directory `path`, or in a temporary one. What the transform loses is lost."""
-        return create(cls.spec(transform=transform, storage=storage, fps=fps), space, path)
+        return create_storage(cls, "transformed", space, path, {"transform": transform, "storage": storage, "fps": fps})
 
 
-class FlattenedStorage(Storage):
+class FlattenedStorage(ColumnStorage):
     """Stores all the leaves of a row as one vector, and reads them back apart."""
 
     @classmethod
@@ -40,63 +41,66 @@ class FlattenedStorage(Storage):
         cls, space: Space, path: PathLike | None = None, *, storage: Choice = "tensor", dtype: Any = None
     ) -> Any:
         """A new storage in the directory `path`, or in a temporary one. `dtype` is as for `Space.flatten`."""
-        return create(cls.spec(storage=storage, dtype=dtype), space, path)
+        return create_storage(cls, "flattened", space, path, {"storage": storage, "dtype": dtype})
 
 
-class _KeptTransformed(KeptStorage, TransformedStorage, kind="transformed"):
-    _takes_trees = _needs_files = _is_costly = True
+class TransformedColumn(Column):
+    """Passes rows through a transform to another column, which lies in the subfolder `stored`."""
 
-    def _make_transform(self) -> Transform:
-        given = self._options["transform"]
-        return given if isinstance(given, Transform) else Transform.from_json(given)
+    is_costly = True
 
-    def _configure(self) -> None:
-        self._transform = self._make_transform()
-        if not self._transform._can_invert:
-            raise ValueError(f"{type(self._transform).__name__} has no inverse, so its rows could not be read back")
-        self._stored_space = self._transform.output_space(self.space)
-
-    def _rewind(self, state: Mapping[str, Any]) -> None:
-        if hasattr(self, "_inner"):
-            return self._inner._rewind(state["inner"]["state"])
-        folder = self._folder.sub("stored")
+    def __init__(
+        self, kind: str, folder: Folder, space: Space, options: Options, state: State, transform: Transform
+    ) -> None:
+        super().__init__(kind, folder, space, plain_options(options), state)
+        if not transform.supports_inverse():
+            raise ValueError(f"{type(transform).__name__} has no inverse, so its rows could not be read back")
+        self._transform = transform
+        stored_space = transform.output_space(space)
+        inner_folder = folder.sub("stored")
         if state:
-            self._inner: KeptStorage = restore(state["inner"], self._stored_space, folder)
+            self._inner = restore_column(state["inner"], stored_space, inner_folder)
         else:
-            self._inner = build(as_spec(self._options["storage"]), self._stored_space, folder, self._options.get("fps"))
-        self._options = plain_options(self._options)
+            self._inner = create_column(as_spec(options["storage"]), stored_space, inner_folder, options.get("fps"))
+        self.is_lossy = self._inner.is_lossy or not isinstance(transform, Flatten) or transform.dtype is not None
 
-    def _state(self) -> dict[str, Any]:
-        return {"inner": self._inner._describe()}
+    def state(self) -> dict[str, Any]:
+        return {"inner": self._inner.describe()}
+
+    def rewind(self, state: State) -> None:
+        self._inner.rewind(state["inner"]["state"])
 
     def __len__(self) -> int:
         return len(self._inner)
 
-    def _count(self) -> int:
-        return self._inner._count()
+    def stored_rows(self) -> int:
+        return self._inner.stored_rows()
 
-    def _leaf_storages(self) -> Iterator[KeptStorage]:
-        return self._inner._leaf_storages()
+    def leaf_columns(self) -> Iterator[Column]:
+        return self._inner.leaf_columns()
 
-    def _tidy(self) -> None:
-        self._inner._tidy()
+    def tidy(self) -> None:
+        self._inner.tidy()
+
+    def settle(self) -> None:
+        self._inner.settle()
 
     def _forward(self, leaves: Leaves) -> Leaves:
-        return self._stored_space.coerce(self._transform.apply(self.space.assemble(leaves), self.space), None)
+        return self._inner.space.coerce(self._transform.apply(self.space.assemble(leaves), self.space), None)
 
     def _admit(self, leaves: Leaves) -> Leaves:
-        return self._inner._prepare(self._forward(leaves))
+        return self._inner.prepare(self._forward(leaves))
 
-    def _encoder(self) -> Encoder:
-        return self._inner._encoder()
+    def encoder(self) -> Encoder:
+        return self._inner.encoder()
 
-    def _append_prepared(self, leaves: Leaves) -> None:
-        self._inner._append_prepared(leaves)
+    def append(self, prepared: Leaves) -> None:
+        self._inner.append(prepared)
 
-    def _append_pieces(self, pieces: Iterable[Any], count: int) -> None:
-        self._inner._append_pieces(pieces, count)
+    def append_pieces(self, pieces: Iterable[Any], count: int) -> None:
+        self._inner.append_pieces(pieces, count)
 
-    def _read_kept(self, rows: Rows) -> Tree:
+    def _read(self, rows: Rows) -> Tree:
         return self._transform.invert(self._inner.read(rows), self.space)
 
     @property
@@ -104,19 +108,19 @@ class _KeptTransformed(KeptStorage, TransformedStorage, kind="transformed"):
         return self._inner.can_overwrite
 
     def write(self, rows: Rows, values: Tree) -> None:
-        self._inner.write(rows, self._stored_space.assemble(self._forward(self.space.split(NUMPY.convert(values)))))
+        stored = self._forward(self.space.split(NUMPY.convert(values)))
+        self._inner.write(rows, self._inner.space.assemble(stored))
 
-    @property
-    def _like(self) -> Any:
-        return "tensor"  # Passing rows through the transform again might lose more.
-
-    @property
-    def _is_lossy(self) -> bool:
-        return self._inner._is_lossy or not isinstance(self._transform, Flatten) or self._transform.dtype is not None
+    def equivalent(self) -> tuple[str, Options]:
+        return "tensor", {}  # Passing rows through the transform again might lose more.
 
 
-class _KeptFlattened(_KeptTransformed, FlattenedStorage, kind="flattened"):  # type: ignore[misc]
-    def _make_transform(self) -> Transform:
-        flatten = Flatten(dtype=self._options["dtype"])
-        self._options["dtype"] = flatten.dtype
-        return flatten
+def transformed_column(folder: Folder, space: Space, options: Options, state: State) -> Column:
+    given = options["transform"]
+    transform = given if isinstance(given, Transform) else Transform.from_json(given)
+    return TransformedColumn("transformed", folder, space, options, state, transform)
+
+
+def flattened_column(folder: Folder, space: Space, options: Options, state: State) -> Column:
+    flatten = Flatten(dtype=options["dtype"])
+    return TransformedColumn("flattened", folder, space, {**options, "dtype": flatten.dtype}, state, flatten)

@@ -9,38 +9,43 @@ import numpy as np
 from uniframe_interface.arrays import KeyPath, is_numeric, path_text
 from uniframe_interface.image_codecs import encode
 
-from ..batches import Batch
-from ..batches._pictures import first_origin
+from ..batches import Batch, first_origin
 from ..common import UniframeError
-from ..convert._report import stored_bytes
-from ..storages._spec import NAMES
+from ..convert import stored_bytes
+from ..storages import storage_names
 from ._checks import COUNTERS, Finding, check_episode
 from ._frames import as_rgb, cameras, read_key
 
 EPISODES_PER_PAGE = 200
-_MOST_PLOTS, _MOST_LINES, _MOST_POINTS, _LONGEST_TEXT = 12, 64, 4000, 300
+_MOST_PLOTS = 12
+_MOST_LINES = 64
+_MOST_POINTS = 4000
+_LONGEST_TEXT = 300
 _FIRST_PLOTTED = ("state", "qpos", "proprio", "action", "reward", "obs")
 _MEDIA = {"ArrowColumn": "parquet", "ZarrColumn": "zarr", "NpzStorage": "npz", "DepthVideo": "video"}
 
 
 def _storage_name(batch: Batch, path: KeyPath) -> str:
-    if (origin := first_origin(batch, path)) is None or type(origin).__name__.endswith("Text"):
+    origin = first_origin(batch, path)
+    if origin is None or type(origin).__name__.endswith("Text"):
         return "computed"
-    named = (name for name, kind in NAMES.items() if isinstance(origin, kind))
+    named = (name for name, kind in storage_names().items() if isinstance(origin, kind))
     return _MEDIA.get(type(origin).__name__) or next(named, None) or str(batch.metadata.get("format", "custom"))
 
 
 def _rank(path: KeyPath) -> int:
-    return next((rank for rank, word in enumerate(_FIRST_PLOTTED) if word in path_text(path)), 99) + 10 * (
-        len(path) > 2
-    )
+    """States and actions are plotted first, and deeply nested keys later."""
+    by_name = next((rank for rank, word in enumerate(_FIRST_PLOTTED) if word in path_text(path)), 99)
+    return by_name + 10 if len(path) > 2 else by_name
 
 
-class Content:
-    """Cameras and episodes are asked for by number, so no name from a request is ever looked up."""
+class PageContent:
+    """Answers the page's requests. Cameras and episodes go by number, so no name from a request is looked up."""
 
     def __init__(self, batch: Batch, title: str) -> None:
-        self._batch, self._title, self._cameras = batch, title, cameras(batch)
+        self._batch = batch
+        self._title = title
+        self._cameras = cameras(batch)
         plotted = [
             path
             for path, leaf in batch.space.leaves.items()
@@ -73,9 +78,11 @@ class Content:
 
     def episode(self, number: int) -> dict[str, Any]:
         episode = self._batch.episode(number)
-        rows, plots = np.arange(0, len(episode), len(episode) // _MOST_POINTS + 1), []
+        rows = np.arange(0, len(episode), len(episode) // _MOST_POINTS + 1)
+        plots = []
         for path in self._plotted if len(rows) else ():
-            leaf, values = episode.space.leaves[path], read_key(episode, path, rows).reshape(len(rows), -1)
+            leaf = episode.space.leaves[path]
+            values = read_key(episode, path, rows).reshape(len(rows), -1)
             values = values[:, :_MOST_LINES].real.astype(float).T
             declared = getattr(leaf, "names", None) if len(leaf.shape) == 1 else None
             names = list(declared or map(str, range(len(values))))[:_MOST_LINES]

@@ -11,15 +11,18 @@ from ..common import PathTakenError, spans
 from ..files import PathLike, absolute, replacing, writing
 from ._frames import as_rgb, cameras, read_key
 
-_DEFAULT_FPS, _BT709 = 30, 1
+_DEFAULT_FPS = 30
+_BT709 = 1
 
 
 def write_film(batch: Batch, episode: int, path: PathLike) -> None:
     """Writes one episode to the new file `path`, with every camera scaled to the height of the tallest."""
     import av
 
-    chosen, target = batch.episode(episode), absolute(path)
-    if not (keys := cameras(chosen)) or not len(chosen):
+    chosen = batch.episode(episode)
+    target = absolute(path)
+    keys = cameras(chosen)
+    if not keys or not len(chosen):
         raise ValueError(f"episode {episode} has no frames to film; the keys are {batch.keys()}")
     if target.exists():
         raise PathTakenError("is there already; choose another path", target)

@@ -5,16 +5,16 @@ import numpy as np
 from uniframe_interface.arrays import Host, KeyPath
 from uniframe_interface.backends import to_host
 
-from ..batches import Batch
-from ..batches._pictures import pictures
+from ..batches import Batch, pictures, read_leaves
 from ..common import Rows
 
 _SMALLEST_SIDE = 16
 
 
 def cameras(batch: Batch) -> list[KeyPath]:
-    """Grey frames are shown too, though nothing else takes them for pictures."""
-    known, found = pictures(batch), []
+    """The keys to show as pictures. They include grey frames, which the rest of uniframe takes for plain arrays."""
+    known = pictures(batch)
+    found = []
     for path, leaf in batch.space.leaves.items():
         is_grey = leaf.dtype in (np.uint8, np.uint16) and leaf.shape[2:] in ((), (1,)) and len(leaf.shape) > 1
         if (path in known and len(leaf.shape) in (2, 3)) or (is_grey and min(leaf.shape[:2]) >= _SMALLEST_SIDE):
@@ -23,7 +23,7 @@ def cameras(batch: Batch) -> list[KeyPath]:
 
 
 def read_key(batch: Batch, path: KeyPath, rows: Rows) -> Host:
-    return to_host(batch.select(path)._read_leaves(rows)[path])
+    return to_host(read_leaves(batch.select(path), rows)[path])
 
 
 def as_rgb(frame: Host) -> Host:

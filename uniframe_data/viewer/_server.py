@@ -8,16 +8,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.resources import files
 from typing import Any, Self
 
-from ..batches import Batch
-from ..batches._view import check_batch
+from ..batches import Batch, check_batch
 from ..common import UniframeError, need
-from ._content import Content
+from ._content import PageContent
 
 _ASSETS = {
     "/": ("index.html", "text/html"),
     "/app.js": ("app.js", "text/javascript"),
     "/style.css": ("style.css", "text/css"),
 }
+_PLAIN_TEXT = "text/plain; charset=utf-8"
 _NUMBERED = re.compile(r"/api/(page|episode|checks|frame)((?:/\d{1,12})+)", re.ASCII)
 _HEADERS = {
     # The plotting library sets styles inline.
@@ -30,7 +30,9 @@ _HEADERS = {
 
 
 class _Handler(BaseHTTPRequestHandler):
-    content: Content
+    """Answers one request, with a file of the page or with what `content` says."""
+
+    content: PageContent
 
     def _answer(self, path: str) -> tuple[bytes, str]:
         if path in _ASSETS:
@@ -45,16 +47,18 @@ class _Handler(BaseHTTPRequestHandler):
         answer = getattr(self.content, match[1])(*map(int, match[2][1:].split("/")))
         return (answer, "image/jpeg") if match[1] == "frame" else (json.dumps(answer).encode(), "application/json")
 
-    def do_GET(self) -> None:
-        status, kind = 200, "text/plain; charset=utf-8"
+    def _response(self) -> tuple[int, bytes, str]:
+        """The status, the body and its media type."""
+        # Another site can point a name of its own at this machine, but the browser then sends that name.
+        if not re.fullmatch(r"(127\.0\.0\.1|localhost)(:\d+)?", self.headers.get("Host", "")):
+            return 403, b"open the page at 127.0.0.1 or localhost", _PLAIN_TEXT
         try:
-            # Another site can point a name of its own at this machine, but the browser then sends that name.
-            if not re.fullmatch(r"(127\.0\.0\.1|localhost)(:\d+)?", self.headers.get("Host", "")):
-                status, body = 403, b"open the page at 127.0.0.1 or localhost"
-            else:
-                body, kind = self._answer(self.path.partition("?")[0])
+            return 200, *self._answer(self.path.partition("?")[0])
         except (UniframeError, IndexError, ValueError) as error:
-            status, body = 404 if isinstance(error, IndexError) else 500, str(error).encode()
+            return 404 if isinstance(error, IndexError) else 500, str(error).encode(), _PLAIN_TEXT
+
+    def do_GET(self) -> None:
+        status, body, kind = self._response()
         with suppress(ConnectionError):  # The page has moved on.
             self.send_response(status)
             for name, value in (_HEADERS | {"Content-Type": kind, "Content-Length": str(len(body))}).items():
@@ -71,7 +75,7 @@ class Viewer:
 
     def __init__(self, batch: Batch, port: int = 0, title: str = "Dataset") -> None:
         need("plotly", "view")
-        handler = type("Handler", (_Handler,), {"content": Content(check_batch(batch), title)})
+        handler = type("Handler", (_Handler,), {"content": PageContent(check_batch(batch), title)})
         self._server = ThreadingHTTPServer(("127.0.0.1", port), handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}/"
         self._thread = threading.Thread(

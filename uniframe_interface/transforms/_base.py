@@ -145,10 +145,6 @@ class Transform(ABC):
     def check_inverse_without_space(self) -> None:  # noqa: B027
         """Raises a ValueError if `inverse()` needs the original space, as the output does not show what it was."""
 
-    @property
-    def _can_invert(self) -> bool:  # SHIM
-        return self.supports_inverse()
-
     def note_use_in_view(self) -> None:
         """`Batch.map` calls this. A view works out its space once, so a later change of a size or key then warns."""
         if type(self).__module__.startswith("uniframe_interface."):  # The settings of other classes are not known.

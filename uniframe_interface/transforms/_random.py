@@ -44,12 +44,6 @@ class RandomTransform(LeafTransform):
             )
         return stream
 
-    def _stream_after(self, earlier: Collection[Stream]) -> Stream:  # SHIM
-        return self.stream_after(earlier)
-
-    def _numbers(self, count: int, turn: int, key: Sequence[int] | None) -> Host:  # SHIM
-        return self.draw_numbers(count, turn, key)
-
     def _draws(self, count: int) -> Host:
         earlier = streams_of_chain()
         stream = self.stream_after(earlier)

@@ -77,9 +77,6 @@ class RoutedTransform(KeyedTransform):
     def apply_on(self, rows: Tree, space: Space, keys: Keys) -> Tree:
         return self._follow(self.leaf_routes(space, keys), rows, space)
 
-    def _routes(self, space: Space, keys: Keys = None) -> Routes:  # SHIM
-        return self.leaf_routes(space, keys)
-
     def _follow(self, routes: Routes, rows: Tree, space: Space) -> Tree:
         values = space.split(rows)
         leading = {path: leading_shape(values[path], leaf) for path, leaf in space.leaves.items()}

@@ -10,10 +10,8 @@ from uniframe_interface.arrays import KeyPath, describe_key, is_under
 from uniframe_interface.backends import to_host
 from uniframe_interface.spaces import LeafSpace
 
-from ...batches import Batch
-from ...batches._pictures import pictures
-from ...storages import ImageStorage, VideoStorage
-from ...storages._spec import Choices, StorageSpec, assign, chosen_nodes
+from ...batches import Batch, next_values, origin_of, pictures, read_leaves
+from ...storages import Choices, ImageStorage, StorageSpec, VideoStorage, assign, chosen_nodes
 from ...storages.arrow.tables import check_fits_arrow
 from .._numbering import EPISODE_INDEX, INDEX, Note, distinct_values, has_listed_tasks, has_task_texts
 from ._language import LANGUAGE_TYPES, language_array
@@ -77,7 +75,7 @@ def episode_rows(batch: Batch) -> list[range]:
 
 def _is_on_the_clock(batch: Batch, path: KeyPath, fps: float) -> bool:
     rows = np.arange(len(batch))
-    times = to_host(batch.select(path)._read_leaves(rows)[path])
+    times = to_host(read_leaves(batch.select(path), rows)[path])
     if times.dtype.kind not in "fiu" or times.size != len(rows):
         return False
     steps = rows - batch.episodes.starts.repeat(batch.episodes.lengths)
@@ -133,7 +131,7 @@ def _choose_kind(batch: Batch, key: Key, spec: StorageSpec | None, is_picture: b
     is_colour = leaf.dtype == np.uint8 and leaf.shape[2:] == (3,)
     is_depth = leaf.dtype in (np.uint16, np.float32) and leaf.shape[2:] == (1,)
     if spec is None or (spec.storage is VideoStorage and not spec.options):
-        if is_colour and all(copyable_runs(batch._origin(key.path, np.array(rows))) for rows in episode_rows(batch)):
+        if is_colour and all(copyable_runs(origin_of(batch, key.path, np.array(rows))) for rows in episode_rows(batch)):
             key.kind = "video"
             key.is_copied = True
             return
@@ -159,7 +157,7 @@ def plan_keys(batch: Batch, storage: Choices, fps: float, note: Note) -> list[Ke
     for path, leaf in batch.space.leaves.items():
         spec = specs.get(path) if any(is_under(path, node) for node in named) else None
         name = _name_of(batch, path, fps, note)
-        if leaf == TextSpace() and batch._origin(path, np.array([0])) is not None:  # A computed key may be slow.
+        if leaf == TextSpace() and origin_of(batch, path, np.array([0])) is not None:  # A computed key may be slow.
             _check_texts(batch, path, name)
         if name is None:
             if spec is not None and spec.name != "tensor":
@@ -171,7 +169,7 @@ def plan_keys(batch: Batch, storage: Choices, fps: float, note: Note) -> list[Ke
         _choose_kind(batch, key, spec, path in picture_paths)
         if key.is_depth and key.spec is not None and key.spec.options not in ({}, {"format": "tiff"}):
             note(f"{dict(key.spec.options)} has no effect on {name!r}, since LeRobot keeps depth as TIFF")
-        if batch._one_step_on([path]) is not None:
+        if next_values(batch, [path]) is not None:
             note("LeRobot has no place for the observation after an episode's last step, which is not kept")
         keys[name] = key
     return list(keys.values())

@@ -8,10 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...batches import Batch
-from ...datasets._metadata import to_plain
+from ...batches import CONVENTIONS, Batch
+from ...datasets import to_plain
 from ...formats.lerobot import EXTRAS, MODALITY
-from .._merge import CONVENTIONS
 from .._numbering import TASK, Note, has_task_texts, task_list
 from ._keys import Key
 from ._layout import CHUNK_SIZE, DATA_PATH, FILE_MEGABYTES, VIDEO_PATH

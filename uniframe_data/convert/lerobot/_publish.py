@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ...common import UniframeError, WriteError, uninterrupted
-from ...files import Scratch, prepare_destination, remove_abandoned
-from ...files._atomic import sync, sync_directory
+from ...files import Scratch, prepare_destination, remove_abandoned, sync, sync_directory
 
 T = TypeVar("T")
 _REFUSAL = "holds data already; choose a new or empty directory"

@@ -8,9 +8,7 @@ import numpy as np
 from uniframe_interface.arrays import KeyPath
 from uniframe_interface.spaces import LeafSpace
 
-from ...batches import Batch
-from ...batches._moments import QUANTILES, Moments
-from ...batches._stats import measure
+from ...batches import QUANTILES, Batch, Moments, measure, node_of, read_leaves
 from ...common import spans
 
 _FIGURES = ("min", "max", "mean", "std", *QUANTILES)
@@ -24,7 +22,7 @@ def _of_last_axis(batch: Batch, path: KeyPath) -> dict[str, Any]:
     share = _QUANTILE_VALUES / (len(key) * math.prod(shape))
     rng = np.random.default_rng(0)
     for rows in spans(0, len(key), key.space, 4 << 20):
-        values = key._read_leaves(rows)[path].reshape(-1, shape[-1])
+        values = read_leaves(key, rows)[path].reshape(-1, shape[-1])
         moments.add(values, None, rng.random(len(values)) < share)
     return moments.result() | {"count": len(key)}
 
@@ -43,6 +41,6 @@ def statistics(batch: Batch, features: dict[str, Any], frames: int) -> dict[str,
     paths: list[KeyPath] = [(name,) for name in features if features[name]["dtype"] not in ("string", "language")]
     pictures = [path for path in paths if features[path[0]]["dtype"] in ("image", "video")]
     matrices = [path for path in paths if path not in pictures and len(leaves[path].shape) > 1]
-    found = measure(batch, [path for path in paths if path not in matrices], frames)
+    found = measure(node_of(batch), [path for path in paths if path not in matrices], frames)
     found |= {path: _of_last_axis(batch, path) for path in matrices}
     return {path[0]: _figures(found[path], leaves[path], path in pictures) for path in paths}

@@ -7,12 +7,10 @@ from typing import Any, NamedTuple
 import av
 import numpy as np
 
-from ...batches._plan import Origin
+from ...batches import Origin
 from ...storages import VideoStorage
-from ...storages.video._bitstream import is_idr
-from ...storages.video._copying import closed_packets, samples_of
-from ...storages.video._index import PacketIndex, Picture, Stream
-from ...storages.video._indexing import demuxing
+from ...storages.video import PacketIndex, Picture, Stream
+from ...storages.video.packets import closed_packets, demuxing, is_idr, samples_of
 from ._layout import FILE_MEGABYTES, place, video_path
 
 _LONGEST_SECONDS = 1000  # LeRobot compares times in float32, which is too coarse from 1,024 s on.
@@ -35,10 +33,10 @@ def copyable_runs(origin: Origin) -> list[Run] | None:
     if origin is None:
         return None
     video, rows = origin
-    if not isinstance(video, VideoStorage) or video._frames.is_resized:
+    if not isinstance(video, VideoStorage) or video.video_frames().is_resized:
         return None
     runs = []
-    for index, start, length in video._frames.runs(rows):
+    for index, start, length in video.video_frames().runs(rows):
         is_plain = index.picture == Picture(*index.picture[:2]) and codec_of(index.stream) in ("h264", "hevc", "av1")
         packets = closed_packets(index, start, length) if is_plain else None
         if packets is None:

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from uniframe_interface.backends import to_host
 
-from ...batches import Batch
+from ...batches import Batch, origin_of, read_leaves
 from ...common import DataWarning, Rows, spans
 from ...formats import open_dataset
 from ...storages import ImageStorage, VideoStorage
@@ -67,7 +67,7 @@ class _Export:
         self._file_bytes = 0
 
     def _values(self, key: Key, rows: Rows) -> Any:
-        return to_host(self.source.select(key.path)._read_leaves(rows)[key.path])
+        return to_host(read_leaves(self.source.select(key.path), rows)[key.path])
 
     def _array(self, key: Key, rows: Rows) -> Any:
         if key.is_language:
@@ -76,20 +76,23 @@ class _Export:
             values = self._values(key, rows)
             return to_arrow(values.reshape(-1) if key.leaf.shape == (1,) else values, key.leaf)
         options = dict(key.spec.options) if key.spec else {}
-        stored, stored_rows = self.source._origin(key.path, rows) or (None, rows)
-        key.is_copied = not options and not key.is_depth and isinstance(stored, ImageStorage) and stored._is_plain
-        if key.is_copied and isinstance(stored, ImageStorage):
-            return encoded_files(stored._blobs.fetch(stored_rows))
+        stored, stored_rows = origin_of(self.source, key.path, rows) or (None, rows)
+        may_copy = not options and not key.is_depth
+        files = stored.encoded_pictures(stored_rows) if may_copy and isinstance(stored, ImageStorage) else None
+        key.is_copied = files is not None
+        if files is not None:
+            return encoded_files(files)
         if options and not key.is_depth:
-            (stored := ImageStorage.create(key.leaf, **options)).append(self._values(key, rows))
-            return encoded_files(stored._blobs.fetch(np.arange(len(rows))))
+            pictures = ImageStorage.create(key.leaf, **options)
+            pictures.append(self._values(key, rows))
+            return encoded_files(pictures.encoded_pictures(np.arange(len(rows))))
         return encoded_files(encode_pictures(self._values(key, rows), "tiff" if key.is_depth else "png"))
 
     def _task_texts(self, rows: Rows) -> list[str]:
         if has_task_texts(self.source):
-            return self.source.select(TASK)._read_leaves(rows)[TASK].tolist()
+            return read_leaves(self.source.select(TASK), rows)[TASK].tolist()
         if self._listed_tasks and has_integers(self.source, TASK_INDEX):
-            numbers = to_host(self.source.select(TASK_INDEX)._read_leaves(rows)[TASK_INDEX]).ravel().tolist()
+            numbers = to_host(read_leaves(self.source.select(TASK_INDEX), rows)[TASK_INDEX]).ravel().tolist()
             if all(number in self._listed_tasks for number in numbers):
                 return [self._listed_tasks[number] for number in numbers]
         task = self.source.episodes.metadata(len(self.episodes)).get("task")
@@ -115,7 +118,7 @@ class _Export:
         self.sizes.update({name: table[name].nbytes for name in table.column_names})
 
     def _add_video(self, key: Key, episode: range) -> dict[str, Any]:
-        origin = self.source._origin(key.path, np.array(episode))
+        origin = origin_of(self.source, key.path, np.array(episode))
         if key.spec is not None:
             options: dict[str, Any] = {"fps": self.fps, **_default_encoding(key), **key.spec.options}
             encoded = VideoStorage.create(key.leaf, **options)

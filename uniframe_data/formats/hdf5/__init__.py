@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ...files import SourceFile, files_below
-from ...storages.hdf5._file import is_hdf5
+from ...storages.hdf5 import is_hdf5
 from .._base import DatasetParts, Format, OpenRequest
 from ._suffixes import SUFFIXES
 
@@ -12,10 +12,10 @@ def _detect(path: Path) -> bool:
     return any(files_below(path, *SUFFIXES)) if path.is_dir() else is_hdf5(SourceFile.at(path))
 
 
-def _open(request: OpenRequest) -> DatasetParts:
+def open_hdf5(request: OpenRequest) -> DatasetParts:
     from ._open import open_files  # Imports h5py, which other formats need not wait for.
 
     return open_files(request)
 
 
-FORMAT = Format("hdf5", _detect, _open)
+FORMAT = Format("hdf5", _detect, open_hdf5)

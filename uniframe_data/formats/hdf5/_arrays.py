@@ -14,10 +14,8 @@ from uniframe_interface.image_codecs import looks_like_image
 
 from ...common import CorruptDataError, DataWarning, UnknownFormatError
 from ...files import SourceFile
-from ...storages import HDF5Storage, ImageStorage, Storage
-from ...storages._joined import JoinedStorage
-from ...storages.hdf5._column import Column
-from ...storages.hdf5._file import Dataset, attributes, describe, opened, plain_value
+from ...storages import HDF5Storage, ImageStorage, JoinedStorage, Storage
+from ...storages.hdf5 import Dataset, DatasetRows, attributes, describe, opened, plain_value
 from .._base import OpenRequest
 from .._groups import Group
 from ._links import first_link, is_out_of_reach, link_fault
@@ -81,7 +79,7 @@ def unfold(dataset: Dataset) -> Storage | None:
     if dataset.offset is None or not is_numeric(dataset.dtype):
         return None
     rows = dataset.shape[0] * dataset.shape[1]
-    return HDF5Storage(Column([dataset._replace(shape=(rows, *dataset.shape[2:]))], [rows], 0))
+    return HDF5Storage(DatasetRows([dataset._replace(shape=(rows, *dataset.shape[2:]))], [rows], 0))
 
 
 def _lies_elsewhere(dataset_id: Any, root: Any) -> bool:
@@ -126,7 +124,7 @@ def open_column(datasets: Sequence[Dataset], lengths: Sequence[int], start: int,
     """Some episodes may hold a camera raw and others encoded. `is_swapped` is for the encoded ones."""
     parts: list[Storage] = []
     for may_be, run in itertools.groupby(zip(datasets, lengths, strict=True), lambda pair: _may_be_encoded(pair[0])):
-        column = Column(*zip(*run, strict=True), start)  # type: ignore[call-arg]
+        column = DatasetRows(*zip(*run, strict=True), start)  # type: ignore[call-arg]
         is_encoded = may_be and len(column) and looks_like_image(column.fetch(np.zeros(1, np.int64))[0])
         parts.append(ImageStorage(column, None, not is_swapped) if is_encoded else HDF5Storage(column))
     spaces = [part.space.leaves[()] for part in parts]

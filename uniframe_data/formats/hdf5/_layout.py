@@ -9,7 +9,7 @@ from typing import Any
 import h5py
 
 from ...files import natural_order
-from ...storages.hdf5._file import attributes, plain_value
+from ...storages.hdf5 import attributes, plain_value
 from .._base import TASK_NAMES, OpenRequest
 from .._groups import Group, Medium
 from ._arrays import describe_group, open_column, unfold

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...common import step_names as names
 from ...files import natural_order
-from ...storages.hdf5._file import attributes
+from ...storages.hdf5 import attributes
 from .._containers import has_usual_flags
 from .._marks import MARK_FOLDERS, is_mark
 from .._numbered import EPISODE_WORD

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ...storages.hdf5._file import attributes
+from ...storages.hdf5 import attributes
 from .._groups import Group
 from ._layout import Layout, numbered
 

@@ -7,7 +7,7 @@ from typing import Any
 from ...common import CorruptDataError, UniframeError, UnknownFormatError, some_of
 from ...common import step_names as names
 from ...files import SourceFile, walk
-from ...storages.hdf5._file import opened
+from ...storages.hdf5 import opened
 from .._base import DATA_FAULTS, DatasetParts, OpenRequest
 from .._containers import Containers, says_how_to_cut
 from .._groups import Group, open_groups
@@ -25,7 +25,7 @@ from ._roboset import RoboSet
 from ._suffixes import SUFFIXES
 
 _GROUPED: tuple[type[Layout], ...] = (Robomimic, RoboSet, ManiSkill, Minari)  # By definition, a group is an episode.
-_LAYOUTS = (*_GROUPED, D4RL, Rollouts, Aloha, RoboTwin, NumberedGroups, Marked)
+_LAYOUTS: tuple[type[Layout], ...] = (*_GROUPED, D4RL, Rollouts, Aloha, RoboTwin, NumberedGroups, Marked)
 _REMEDY = (
     "name the episodes with episode_groups='runs/*' ('/' for one in each file), or their ends with "
     f"{MARK_REMEDY}; or pass leading_axes='episodes,steps' or 'steps,envs', or file_per_step=True"

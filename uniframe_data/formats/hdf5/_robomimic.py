@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ...batches._transitions import ARRIVING, UNDECIDED
+from ...batches import ARRIVING, UNDECIDED
 from ...common import some_of
-from ...storages.hdf5._file import attributes, plain_value
+from ...storages.hdf5 import attributes, plain_value
 from .._base import OpenRequest
 from .._groups import Group
 from ._layout import Layout, numbered, stated_task

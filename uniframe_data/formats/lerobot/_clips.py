@@ -8,8 +8,7 @@ from uniframe_interface.arrays import Host
 
 from ...common import CorruptDataError, Rows, run_starts, some_of
 from ...files import SourceFile
-from ...storages.video._frames import index_of, too_short
-from ...storages.video._storage import Clip
+from ...storages.video import Clip, index_of, too_short
 from ._pairing import BY_POSITION, Pairing, pair, period_of
 from ._rows import EpisodeRows
 from ._spans import Claim, Span, counted_spans, is_timed_at, spans_in_order, timed_spans

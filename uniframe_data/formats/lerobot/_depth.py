@@ -5,9 +5,8 @@ import numpy as np
 from uniframe_interface.arrays import Host, empty
 
 from ...common import CorruptDataError, Rows
-from ...storages import Storage, VideoStorage
-from ...storages._image import picture_space
-from ...storages.video._memory import MemoryVideo
+from ...storages import Storage, VideoStorage, picture_space
+from ...storages.video import MemoryVideo
 from ._meta import Meta
 from ._values import as_number
 
@@ -44,15 +43,14 @@ class DepthVideo(Storage):
     def __len__(self) -> int:
         return len(self._codes)
 
-    @property
-    def _like(self) -> str:
+    def equivalent_spec(self) -> str:
         return "compressed"
 
-    def _in_memory(self, rows: Rows) -> Storage:
-        return MemoryVideo(self._codes._frames, rows, self.space, self._depths)
+    def copy_to_memory(self, rows: Rows) -> Storage:
+        return MemoryVideo(self._codes.video_frames(), rows, self.space, self._depths)
 
-    def _stored_bytes(self, rows: Rows) -> int:
-        return self._codes._stored_bytes(rows)
+    def count_stored_bytes(self, rows: Rows) -> int:
+        return self._codes.count_stored_bytes(rows)
 
     def read(self, rows: Rows) -> Host:
         codes = self._codes.read(rows)

@@ -8,7 +8,7 @@ from typing import Any
 from uniframe_interface import Space
 
 from ...common import CorruptDataError, MissingFileError, UnknownFormatError
-from ...datasets._metadata import from_plain
+from ...datasets import from_plain
 from ...files import SourceFile, is_there, read_json, read_json_lines, walk
 from ...storages.arrow.tables import opened
 from .._base import OpenRequest

@@ -9,11 +9,9 @@ from uniframe_interface import BoxSpace
 from uniframe_interface.spaces import LeafSpace
 
 from ...common import CorruptDataError, UniframeError, UnknownFormatError, naming_key, some_of
-from ...storages import DictStorage, ImageStorage, Storage, VideoStorage
-from ...storages._image import picture_space
-from ...storages._lookup import CodedText, EpisodeText
+from ...storages import CodedText, DictStorage, EpisodeText, ImageStorage, Storage, VideoStorage, picture_space
 from ...storages.arrow.tables import Table, is_encoded, open_column
-from ...storages.video._storage import Clip
+from ...storages.video import Clip
 from .._base import DatasetParts, OpenRequest
 from ._depth import DepthVideo
 from ._meta import DATA_FAULTS, Meta, only_text

@@ -8,7 +8,7 @@ import numpy as np
 from uniframe_interface.arrays import Host
 
 from ...files import SourceFile
-from ...storages.video._headers import boxes, find_box
+from ...storages.video import boxes, find_box
 
 _TOLERANCE_FRAMES = 0.25
 

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from ...common import MissingFileError, UniframeError, some_of
 from ...files import SourceFile, walk
-from ...storages.video._headers import VIDEO_SUFFIXES
-from ...storages.video._storage import Clip
+from ...storages.video import VIDEO_SUFFIXES, Clip
 from .._base import OpenRequest
 from ._clips import Remarks, VideoFile, timing_of
 from ._meta import DATA_FAULTS, Meta

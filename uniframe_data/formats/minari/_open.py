@@ -12,10 +12,10 @@ from uniframe_interface.spaces import CompositeSpace
 
 from ...common import UniframeError, UnknownFormatError
 from ...files import children, is_there, read_json
-from ...storages import DictStorage, ImageStorage
-from ...storages._persist import BAD_DESCRIPTION
+from ...storages import BAD_DESCRIPTION, DictStorage, ImageStorage
 from .._base import DATA_FAULTS, DatasetParts, OpenRequest
 from .._groups import Group, open_groups
+from ..hdf5 import open_hdf5
 from ._folder import HDF5_FILE, METADATA, data_folder
 from ._spaces import parse_space
 
@@ -74,7 +74,7 @@ def _declare(request: OpenRequest, contents: DatasetParts, declared: DictSpace) 
             elif math.prod(leaf.shape) != math.prod(stored.shape):
                 request.note(f"{path_text(path)!r} has rows of shape {stored.shape}, not the declared {leaf.shape}")
     space = contents.storage.space.with_leaves({path: part.space for path, part in parts.items()})
-    contents.storage = DictStorage._of(_with_tuples(space, declared), parts)
+    contents.storage = DictStorage.from_parts(_with_tuples(space, declared), parts)
 
 
 def open_minari(request: OpenRequest) -> DatasetParts:
@@ -85,9 +85,7 @@ def open_minari(request: OpenRequest) -> DatasetParts:
     has_tables = not is_there(folder / HDF5_FILE) and (folder / "0").is_dir()
     kind = metadata.get("data_format", "arrow" if has_tables else "hdf5")
     if kind == "hdf5":
-        from ..hdf5._open import open_files
-
-        contents = open_files(replace(request, path=folder / HDF5_FILE, format="minari"))
+        contents = open_hdf5(replace(request, path=folder / HDF5_FILE, format="minari"))
     elif kind in ("arrow", "parquet"):
         contents = _open_tables(request, folder, metadata)
     else:

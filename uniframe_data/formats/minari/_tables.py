@@ -15,10 +15,8 @@ from uniframe_interface.spaces import LeafSpace
 
 from ...common import CorruptDataError, MissingFileError, Rows, UnknownFormatError
 from ...files import UNPACKED, SourceFile, read_json, walk
-from ...storages import ImageStorage, Storage
-from ...storages._pieces import PieceBlobs, PieceColumn
-from ...storages.arrow import _convert as convert
-from ...storages.arrow._file import opened
+from ...storages import ImageStorage, PieceBlobs, PieceStorage, Storage
+from ...storages.arrow import tables
 from .._groups import Group, Medium
 from ._folder import METADATA
 
@@ -47,7 +45,7 @@ def _row_shape(field: Any, declared: LeafSpace | None) -> tuple[int, ...]:
     stated = None if declared is None else declared.shape
     if stated is None and b"shape" in (field.metadata or {}):
         stated = tuple(int(size) for size in field.metadata[b"shape"].split(b",") if size.isdigit())
-    if convert.is_encoded(field.type):
+    if tables.is_encoded(field.type):
         return stated or ()
     if not pa.types.is_fixed_size_list(field.type):
         return ()
@@ -55,7 +53,7 @@ def _row_shape(field: Any, declared: LeafSpace | None) -> tuple[int, ...]:
 
 
 def _leaf_of(table: Any, path: KeyPath) -> Any:
-    array = convert.bare(table.column(path[0]))
+    array = tables.bare(table.column(path[0]))
     for name in path[1:]:
         array = array.flatten()[array.type.get_field_index(name)]  # Unlike `field`, this keeps the struct's nulls.
     return array
@@ -63,12 +61,12 @@ def _leaf_of(table: Any, path: KeyPath) -> Any:
 
 def _measured_shape(array: Any, file: SourceFile) -> tuple[int, ...]:
     """The shape of a row that was written from Python values, which may be None or lists of any length."""
-    _, dtype = convert.element_type(array.type)
+    _, dtype = tables.element_type(array.type)
     if dtype is None:
         return ()
-    shape = convert.first_shape(array)
+    shape = tables.first_shape(array)
     try:
-        convert.to_numpy(array, convert.column_space(shape, dtype, uniform=True))
+        tables.to_numpy(array, tables.column_space(shape, dtype, uniform=True))
     except ValueError as error:
         raise UnknownFormatError(f"it {error}", file.path) from None
     return shape
@@ -80,15 +78,15 @@ def scan(folder: Path, declared: Mapping[KeyPath, LeafSpace]) -> Group:
         raise MissingFileError(f"has {len(paths)} tables, where an episode has one", folder)
     file = SourceFile.at(paths[0])
     group = Group(file, folder.name)
-    with opened(file) as table:
+    with tables.opened(file) as table:
         read_column = functools.cache(lambda name: table.read([name]))
         rows = sum(table.group_lengths)
         group.length = max(0, rows - 1)
         for path, field in _leaves(table.schema):
             count = group.length if path[0] in _PADDED else rows
             row_shape = _row_shape(field, declared.get(path))
-            is_regular = pa.types.is_fixed_size_list(field.type) or convert.is_encoded(field.type)
-            if not is_regular and (path[0] == "infos" or convert.element_type(field.type)[0]):
+            is_regular = pa.types.is_fixed_size_list(field.type) or tables.is_encoded(field.type)
+            if not is_regular and (path[0] == "infos" or tables.element_type(field.type)[0]):
                 try:
                     row_shape = _measured_shape(_leaf_of(read_column(path[0]), path)[:count], file)
                 except UnknownFormatError as error:
@@ -99,7 +97,7 @@ def scan(folder: Path, declared: Mapping[KeyPath, LeafSpace]) -> Group:
 
 
 def _whole(field: _Field) -> Any:
-    with opened(field.file) as table:
+    with tables.opened(field.file) as table:
         return _leaf_of(table.read([field.path[0]]), field.path)
 
 
@@ -107,24 +105,24 @@ def _load(fields: Sequence[_Field], space: LeafSpace | None, number: int, rows: 
     field = fields[number]
     array = UNPACKED.get((field.file, field.path), lambda: _whole(field)).take(rows)
     try:
-        return array.to_pylist() if space is None else convert.to_numpy(array, space)
+        return array.to_pylist() if space is None else tables.to_numpy(array, space)
     except ValueError as error:
         raise CorruptDataError(str(error), field.file.path, path_text(field.path)) from None
 
 
 def _column(fields: Sequence[_Field], lengths: Sequence[int], start: int) -> Storage:
     first = fields[0]
-    if convert.is_encoded(first.type):
+    if tables.is_encoded(first.type):
         blobs = PieceBlobs(lengths, functools.partial(_load, fields, None), [f.file.path for f in fields], start)
         return ImageStorage(blobs)
-    dtypes: list[Any] = [convert.element_type(kind)[1] for kind in {field.type for field in fields}]
+    dtypes: list[Any] = [tables.element_type(kind)[1] for kind in {field.type for field in fields}]
     if any(dtype is None for dtype in dtypes):
         raise UnknownFormatError(f"it has the type {first.type}, which is not an array", first.file.path)
     if len({field.shape[1:] for field in fields}) > 1 or len({dtype.hasobject for dtype in dtypes}) > 1:
         raise UnknownFormatError("its shape or its type differs between episodes", first.file.path)
     dtype = np.result_type(*dtypes)
     space = TextSpace(first.shape[1:]) if dtype.hasobject else BoxSpace(None, None, first.shape[1:], dtype)
-    return PieceColumn(space, lengths, functools.partial(_load, fields, space), start)
+    return PieceStorage(space, lengths, functools.partial(_load, fields, space), start)
 
 
 def _describe(file: SourceFile, name: str, constants: Sequence[KeyPath]) -> dict[str, Any]:

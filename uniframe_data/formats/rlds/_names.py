@@ -48,7 +48,7 @@ def _pattern(template: str, split: str) -> re.Pattern[str]:
     }
     pieces = re.split(r"(\{\w+\})", template.replace("{SHARD_X_OF_Y}", "{SHARD_INDEX}-of-{NUM_SHARDS}"))
     # A field that comes again is matched as plain text, since a pattern names each group once.
-    return re.compile("".join(fields.pop(piece, None) or re.escape(piece) for piece in pieces))
+    return re.compile("".join(fields.pop(piece, "") or re.escape(piece) for piece in pieces))
 
 
 def _shard_file(path: Path, split: str, match: re.Match[str]) -> ShardFile:

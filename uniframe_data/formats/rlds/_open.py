@@ -10,11 +10,17 @@ import numpy as np
 
 from uniframe_interface.arrays import KeyPath, path_text
 
-from ...common import CorruptDataError, DataWarning, MissingFileError, UniframeError, UnknownFormatError, naming_key
+from ...common import (
+    ChangedFileError,
+    CorruptDataError,
+    DataWarning,
+    MissingFileError,
+    UniframeError,
+    UnknownFormatError,
+    naming_key,
+)
 from ...files import SourceFile, read_json
-from ...storages import Storage
-from ...storages._lookup import EpisodeText
-from ...storages._persist import described_in
+from ...storages import EpisodeText, Storage, described_in
 from .._base import DATA_FAULTS, TASK, TASK_NAMES, DatasetParts, OpenRequest, side_by_side
 from ._features import Feature, leaves
 from ._names import USUAL_TEMPLATE, Split, find_shards
@@ -119,6 +125,8 @@ def _describe(
         try:
             if record.has(feature):
                 metadata[name] = _first_text(record, feature) if feature is tasks else episode_value(feature, record)
+        except ChangedFileError:
+            raise
         except DATA_FAULTS as error:
             warnings.warn(f"{name!r} is left out of the episode's metadata: {error}", DataWarning, stacklevel=2)
     return metadata
@@ -217,7 +225,9 @@ def open_rlds(request: OpenRequest) -> DatasetParts:
     if not parts:
         raise CorruptDataError(f"no key can be read: {request.notes}", request.path)
     _note_inner_boundaries(request, steps, records)
-    metadata = {name: info[name] for name in ("name", "description", "citation", "version") if name in info}
+    metadata: dict[str, Any] = {
+        name: info[name] for name in ("name", "description", "citation", "version") if name in info
+    }
     metadata["splits"] = list(shards.splits)
     describe = functools.partial(_describe, constants, records, tasks)
     return DatasetParts(side_by_side(parts), [record.steps for record in records], describe, metadata)

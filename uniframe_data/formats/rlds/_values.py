@@ -15,9 +15,7 @@ from uniframe_interface.spaces import LeafSpace
 
 from ...common import CorruptDataError, Rows, UnknownFormatError
 from ...files import INDEXES, UNPACKED
-from ...storages import ImageStorage, Storage
-from ...storages._image import picture_space
-from ...storages._pieces import PieceBlobs, PieceColumn
+from ...storages import ImageStorage, PieceBlobs, PieceStorage, Storage, picture_space
 from ._features import FLAT_VALUES, ROW_LENGTHS, Feature
 from ._protobuf import BYTES, FLOATS, INTEGERS, fields, integers
 from ._shard import ABSENT, Reader, Record, packed
@@ -127,8 +125,7 @@ class _FloatPictures(Storage):
     def read(self, rows: Rows) -> Host:
         return self._bytes.read(rows).view(np.float32)
 
-    @property
-    def _like(self) -> str:
+    def equivalent_spec(self) -> str:
         return "compressed"
 
 
@@ -207,7 +204,7 @@ def open_feature(feature: Feature, records: Sequence[Record]) -> Storage:
             return _open_pictures(feature, records)
         load(first, row)
         _check_float_counts(feature, records)
-    return PieceColumn(space, lengths, load, is_packed=feature.encoding == "zlib")
+    return PieceStorage(space, lengths, load, is_packed=feature.encoding == "zlib")
 
 
 def _check_float_counts(feature: Feature, records: Sequence[Record]) -> None:

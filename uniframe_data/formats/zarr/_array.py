@@ -15,8 +15,7 @@ from uniframe_interface.spaces import LeafSpace
 
 from ...common import CorruptDataError, Parts, Rows, UnknownFormatError, groups, run_parallel
 from ...files import UNPACKED
-from ...storages import ImageStorage, Storage
-from ...storages._resident import FileColumn
+from ...storages import FileStorage, ImageStorage, Storage
 from ._codecs import decoder, stated_size, without_checksum
 from ._description import MAX_CHUNK_BYTES, Description, ShardIndex, Unreadable, describe
 from ._library import check_decodable, decode_file
@@ -215,7 +214,7 @@ class _Ranges:
         return self._array.store.origin(self._array.name)
 
 
-class ZarrColumn(FileColumn):
+class ZarrColumn(FileStorage):
     """Ranges of an array's rows, end to end."""
 
     def __init__(self, array: ZarrArray, starts: Rows, lengths: Rows) -> None:
@@ -226,8 +225,7 @@ class ZarrColumn(FileColumn):
     def _read_files(self, rows: Rows) -> Host:
         return self._array.read(self._ranges.array_rows(rows), self.space.dtype)
 
-    @property
-    def _like(self) -> str:
+    def equivalent_spec(self) -> str:
         return "compressed" if self._array.is_compressed and self.space.row_bytes >= 1024 else "tensor"
 
 

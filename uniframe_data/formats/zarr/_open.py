@@ -10,9 +10,7 @@ from uniframe_interface.arrays import KeyPath, path_text
 
 from ...common import CorruptDataError, MissingFileError, Rows, UniframeError, UnknownFormatError, naming_key, some_of
 from ...files import SourceFile, parse_json
-from ...storages import Storage
-from ...storages._joined import JoinedStorage
-from ...storages._persist import described_in
+from ...storages import JoinedStorage, Storage, described_in
 from .._base import DATA_FAULTS, DatasetParts, OpenRequest, side_by_side
 from .._containers import Containers, says_how_to_cut
 from .._groups import Group, Medium
@@ -127,7 +125,7 @@ def _own_file(request: OpenRequest) -> SourceFile:
 
 def _attributes(store: Store) -> dict[KeyPath, Any]:
     """The tables of episodes among the attributes of the store."""
-    stated = parse_json(store.read(".zattrs"), store.origin(".zattrs")) if store.has(".zattrs") else {}
+    stated: Any = parse_json(store.read(".zattrs"), store.origin(".zattrs")) if store.has(".zattrs") else {}
     if store.has("zarr.json"):
         stated = parse_json(store.read("zarr.json"), store.origin("zarr.json")).get("attributes")
     tables = {(key,): value for key, value in stated.items() if is_mark((key,))} if isinstance(stated, dict) else {}
@@ -144,7 +142,8 @@ def _open_any(request: OpenRequest, store: Store) -> DatasetParts:
         group.arrays[path] = array
         try:
             array.row_space()
-            name = array.shape and next(array.missing_files(0, array.shape[0], _chunk_files(store, array)), None)
+            missing = array.missing_files(0, array.shape[0], _chunk_files(store, array)) if array.shape else iter(())
+            name = next(missing, None)
             if name:
                 raise MissingFileError(f"a chunk {_AMBIGUITY}", store.origin(f"{array.name}/{name}"))
         except DATA_FAULTS as error:

@@ -3,9 +3,8 @@
 import hashlib
 from pathlib import Path
 
-from ...files import files_below
-from ...files._local import status_of
-from ...files._source import changed
+from ...common import changed
+from ...files import files_below, status_of
 
 
 class Survey:

@@ -15,21 +15,21 @@ from uniframe_interface.spaces import LeafSpace
 from ...batches import Batch, StorageBatch
 from ...common import CorruptDataError, DataWarning, Parts, Rows, UnknownFormatError, naming_key, run_starts
 from ...files import SourceFile
-from ...formats._base import side_by_side
-from ...storages import ImageStorage, Storage
-from ...storages._resident import FileColumn
-from ...storages.arrow import _convert as convert
+from ...formats import side_by_side
+from ...storages import FileStorage, ImageStorage, Storage
+from ...storages.arrow import tables
 
 
 class _Chunks:
     """One leaf of the table. It pickles as the table does: by its files, if it has any."""
 
     def __init__(self, table: Any, path: KeyPath) -> None:
-        self._table, self._path = table, path
+        self._table = table
+        self._path = path
         self.arrays = table.column(path[0]).chunks
         for name in path[1:]:
             self.arrays = [pc.struct_field(array, name) for array in self.arrays]
-        self.arrays = [convert.bare(array) for array in self.arrays if len(array)]
+        self.arrays = [tables.bare(array) for array in self.arrays if len(array)]
         self.parts = Parts(list(map(len, self.arrays)))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -51,19 +51,22 @@ class _Chunks:
         return found
 
 
-class _Column(FileColumn):
+class _Column(FileStorage):
+    """One leaf of numbers or text, read from the chunks of an Arrow table."""
+
     def __init__(self, chunks: _Chunks, space: LeafSpace) -> None:
         super().__init__(space, len(chunks))
-        self._chunks, self._views = chunks, dict[int, Host]()
+        self._chunks = chunks
+        self._views = dict[int, Host]()
         self._keep_resident &= not any(array.null_count for array in chunks.arrays)
 
     def _values(self, part: int, rows: Rows) -> Host:
         array = self._chunks.arrays[part]
         if self.space.dtype.kind not in "iuf" or array.null_count:  # Arrow's bits, text and gaps have no numpy view.
-            values = convert.to_numpy(array.take(rows), self.space)
+            values = tables.to_numpy(array.take(rows), self.space)
             return object_array(map(np.array, values)) if isinstance(self.space, RaggedSpace) else values
         if part not in self._views:
-            self._views[part] = convert.to_numpy(array, self.space)
+            self._views[part] = tables.to_numpy(array, self.space)
         return self._views[part][rows]
 
     def _read_files(self, rows: Rows) -> Host:
@@ -86,7 +89,7 @@ class _Column(FileColumn):
 def _open_column(chunks: _Chunks, feature: Any) -> Storage:
     if isinstance(feature, datasets.Image):
         return ImageStorage(chunks)
-    depth, dtype = convert.element_type(chunks.arrays[0].type)
+    depth, dtype = tables.element_type(chunks.arrays[0].type)
     lengths = [pc.min_max(pc.list_value_length(array)).as_py() for array in chunks.arrays] if depth else []
     is_uniform = len({size for bounds in lengths for size in bounds.values()}) <= 1
     if dtype is None or (dtype.hasobject and not is_uniform):
@@ -95,7 +98,7 @@ def _open_column(chunks: _Chunks, feature: Any) -> Storage:
     fullest = max(range(len(lengths)), key=lambda part: lengths[part]["max"] or 0, default=0)
     array = chunks.arrays[fullest]
     row = int(np.argmax(pc.list_value_length(array).fill_null(0))) if depth else 0
-    return _Column(chunks, convert.column_space(convert.first_shape(array.slice(row, 1)), dtype, is_uniform))
+    return _Column(chunks, tables.column_space(tables.first_shape(array.slice(row, 1)), dtype, is_uniform))
 
 
 def _leaves(features: Any, prefix: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
@@ -122,9 +125,11 @@ def from_hf_dataset(
         except UnknownFormatError as error:
             warnings.warn(f"{error.key!r} is left out, because {error.cause}", DataWarning, stacklevel=2)
     key = ("episode_index",) if episode_key is None else match_nodes(parts, episode_key)[0]
-    lengths, count = None, dataset.data.num_rows
+    lengths = None
+    count = dataset.data.num_rows
     if key in parts:
         names = np.unique(parts[key].read(np.arange(count)).reshape(count), return_inverse=True)[1]
         lengths = np.diff(run_starts(names, 0), append=count)
     batch = StorageBatch(side_by_side(parts), lengths, backend=backend, device=device)
-    return batch if dataset._indices is None else batch.subset(rows=dataset._indices.column(0).to_numpy())
+    indices = dataset._indices  # noqa: SLF001 (What `select` and `shuffle` chose has no public name.)
+    return batch if indices is None else batch.subset(rows=indices.column(0).to_numpy())

@@ -13,12 +13,11 @@ from uniframe_interface.arrays import KeyPath, Pattern, describe_key, match_leav
 from uniframe_interface.backends import to_host
 from uniframe_interface.spaces import CompositeSpace
 
-from ...batches import Batch
-from ...batches._view import check_batch
+from ...batches import Batch, check_batch, origin_of, read_leaves
 from ...common import PathTakenError, Rows, groups, spans
 from ...files import PathLike, absolute, replacing, scratch_directory, writing
 from ...storages import ImageStorage
-from ...storages.arrow._build import check_fits_arrow, encode_pictures, encoded_files, to_arrow
+from ...storages.arrow.tables import check_fits_arrow, encode_pictures, encoded_files, to_arrow
 
 
 def _feature(space: Any, path: KeyPath, images: list[KeyPath]) -> Any:
@@ -29,7 +28,8 @@ def _feature(space: Any, path: KeyPath, images: list[KeyPath]) -> Any:
             raise ValueError(f"{describe_key(path)} is {space.summary()}, which is no RGB or RGBA picture")
         return datasets.Image()
     check_fits_arrow(path, space)
-    rank, is_ragged = len(space.shape), isinstance(space, RaggedSpace)
+    rank = len(space.shape)
+    is_ragged = isinstance(space, RaggedSpace)
     if 2 <= rank <= 5 and not space.dtype.hasobject and all(space.shape):
         return getattr(datasets, f"Array{rank}D")(space.shape, space.dtype.name)
     if is_ragged:  # An array type cannot lie in a list.
@@ -45,12 +45,13 @@ def _feature(space: Any, path: KeyPath, images: list[KeyPath]) -> Any:
 
 def _pictures(batch: Batch, path: KeyPath, rows: Rows) -> Any:
     items = []
-    for _, positions in groups(batch.episodes._parts.find(rows)):
-        stored, stored_rows = batch._origin(path, rows[positions]) or (None, rows)
-        if isinstance(stored, ImageStorage) and stored._is_plain:
-            items += stored._blobs.fetch(stored_rows)
+    for _, positions in groups(batch.episodes.parts.find(rows)):
+        stored, stored_rows = origin_of(batch, path, rows[positions]) or (None, rows)
+        files = stored.encoded_pictures(stored_rows) if isinstance(stored, ImageStorage) else None
+        if files is not None:
+            items += files
         else:
-            items += encode_pictures(to_host(batch.select(path)._read_leaves(rows[positions])[path]), "png")
+            items += encode_pictures(to_host(read_leaves(batch.select(path), rows[positions])[path]), "png")
     return encoded_files(items)
 
 
@@ -81,7 +82,7 @@ def to_hf_dataset(
     plain = batch.exclude(*shown)
     with writing(target), replacing(target) as file, pa.ipc.new_stream(file, schema) as writer:
         for rows in spans(0, len(batch), batch.space):
-            arrays = {key: to_arrow(to_host(values), leaves[key]) for key, values in plain._read_leaves(rows).items()}
+            arrays = {key: to_arrow(to_host(values), leaves[key]) for key, values in read_leaves(plain, rows).items()}
             arrays |= {key: _pictures(batch, key, rows) for key in shown}
             columns = _nested(batch.space, pa.struct(schema), arrays, ()).flatten()
             writer.write_batch(pa.record_batch(columns, schema=schema))

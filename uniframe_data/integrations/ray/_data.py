@@ -8,8 +8,7 @@ import ray
 from uniframe_interface.arrays import path_text
 from uniframe_interface.backends import NUMPY
 
-from ...batches import Batch
-from ...batches._view import check_batch
+from ...batches import Batch, check_batch, is_live, read_leaves
 from ...common import spans
 
 _BLOCK_BYTES = 64 << 20
@@ -17,7 +16,7 @@ _BLOCK_BYTES = 64 << 20
 
 def _read(reference: Any, numbers: dict[str, Any]) -> dict[str, Any]:
     batch = ray.get(reference)
-    leaves = NUMPY.hand_over(batch._read_leaves(numbers["id"]))
+    leaves = NUMPY.hand_over(read_leaves(batch, numbers["id"]))
     return {path_text(path) or "item": leaves[path] for path in batch.space.leaves}
 
 
@@ -25,7 +24,7 @@ def to_ray_dataset(batch: Batch, blocks: int | None = None) -> Any:
     """A Ray Dataset with a column for each path. Its tasks read runs of rows where they run, so every node needs the
     files.
     """
-    if check_batch(batch)._live:
+    if is_live(check_batch(batch)):
         raise TypeError("the rows of a replay buffer change; save it, and open the save")
     block_rows = len(next(spans(0, max(1, len(batch)), batch.space, _BLOCK_BYTES)))
     numbers = ray.data.range(len(batch), override_num_blocks=blocks or max(1, -(-len(batch) // block_rows)))

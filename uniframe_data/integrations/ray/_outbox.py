@@ -9,7 +9,7 @@ import numpy as np
 from uniframe_interface.arrays import Host, Leaves
 
 from ...common import Rows, completely, groups
-from ...replay._layout import FLAGS
+from ...replay import FLAGS
 
 
 class Message(NamedTuple):
@@ -26,7 +26,9 @@ class Outbox:
     """An env moves on to the next shard when its episode ends; or with each message, if episodes do not matter."""
 
     def __init__(self, envs: int, shards: int, keeps_episodes: bool) -> None:
-        self.name, self._shard_count, self._keeps_episodes = secrets.token_hex(8), shards, keeps_episodes
+        self.name = secrets.token_hex(8)
+        self._shard_count = shards
+        self._keeps_episodes = keeps_episodes
         self._shards = (np.arange(envs) + secrets.randbelow(shards)) % shards
         self._begins = np.ones(envs, bool)
         self._waiting: list[tuple[Leaves, Rows, Rows, Host]] = []
@@ -39,7 +41,8 @@ class Outbox:
         ends = np.zeros(len(envs), bool)
         for flag in (flag for flag in FLAGS if flag in leaves and len(envs)):
             ends |= leaves[flag].reshape(len(envs), -1).any(1)
-        shards, cuts = self._shards[envs], np.zeros(len(envs), bool)
+        shards = self._shards[envs]
+        cuts = np.zeros(len(envs), bool)
         next_shards = self._shards.copy()
         begins = self._begins.copy()
         for env, positions in groups(envs):

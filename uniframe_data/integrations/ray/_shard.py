@@ -1,4 +1,4 @@
-"""One shard: an ordinary ReplayBuffer, in which each writer has streams of its own."""
+"""One shard: an ordinary replay core in a Ray actor, in which each writer has streams of its own."""
 
 import secrets
 import time
@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uniframe_interface import Space
-from uniframe_interface.arrays import Host, Leaves
+from uniframe_interface.arrays import Host, Leaves, Tree
 
-from ...common import Rows
-from ...replay import ReplayBuffer
-from ...replay._blocks import MANIFEST
-from ...replay._tables import NEXT_AGE
+from ...batches import node_of
+from ...common import Request, Rows
+from ...replay import SAVE_MANIFEST, ReplayBuffer, core_of
+from ...samplers import Priorities, PrioritizedSampler
 
 LIVES = 1 << 12
+_LEASE_SECONDS = 30  # A reader that is silent for this long has probably died.
+_MOST_DEFERRED_BYTES = 256 << 20
 
 
 class Status(NamedTuple):
@@ -30,53 +32,106 @@ class Status(NamedTuple):
 
 
 class Sample(NamedTuple):
+    """A shard's share of a sample, with the priority of each of its steps."""
+
     space: Space
     leaves: Leaves
     ids: Rows
     masses: Host
 
 
+class Lease(NamedTuple):
+    """The rows that a shard keeps still for a reader. They are the same for as long as `version` is."""
+
+    version: tuple[int, int]
+    episode_lengths: Rows
+    overwrites: int
+
+
+class LeaseEnded(RuntimeError):
+    """The rows that a reader was promised have moved."""
+
+
+class _Insertion(NamedTuple):
+    """Checked rows, each with its stream. The episodes of the streams `ended` do not go on."""
+
+    leaves: Leaves
+    streams: Rows
+    cuts: Host
+    ended: Rows
+
+
 class Shard:
+    """The actor. An id that leaves it is the core's id times LIVES, plus the shard's life.
+
+    While a reader has a lease, new steps wait, so that row numbers keep their meaning from one call to the next.
+    """
+
     def __init__(
         self, options: dict[str, Any], envs: int, writers: int, checkpoint: str | None, seconds: float
     ) -> None:
-        self._path, self._seconds, self._envs, self._writers = checkpoint, seconds, envs, writers
-        if checkpoint is not None and Path(checkpoint, MANIFEST).exists():
+        self._checkpoint_path = checkpoint
+        self._checkpoint_seconds = seconds
+        self._envs = envs
+        self._writers = writers
+        if checkpoint is not None and Path(checkpoint, SAVE_MANIFEST).exists():
             self._buffer = ReplayBuffer.load(checkpoint, "numpy")
-            if self._buffer._stream_count != envs * writers or self._buffer.capacity != options["capacity"]:
+            if core_of(self._buffer).stream_count != envs * writers or self._buffer.capacity != options["capacity"]:
                 raise ValueError(f"{checkpoint} is the checkpoint of a buffer with another capacity, envs or writers")
         else:
             self._buffer = ReplayBuffer(**options)
-            self._buffer._stream_count = envs * writers
-        self._buffer._sampling._rng = np.random.default_rng(
-            [*self._buffer._sampling._rng.integers(1 << 32, size=2), self._added]
-        )
-        self._life, self._restored, self._saved_at = secrets.randbelow(LIVES), self._added, time.monotonic()
+        self._core = core_of(self._buffer)
+        self._core.stream_count = envs * writers
+        self._reader = self._buffer.sample_reader
+        self._restored = self._core.ids.stop
+        self._reader.rng = np.random.default_rng([*self._reader.rng.integers(1 << 32, size=2), self._restored])
+        self._life = secrets.randbelow(LIVES)
+        self._saved_at = time.monotonic()
         self._slots: dict[str, tuple[int, int]] = {}  # Each writer's streams and last message, the stalest first.
-
-    @property
-    def _added(self) -> int:
-        return self._buffer._steps.ids.stop
+        self._leases: dict[str, float] = {}  # When each reader's lease runs out.
+        self._deferred: list[_Insertion] = []
+        self._deferred_rows = 0
+        self._deferred_bytes = 0
 
     def _begin_call(self) -> None:
         """Saving comes before the call, so a checkpoint holds nothing that Ray might send again."""
-        if self._path is not None and time.monotonic() - self._saved_at >= self._seconds:
+        now = time.monotonic()
+        if self._leases and max(self._leases.values()) < now:
+            self._end_leases()
+        is_due = self._checkpoint_path is not None and now - self._saved_at >= self._checkpoint_seconds
+        if is_due and not self._deferred:
             self.checkpoint()
 
     def checkpoint(self) -> Status:
-        if self._path is not None:
-            self._buffer.save(self._path)
+        if self._deferred:
+            self._end_leases()
+        if self._checkpoint_path is not None:
+            self._buffer.save(self._checkpoint_path)
         self._saved_at = time.monotonic()
         return self.status()
 
+    def _priorities(self) -> Priorities | None:
+        sampler = self._reader.sampler
+        if not isinstance(sampler, PrioritizedSampler):
+            return None
+        return Priorities(sampler, self._reader.timeline, self._reader.state)
+
     def status(self, largest: float = 0) -> Status:
         """`largest` is the largest priority of any shard, which new steps get."""
-        buffer, state = self._buffer, self._buffer._sampling._state
-        if not hasattr(buffer.sampler, "_catch_up"):
-            return Status(self._life, self._restored, self._added, len(buffer), len(buffer), 0)
-        buffer.sampler._catch_up(buffer._steps, state)
-        state["largest"] = max(state["largest"], largest)
-        return Status(self._life, self._restored, self._added, len(buffer), float(state["tree"][0]), state["largest"])
+        ids = self._core.ids
+        added = ids.stop + self._deferred_rows
+        size = min(len(ids) + self._deferred_rows, self._core.capacity)
+        priorities = self._priorities()
+        if priorities is None:
+            return Status(self._life, self._restored, added, size, len(ids), 0)
+        priorities.largest = max(priorities.largest, largest)
+        return Status(self._life, self._restored, added, size, priorities.total, priorities.largest)
+
+    def step_space(self) -> Space | None:
+        """The space of a step as it is added, once it is known."""
+        return None if self._core.store is None else self._core.store.layout.space
+
+    # Adding
 
     def insert(
         self, writer: str, number: int, space: Space, leaves: Leaves, envs: Rows, cuts: Host, largest: float
@@ -85,33 +140,116 @@ class Shard:
         self.status(largest)
         if writer in self._slots and number <= self._slots[writer][1]:  # An interrupted writer has sent it again.
             return self.status()
-        buffer = self._buffer
-        contents = buffer._ring.contents or buffer._contents_for(space)
-        leaves = contents.layout.space.coerce(space.assemble(leaves), None)
+        if self._core.store is None:
+            self._core.attach(self._core.new_store(space))
+        leaves = self._core.known_store().layout.space.coerce(space.assemble(leaves), None)
         slot, last = self._slots.pop(writer, (len(self._slots), None))
         if slot == self._writers:
             slot = self._slots.pop(next(iter(self._slots)))[0]
         self._slots[writer] = slot, number
-        if last != number - 1:  # The writer is new here, or some of its steps are lost.
-            contents.ledger.streams[slot * self._envs : (slot + 1) * self._envs, NEXT_AGE] = 0
-        for at in buffer._chunks(len(envs), contents):
-            buffer._commit(
-                contents, [({p: v[at] for p, v in leaves.items()}, envs[at] + slot * self._envs, cuts[at].copy())]
-            )
+        streams = np.arange(self._envs) + slot * self._envs
+        goes_on = last == number - 1  # Otherwise the writer is new here, or some of its steps are lost.
+        insertion = _Insertion(leaves, streams[envs], cuts, streams[:0] if goes_on else streams)
+        if self._leases:
+            self._defer(insertion)
+        else:
+            self._store(insertion)
         return self.status()
+
+    def _store(self, insertion: _Insertion) -> None:
+        self._core.index.end_episodes(insertion.ended)
+        self._core.insert(self._core.known_store(), insertion.leaves, insertion.streams, insertion.cuts)
+
+    def _defer(self, insertion: _Insertion) -> None:
+        self._core.known_store().prepare(insertion.leaves)  # A refusal must reach the writer, and not a later caller.
+        self._deferred.append(insertion)
+        self._deferred_rows += len(insertion.streams)
+        self._deferred_bytes += sum(values.nbytes for values in insertion.leaves.values())
+        if self._deferred_bytes > _MOST_DEFERRED_BYTES:
+            self._end_leases()
+
+    # Sampling
 
     def sample(self, count: int, largest: float) -> tuple[Status, Sample | None]:
         self._begin_call()
-        status, buffer = self.status(largest), self._buffer
+        status = self.status(largest)
         if not count or not status.mass:
             return status, None
-        leaves, ids = buffer._sampling._read(count, buffer._sampling._rng)
-        state = buffer._sampling._state
-        masses = state["tree"][state["starts"][-2] + ids % buffer.capacity] if "tree" in state else np.ones(count)
-        return status, Sample(buffer.space, leaves, ids * LIVES + self._life, masses)
+        leaves, ids = self._reader.read(count, self._reader.rng)
+        priorities = self._priorities()
+        masses = np.ones(count) if priorities is None else priorities.of(ids)
+        return status, Sample(self._buffer.space, leaves, ids * LIVES + self._life, masses)
 
-    def update(self, ids: Rows, errors: Host) -> Status:
+    def _of_this_life(self, ids: Rows) -> Host:
+        """After a restart, an old id may name another step."""
+        return ids % LIVES == self._life
+
+    def update_priorities(self, ids: Rows, errors: Host) -> Status:
         self._begin_call()
-        if (mine := ids % LIVES == self._life).any():  # After a restart, an old id may name another step.
-            self._buffer.update_priorities(ids[mine] // LIVES, errors[mine])
+        is_mine = self._of_this_life(ids)
+        if is_mine.any():
+            self._buffer.update_priorities(ids[is_mine] // LIVES, errors[is_mine])
         return self.status()
+
+    def update(self, ids: Rows, space: Space, leaves: Leaves) -> Status:
+        self._begin_call()
+        is_mine = self._of_this_life(ids)
+        if is_mine.any():
+            values: Tree = space.assemble({path: values[is_mine] for path, values in leaves.items()})
+            self._buffer.update(ids[is_mine] // LIVES, **values)
+        return self.status()
+
+    # Reading by row
+
+    def lease(self, reader: str) -> Lease | None:
+        """Keeps the rows still until `release`. None if steps are waiting, which go first: then ask again."""
+        self._begin_call()
+        if self._deferred:
+            return None
+        node = node_of(self._buffer)
+        if len(node):
+            self._leases[reader] = time.monotonic() + _LEASE_SECONDS
+        return Lease(self._version(), node.episodes.lengths, node.overwrites())
+
+    def release(self, reader: str) -> None:
+        self._leases.pop(reader, None)
+        if not self._leases:
+            self._end_leases()
+
+    def _end_leases(self) -> None:
+        deferred = self._deferred
+        self._leases.clear()
+        self._deferred = []
+        self._deferred_rows = 0
+        self._deferred_bytes = 0
+        for insertion in deferred:
+            self._store(insertion)
+
+    def _version(self) -> tuple[int, int]:
+        return self._life, self._core.ids.stop
+
+    def _check_still(self, reader: str, version: tuple[int, int]) -> None:
+        if version != self._version():
+            raise LeaseEnded("the rows of a shard moved during a read")
+        if reader in self._leases:
+            self._leases[reader] = time.monotonic() + _LEASE_SECONDS
+
+    def read(self, reader: str, version: tuple[int, int], request: Request) -> Leaves:
+        self._check_still(reader, version)
+        return node_of(self._buffer).read(request)
+
+    def ids_of(self, reader: str, version: tuple[int, int], rows: Rows) -> Rows:
+        self._check_still(reader, version)
+        return node_of(self._buffer).ids_of(rows) * LIVES + self._life
+
+    def rows_of(self, reader: str, version: tuple[int, int], ids: Rows) -> Rows:
+        self._check_still(reader, version)
+        if not self._of_this_life(ids).all():
+            raise IndexError("a step of the subset was lost with its shard")
+        return node_of(self._buffer).rows_of(ids // LIVES)
+
+    def write(self, reader: str, version: tuple[int, int], rows: Rows, leaves: Leaves, only_check: bool) -> None:
+        self._check_still(reader, version)
+        writes = node_of(self._buffer).route_write(rows, leaves)
+        for write in [] if only_check else writes:
+            write()

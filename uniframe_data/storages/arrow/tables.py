@@ -2,7 +2,7 @@
 
 from ._build import check_fits_arrow, encode_pictures, encoded_files, to_arrow
 from ._columns import open_column
-from ._convert import element_type, is_encoded, to_numpy
+from ._convert import bare, column_space, element_type, first_shape, is_encoded, to_numpy
 from ._file import opened
 from ._table import Footer, Range, Table
 
@@ -10,10 +10,13 @@ __all__ = [
     "Footer",
     "Range",
     "Table",
+    "bare",
     "check_fits_arrow",
+    "column_space",
     "element_type",
     "encode_pictures",
     "encoded_files",
+    "first_shape",
     "is_encoded",
     "open_column",
     "opened",

@@ -16,7 +16,7 @@ from ._library import filters_of, missing_filters, written_chunks
 
 _DEFLATE = 1
 _SHUFFLE = 2
-_KNOWN_FILTERS = ([], [_DEFLATE], [_SHUFFLE], [_SHUFFLE, _DEFLATE])
+_KNOWN_FILTERS: tuple[list[int], ...] = ([], [_DEFLATE], [_SHUFFLE], [_SHUFFLE, _DEFLATE])
 _SOURCES_PER_BLOCK = 16  # Each is open while the block is read.
 _GAP_BYTES = 256 << 10  # Reading this much between two wanted rows costs about as much as another call of h5py.
 
@@ -36,9 +36,20 @@ def _is_known(dataset: Dataset, node: Any, root: Any) -> bool:
     return node.dtype == dataset.dtype and not dataset.dtype.hasobject and is_plain(node.id, root)
 
 
+def _check_plain_sizes(dataset: Dataset, node: Any, filters: list[int], chunks: list[Any]) -> None:
+    """The library would fill the rest of a short chunk with whatever its memory held."""
+    full_size = math.prod(node.chunks) * dataset.dtype.itemsize
+    for chunk in chunks:
+        is_deflated = _DEFLATE in filters and not chunk.filter_mask >> filters.index(_DEFLATE) & 1
+        if not is_deflated and chunk.size < full_size:
+            cause = f"a chunk of {dataset.name} is damaged: it has {chunk.size} bytes of {full_size}"
+            raise CorruptDataError(cause, dataset.file.path)
+
+
 def _chunk_table(dataset: Dataset, node: Any, filters: list[int]) -> Host | None:
     """The offset and size of each chunk in C order, if all are written, whole, and went through every filter."""
     chunks = written_chunks(node.id)
+    _check_plain_sizes(dataset, node, filters, chunks or [])
     starts = [range(0, size, step) for size, step in zip(node.shape, node.chunks, strict=True)]
     if not chunks or len(chunks) != math.prod(map(len, starts)) or any(chunk.filter_mask for chunk in chunks):
         return None

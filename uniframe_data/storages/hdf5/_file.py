@@ -13,8 +13,7 @@ import numpy as np
 from uniframe_interface.arrays import DType
 
 from ...common import NO_COLLECTION, CorruptDataError, DataWarning, MissingFileError, UniframeError, UnknownFormatError
-from ...files import HANDLES, SourceFile, raise_if_fault
-from ...files._faults import read_error
+from ...files import HANDLES, SourceFile, raise_if_fault, read_error
 from ._library import filters_of, missing_filters, open_path
 from ._sources import Source, Sources, find_sources
 
@@ -93,9 +92,10 @@ def opened(file: SourceFile, keep: bool = False, sources: Sequence[Source] = ())
     """
     try:
         with nullcontext() if type(file) is SourceFile else NO_COLLECTION, ExitStack() as stack:
+            path = None if keep else file.on_disk()
             if keep:  # Each read of a handle checks the file.
                 yield HANDLES.get((file, "hdf5"), lambda: _open_unseen(file))
-            elif (path := file.on_disk()) is None:
+            elif path is None:
                 yield stack.enter_context(_open_unseen(file))
             else:
                 for source_file in {file, *(source.file for source in sources)}:

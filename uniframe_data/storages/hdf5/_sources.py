@@ -9,8 +9,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from ...common import CorruptDataError, MissingFileError, UnknownFormatError
-from ...files import SourceFile, raise_if_fault
-from ...files._local import status_of
+from ...files import SourceFile, raise_if_fault, status_of
 from ._library import open_path
 
 _MAX_DEPTH = 8

@@ -12,17 +12,21 @@ from uniframe_interface.spaces import LeafSpace
 
 from ...common import CorruptDataError, MissingFileError, Rows, UnknownFormatError, groups
 from ...files import PathLike, SourceFile
+from .._column import Column
+from .._column_storage import ColumnStorage
 from .._mapped import gather_at
-from .._persist import create
-from .._resident import FileColumn
-from ._column import Column
+from .._persist import create_storage, instantiate
+from .._resident import FileStorage
+from .._spec import StorageSpec
 from ._file import Dataset, describe, opened
+from ._rows import DatasetRows
 
 
 def row_space(dataset: Dataset) -> LeafSpace:
     import h5py
 
-    shape, element = dataset.shape[1:], h5py.check_vlen_dtype(dataset.dtype)
+    shape = dataset.shape[1:]
+    element = h5py.check_vlen_dtype(dataset.dtype)
     if h5py.check_string_dtype(dataset.dtype):
         return TextSpace(shape)
     if element is not None and is_numeric(np.dtype(element)):
@@ -46,7 +50,7 @@ def common_space(datasets: Sequence[Dataset]) -> LeafSpace:
     return space
 
 
-class HDF5Storage(FileColumn):
+class HDF5Storage(ColumnStorage, FileStorage):
     """Rows along the first axis of HDF5 datasets.
 
     Contiguous datasets are memory-mapped. Chunked ones are decompressed a chunk at a time, in parallel.
@@ -54,10 +58,16 @@ class HDF5Storage(FileColumn):
 
     space: LeafSpace
 
-    def __init__(self, _column: Column, _space: LeafSpace | None = None) -> None:
-        super().__init__(common_space(_column.datasets) if _space is None else _space, len(_column))
+    def __init__(
+        self, _column: DatasetRows | Column, _space: LeafSpace | None = None, _is_partial: bool = False
+    ) -> None:
+        if isinstance(_column, Column):
+            ColumnStorage.__init__(self, _column)
+            return
+        FileStorage.__init__(self, common_space(_column.datasets) if _space is None else _space, len(_column))
+        self._keep_resident &= not _is_partial  # Then only some rows are there to be read.
         self._column = column = _column
-        self._rows_read = 0
+        self._rows_read = [0]  # In a list, since setting an attribute of a storage costs a call.
         used = [dataset for dataset, length in zip(column.datasets, column.parts.lengths, strict=True) if length]
         self._mappable = not self.space.dtype.hasobject and all(
             dataset.offset is not None and dataset.dtype == self.space.dtype for dataset in used
@@ -73,7 +83,8 @@ class HDF5Storage(FileColumn):
     @classmethod
     def open(cls, path: PathLike, datasets: str | Sequence[str]) -> "HDF5Storage":
         """Reads one dataset of any HDF5 file, or several end to end."""
-        file, found = SourceFile.at(path), []
+        file = SourceFile.at(path)
+        found = []
         with opened(file) as root:
             for name in [datasets] if isinstance(datasets, str) else datasets:
                 link = root.get(name, getlink=True)
@@ -86,7 +97,7 @@ class HDF5Storage(FileColumn):
                 found.append(describe(file, root, name, root[name].id))
         if not found:
             raise ValueError("name at least one dataset")
-        return cls(Column(found))
+        return instantiate(cls, HDF5Storage, DatasetRows(found))
 
     @classmethod
     def create(cls, space: Space, path: PathLike | None = None, *, compression: str | None = None) -> Any:
@@ -94,9 +105,14 @@ class HDF5Storage(FileColumn):
 
         `compression` is None, "gzip" or "lzf". Compressed rows lie in chunks of 16 kB, or one to a chunk.
         """
-        return create(cls.spec(compression=compression), space, path)
+        return create_storage(cls, "hdf5", space, path, {"compression": compression})
 
-    def _stored_bytes(self, rows: Rows) -> int:
+    def __len__(self) -> int:
+        return self._length if self._stored_column is None else len(self._stored_column)
+
+    def count_stored_bytes(self, rows: Rows) -> int:
+        if self._stored_column is not None:
+            return super().count_stored_bytes(rows)
         total = 0
         for part, positions in groups(self._column.parts.find(rows)):
             dataset = self._column.datasets[part]
@@ -104,29 +120,37 @@ class HDF5Storage(FileColumn):
                 total += root[dataset.name].id.get_storage_size() * len(positions) // dataset.shape[0]
         return total
 
-    @property
-    def _like(self) -> Any:
+    def equivalent_spec(self) -> str | StorageSpec:
+        if self._stored_column is not None:
+            return super().equivalent_spec()
         first = self._column.datasets[0]
         with opened(first.file) as root:
             return "compressed" if root[first.name].compression and self._row_bytes >= 1024 else "tensor"
 
     def read(self, rows: Rows) -> Host:
-        self._rows_read += len(rows)
+        if self._stored_column is not None:
+            return self._stored_column.read(rows)
+        self._rows_read[0] += len(rows)
         # A key that is mapped from one file is quick as it is, so it is read whole only once it is in steady use.
-        if self._mappable and len(self._files) == 1 and not (self._keep_resident and self._rows_read > 2 * len(self)):
+        is_in_steady_use = self._keep_resident and self._rows_read[0] > 2 * self._length
+        if self._mappable and len(self._files) == 1 and not is_in_steady_use:
             offsets = rows * self._row_bytes + self._shifts[self._column.parts.find(rows)]
             return gather_at(self._files[0], offsets, self.space.shape, self.space.dtype)
-        return super().read(rows)
+        return FileStorage.read(self, rows)
 
     def _read_files(self, rows: Rows) -> Host:
-        shape, dtype = self.space.shape, self.space.dtype
+        if self._stored_column is not None:
+            return self._stored_column.read(rows)
+        shape = self.space.shape
+        dtype = self.space.dtype
         if not self._mappable:
             values = self._column.read(rows, shape, dtype)
             if not dtype.hasobject:
                 return values
             item_rows = rows.repeat(math.prod(shape)).tolist()
             return object_array(map(self._decode, values.flat, item_rows)).reshape(values.shape)
-        out, parts = empty((len(rows), *shape), dtype), self._column.parts.find(rows)
+        out = empty((len(rows), *shape), dtype)
+        parts = self._column.parts.find(rows)
         offsets = rows * self._row_bytes + self._shifts[parts]
         for number, positions in groups(self._file_numbers[parts]):
             out[positions] = gather_at(self._files[number], offsets[positions], shape, dtype)

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 
 
 class Traits(enum.IntFlag):
+    """What a packet's headers say of it."""
+
     NONE = 0
     ENTRY = enum.auto()  # Decoding may start here, and is exact from this frame on.
     SKIPPABLE = enum.auto()  # No other frame depends on it.
@@ -20,8 +22,11 @@ _X264_BUILD = re.compile(rb"x264 - core (\d+)")
 
 
 class _Bits:
+    """Reads the first 64 bits of a header, a field at a time."""
+
     def __init__(self, data: bytes) -> None:
-        self._value, self._left = int.from_bytes(data[:8].ljust(8, b"\0")), 64
+        self._value = int.from_bytes(data[:8].ljust(8, b"\0"))
+        self._left = 64
 
     def read(self, count: int) -> int:
         self._left -= count
@@ -58,7 +63,12 @@ def _h264(extradata: bytes) -> Inspect:
     is_444 = extradata[1:2] == b"\xf4"
 
     def inspect(data: bytes, flagged: bool) -> Traits:
-        traits, pictures, recovery, referenced, intra, idr = Traits.NONE, 0, False, False, True, False
+        traits = Traits.NONE
+        pictures = 0
+        recovery = False
+        referenced = False
+        intra = True
+        idr = False
         for unit in filter(None, nal_units(data, length_size)):
             kind = unit[0] & 31
             if kind in (1, 5):
@@ -66,11 +76,14 @@ def _h264(extradata: bytes) -> Inspect:
                 pictures += bits.golomb() == 0
                 slice_type = bits.golomb() % 5
                 traits |= Traits.BIDIRECTIONAL if slice_type == 1 else Traits.NONE
-                intra, idr, referenced = intra and slice_type == 2, kind == 5, referenced or unit[0] > 31
+                intra = intra and slice_type == 2
+                idr = kind == 5
+                referenced = referenced or unit[0] > 31
             elif kind == 6:
                 recovery = recovery or _is_exact_recovery_point(unit)
                 # The decoder works around faults of old encoders only once it has seen their name.
-                if (build := _X264_BUILD.search(unit)) and int(build[1]) < (151 if is_444 else 44):
+                build = _X264_BUILD.search(unit)
+                if build and int(build[1]) < (151 if is_444 else 44):
                     traits |= Traits.IRREGULAR
             elif kind in (2, 3, 4, 20) or (kind in (7, 8) and unit.rstrip(b"\0") not in extradata):
                 traits |= Traits.IRREGULAR
@@ -87,7 +100,8 @@ def _hevc(extradata: bytes) -> Inspect:
     layers = extradata[21] >> 3 & 7 if has_record else 0
 
     def inspect(data: bytes, flagged: bool) -> Traits:
-        traits, pictures = Traits.NONE, 0
+        traits = Traits.NONE
+        pictures = 0
         for unit in filter(None, nal_units(data, length_size)):
             kind = unit[0] >> 1 & 63
             if kind < 32 and unit[2] & 0x80:  # The first slice of a picture.
@@ -110,11 +124,14 @@ def _hevc(extradata: bytes) -> Inspect:
 def _av1(data: bytes, flagged: bool) -> Traits:
     position = 0
     while flagged and position < len(data):
-        header, size, shift = data[position], 0, 0
+        header = data[position]
+        size = 0
+        shift = 0
         position += 2 if header & 4 else 1
         while header & 2:
             size |= (data[position] & 127) << shift
-            position, shift = position + 1, shift + 7
+            position = position + 1
+            shift = shift + 7
             if data[position - 1] < 128:
                 break
         if header >> 3 & 15 in (3, 6):  # A frame's header: a new key frame, shown at once, is an entry.
@@ -129,7 +146,9 @@ def _vp9(data: bytes, flagged: bool) -> Traits:
         bits.read(1)
     if bits.read(1):  # It shows an earlier frame.
         return Traits.NONE
-    is_key, is_shown, is_superframe = not bits.read(1), bits.read(1), data[-1] >> 5 == 6
+    is_key = not bits.read(1)
+    is_shown = bits.read(1)
+    is_superframe = data[-1] >> 5 == 6
     if not is_shown:
         return Traits.NONE if is_superframe else Traits.IRREGULAR
     return Traits.ENTRY if is_key else Traits.NONE

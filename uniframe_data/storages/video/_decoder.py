@@ -10,11 +10,12 @@ import av
 
 from ...common import CorruptDataError
 from ...files import Pool, SourceFile
-from . import _av, _hardware
+from . import _av, _device_codecs
 from ._index import PacketIndex, Stream
 from ._indexing import demuxing
 
-_PACKETS_AT_ONCE, _READ_AHEAD_BYTES = 32, 256 << 10
+_PACKETS_AT_ONCE = 32
+_READ_AHEAD_BYTES = 256 << 10
 
 
 class Decoder:
@@ -22,14 +23,16 @@ class Decoder:
 
     def __init__(self, stream: Stream, device: str | None = None) -> None:
         context: Any = (
-            _hardware.open_decoder(stream.codec, device) if device else av.CodecContext.create(stream.codec, "r")
+            _device_codecs.open_decoder(stream.codec, device) if device else av.CodecContext.create(stream.codec, "r")
         )
         context.thread_count = 1
         context.extradata = stream.extradata or None
-        context.width, context.height = stream.width, stream.height
+        context.width = stream.width
+        context.height = stream.height
         context.bits_per_coded_sample = stream.bits_per_coded_sample
         _av.set_reorder_depth(context, stream.reorder_depth)
-        context.color_range, context.colorspace = stream.color_range, stream.colorspace
+        context.color_range = stream.color_range
+        context.colorspace = stream.colorspace
         if stream.pixel_format and not device:
             context.pix_fmt = stream.pixel_format
         if len(stream.codec_tag) == 4:
@@ -58,13 +61,15 @@ def _contents(index: PacketIndex, numbers: Sequence[int]) -> Iterator[tuple[int,
     """The bytes of each packet. Those that lie near each other are read together."""
     for first in range(0, len(numbers), _PACKETS_AT_ONCE):
         extents = [(number, *index.packets[number].item()[:2]) for number in numbers[first : first + _PACKETS_AT_ONCE]]
-        start, block = 0, memoryview(b"")
+        start = 0
+        block = memoryview(b"")
         for number, offset, size in extents:
             if not 0 < size <= index.data.size - offset or offset < 0:
                 raise CorruptDataError(f"packet {number} lies outside the file", index.file.path)
             if not start <= offset <= start + len(block) - size:
                 stop = max(at + count for _, at, count in extents if at <= offset + _READ_AHEAD_BYTES)
-                start, block = offset, memoryview(index.data.read_often(offset, min(stop, index.data.size) - offset))
+                start = offset
+                block = memoryview(index.data.read_often(offset, min(stop, index.data.size) - offset))
                 if len(block) < size:
                     raise CorruptDataError(f"is cut short in packet {number}", index.file.path)
             yield number, block[offset - start : offset - start + size]

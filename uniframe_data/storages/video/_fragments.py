@@ -12,7 +12,9 @@ from ...files import SourceFile
 from ._headers import find_box
 from ._index import Picture, Stream
 
-_SYNC, _NOT_SYNC, _DISPOSABLE = 0x02000000, 0x01010000, 0x00800000
+_SYNC = 0x02000000
+_NOT_SYNC = 0x01010000
+_DISPOSABLE = 0x00800000
 _VISUAL_ENTRY_BYTES = 86
 
 
@@ -46,7 +48,8 @@ def new_container(rate: Fraction) -> tuple[Any, io.BytesIO]:
     import av
 
     options = {"movflags": "frag_custom+empty_moov+default_base_moof", "video_track_timescale": str(rate.numerator)}
-    return av.open(buffer := io.BytesIO(), "w", "mp4", options | {"fflags": "+bitexact+flush_packets"}), buffer
+    buffer = io.BytesIO()
+    return av.open(buffer, "w", "mp4", options | {"fflags": "+bitexact+flush_packets"}), buffer
 
 
 def _box(kind: bytes, *content: bytes) -> bytes:
@@ -56,7 +59,8 @@ def _box(kind: bytes, *content: bytes) -> bytes:
 def with_codec(header: bytes, tag: bytes, extradata: bytes) -> bytes:
     """The header of a file with one track, changed to describe another codec."""
     parents = []
-    start, end = 0, len(header)
+    start = 0
+    end = len(header)
     for kind in (b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stsd"):
         start, end = find_box(io.BytesIO(header), start, end, kind) or (0, 0)
         parents.append(start - 8)

@@ -12,7 +12,7 @@ from uniframe_interface.arrays import DType, Host, empty
 
 from ...common import CorruptDataError, HardwareError, Parts, Rows, groups, run_parallel
 from ...files import SourceFile
-from .._base import copy_repeats, first_occurrences
+from .._repeats import copy_repeats, first_occurrences
 from ._hardware import choose_device
 from ._index import PacketIndex
 
@@ -49,23 +49,31 @@ class Frames:
         hwaccel: str | None,
         codec: str,
     ) -> None:
-        self._files, self._index_of, self.parts = np.array(files, np.int64), index, Parts(lengths)
-        self._shifts = starts - self.parts.starts
-        self.shape, self.dtype, self.is_resized = shape, dtype, False
-        self._hwaccel, self.device = hwaccel, choose_device(hwaccel, "decode", codec)
+        self.set_clips(files, starts, lengths, index)
+        self.shape = shape
+        self.dtype = dtype
+        self.is_resized = False
+        self._hwaccel = hwaccel
+        self.device = choose_device(hwaccel, "decode", codec)
         if dtype != np.uint8:  # Hardware gives 8- or 10-bit YUV, which is no place for depth.
             self.device = None
 
+    def set_clips(self, files: Rows, starts: Rows, lengths: Rows, index: Callable[[int], PacketIndex]) -> None:
+        self._files = np.array(files, np.int64)
+        self._index_of = index
+        self.parts = Parts(lengths)
+        self._shifts = starts - self.parts.starts
+
     def resized(self, size: tuple[int, int]) -> "Frames":
         other = copy.copy(self)
-        other.shape, other.is_resized = (*size, *self.shape[2:]), True
+        other.shape = (*size, *self.shape[2:])
+        other.is_resized = True
         return other
 
     def over(self, lengths: Rows, index: Callable[[int], PacketIndex]) -> "Frames":
         """Frames like these, of whole files with these lengths."""
         other = copy.copy(self)
-        other._files, other._index_of, other.parts = np.arange(len(lengths)), index, Parts(lengths)
-        other._shifts = -other.parts.starts
+        other.set_clips(np.arange(len(lengths)), np.zeros(len(lengths), np.int64), lengths, index)
         return other
 
     def _index(self, number: int, frames: Rows) -> PacketIndex:
@@ -94,7 +102,8 @@ class Frames:
 
         out = empty((len(rows), *self.shape), self.dtype)
         clips = self.parts.find(rows)
-        frames, origins = rows + self._shifts[clips], np.empty(len(rows), np.int64)
+        frames = rows + self._shifts[clips]
+        origins = np.empty(len(rows), np.int64)
         by_file = dict(groups(self._files[clips]))
         indexes: dict[int, PacketIndex] = {}
         run_parallel(lambda file: indexes.update({file: self._index(file, frames[by_file[file]])}), list(by_file))
@@ -102,7 +111,8 @@ class Frames:
         for file, positions in by_file.items():
             distinct, first, origin = first_occurrences(frames[positions])
             origins[positions] = positions[origin]
-            runs += (planned := plan_runs(indexes[file], distinct, positions[first]))
+            planned = plan_runs(indexes[file], distinct, positions[first])
+            runs += planned
             indexes[file].data.prefetch(functools.partial(_extents, planned))
         runs.sort(key=lambda run: run.entry - run.last)  # The longest first, so that the threads finish together.
         run_parallel(lambda run: self._decode(run, out), runs)
@@ -112,7 +122,8 @@ class Frames:
     def _decode(self, run: "Run", out: Host) -> None:
         from ._reading import decode_on_device, decode_run
 
-        if (device := self.device) is not None:
+        device = self.device
+        if device is not None:
             try:
                 return decode_on_device(run, out, self.is_resized, device)
             except HardwareError as error:

@@ -24,7 +24,8 @@ _SIGNATURES = (
 # A start code, and then a delimiter or a first parameter set of H.264 or HEVC.
 _BARE_STREAM = re.compile(rb"\0{2,3}\x01(\x09.\0\0|[\x27\x47\x67][BMXdnz\xf4]|[\x40\x46]\x01)", re.DOTALL)
 _MP4_STARTS = (b"ftyp", b"moov", b"mdat", b"free", b"wide", b"skip", b"styp")
-_EBML, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
+_EBML = b"\x1a\x45\xdf\xa3"
+_SEGMENT = b"\x18\x53\x80\x67"
 
 
 def is_video(head: bytes, suffix: str = "") -> bool:
@@ -55,7 +56,8 @@ def find_box(handle: RawIOBase | BytesIO, start: int, end: int, *path: bytes) ->
         found = next(((first, last) for kind, first, last in boxes(handle, start, end) if kind == name), None)
         if found is None:
             return None
-        start, end = found[0], min(found[1], end)
+        start = found[0]
+        end = min(found[1], end)
     return start, end
 
 
@@ -78,7 +80,8 @@ def declared_size(file: SourceFile) -> int:
             return max((end for kind, _, end in boxes(handle, 0, file.size) if kind in needed), default=0)
     if head.startswith(b"RIFF") and head[4:8] != b"\xff" * 4:
         return int.from_bytes(head[4:8], "little") + 8
-    if head.startswith(_EBML) and (position := head.find(_SEGMENT)) >= 0:
+    position = head.find(_SEGMENT) if head.startswith(_EBML) else -1
+    if position >= 0:
         size, content = ebml_size(head, position + 4)
         return 0 if size is None else content + size
     return 0

@@ -81,7 +81,8 @@ class _Scan:
         rows: list[tuple[int, ...]] = []
         decoding_times: list[int] = []
         with demuxing(file) as (stream, packets):
-            context, mapped = stream.codec_context, file.map()
+            context = stream.codec_context
+            mapped = file.map()
             self.stream = stream_of(context)
             container = stream.container.format.name
             self.is_bare = container in _BARE_STREAMS
@@ -100,7 +101,8 @@ class _Scan:
                     )
                 decoding_times.append(packet.dts or 0)
                 traits = inspect(data, packet.is_keyframe)
-                if side := _av.side_data_of(packet):
+                side = _av.side_data_of(packet)
+                if side:
                     self.side_data[len(rows)] = side
                 if side or self.hides_side_data or packet.pts is None:
                     traits |= Traits.IRREGULAR
@@ -114,7 +116,8 @@ class _Scan:
             self.damage = self.damage or missing_frames(stream, decoding_times)
             self.damage = self.damage or container_damage(file, container, stream.id, len(rows))
         self.offsets, self.sizes, self.times, self.traits, flagged, hidden = np.array(rows, np.int64).reshape(-1, 6).T
-        self.flagged, self.shown = np.flatnonzero(flagged), np.flatnonzero(hidden == 0)
+        self.flagged = np.flatnonzero(flagged)
+        self.shown = np.flatnonzero(hidden == 0)
 
     def having(self, trait: Traits) -> Host:
         return (self.traits & int(trait)).astype(bool)
@@ -154,7 +157,8 @@ def _locate(mapped: mmap.mmap | bytes, data: bytes, position: int | None) -> int
 def _declared_frames(scan: _Scan) -> Host:
     order = scan.times.argsort()
     frames = np.zeros(len(order), FRAME)
-    frames["packet"], frames["time"] = order, scan.times[order] * scan.tick
+    frames["packet"] = order
+    frames["time"] = scan.times[order] * scan.tick
     frames["entry"] = entries_of(order, np.flatnonzero(scan.having(Traits.ENTRY)))
     return frames[np.isin(order, scan.shown)]
 
@@ -184,7 +188,8 @@ def _measured_frames(file: SourceFile, scan: _Scan) -> Host:
     frames = np.zeros(len(found), FRAME)
     sources = np.array([emitted if source is None else source for source, emitted, _ in found], np.int64)
     frames["entry"] = 0 if scan.hides_side_data else entries_of(sources, scan.flagged)
-    frames["packet"], frames["checksum"] = [row[1] for row in found], [row[2] for row in found]
+    frames["packet"] = [row[1] for row in found]
+    frames["checksum"] = [row[2] for row in found]
     if scan.is_bare:
         frames["time"] = np.arange(len(frames)) / (scan.fps or _ASSUMED_FPS)
     else:
@@ -208,11 +213,14 @@ def _build(file: SourceFile, cache: Path) -> PacketIndex:
     if scan.picture is None:
         raise CorruptDataError("has no frame that can be decoded", file.path)
     proven = scan.proves_frame_order()
-    packets, data = np.zeros(len(scan.sizes), PACKET), file
-    packets["offset"], packets["size"] = scan.offsets, scan.sizes
+    packets = np.zeros(len(scan.sizes), PACKET)
+    data = file
+    packets["offset"] = scan.offsets
+    packets["size"] = scan.sizes
     packets["skippable"] = scan.having(Traits.SKIPPABLE) & proven
     if (scan.offsets < 0).any():
-        packets["offset"], data = np.cumsum(scan.sizes) - scan.sizes, _copy_packets(file, cache.with_suffix(".bin"))
+        packets["offset"] = np.cumsum(scan.sizes) - scan.sizes
+        data = _copy_packets(file, cache.with_suffix(".bin"))
     frames = _declared_frames(scan) if proven else _measured_frames(file, scan)
     demuxed_from = file if scan.hides_side_data else None
     if not len(frames):
@@ -238,12 +246,15 @@ def _save(index: PacketIndex, path: Path) -> None:
 
 def _load(file: SourceFile, path: Path) -> PacketIndex:
     with open(path, "rb") as handle, np.load(handle) as saved:
-        header, packets, frames = json.loads(str(saved["header"])), saved["packets"], saved["frames"]
+        header = json.loads(str(saved["header"]))
+        packets = saved["packets"]
+        frames = saved["frames"]
     side_data: dict[int, dict[str, bytes]] = {}
     for at, kind, text in header["side_data"]:
         side_data.setdefault(at, {})[kind] = bytes.fromhex(text)
     data = _copied_packets(path.with_suffix(".bin")) if header["copied"] else file
-    stream, picture = Stream.from_json(header["stream"]), Picture(*header["picture"])
+    stream = Stream.from_json(header["stream"])
+    picture = Picture(*header["picture"])
     demuxed_from = file if header["demuxed"] else None
     index = PacketIndex(file, data, stream, picture, header["fps"], packets, frames, header["checksummed"], side_data)
     return replace(index, demuxed_from=demuxed_from, damage=header["damage"])

@@ -18,6 +18,8 @@ from ._index import PacketIndex
 
 @dataclass(frozen=True, slots=True)
 class _Packets(SourceFile):
+    """Bytes in memory, in the place of a file."""
+
     content: bytes = field(default=b"", compare=False, repr=False)
 
     def read_often(self, start: int, count: int) -> bytes:
@@ -29,7 +31,8 @@ def _cut(index: PacketIndex, start: int, length: int) -> PacketIndex:
     frames = index.frames[start : start + length].copy()
     first = int(frames["entry"].min())
     packets = index.packets[first : frames["packet"].max() + 1].copy()
-    low, high = int(packets["offset"].min()), int((packets["offset"] + packets["size"]).max())
+    low = int(packets["offset"].min())
+    high = int((packets["offset"] + packets["size"]).max())
     content = index.data.read(low, high - low)
     frames["entry"] -= first
     frames["packet"] -= first
@@ -40,11 +43,13 @@ def _cut(index: PacketIndex, start: int, length: int) -> PacketIndex:
 
 
 class MemoryVideo(Storage):
-    """`depths` has the value of each pixel code, if pixels are codes."""
+    """A copy of some frames of a video, still encoded. If pixels are codes, `depths` has the value of each."""
 
     def __init__(self, source: Frames, rows: Rows, space: Space, depths: Host | None) -> None:
         indexes = [_cut(*run) for run in source.runs(rows)]
-        self.space, self._depths, self._size = space, depths, sum(index.data.size for index in indexes)
+        self.space = space
+        self._depths = depths
+        self._size = sum(index.data.size for index in indexes)
         lookup: Callable[[int], PacketIndex] = indexes.__getitem__
         self._frames = source.over(np.array(list(map(len, indexes))), lookup)
 
@@ -55,9 +60,8 @@ class MemoryVideo(Storage):
         pixels = self._frames.read(rows)
         return pixels if self._depths is None else self._depths[pixels]
 
-    def _stored_bytes(self, rows: Rows) -> int:
+    def count_stored_bytes(self, rows: Rows) -> int:
         return self._size * len(rows) // len(self)
 
-    @property
-    def _like(self) -> str:
+    def equivalent_spec(self) -> str:
         return "compressed"

@@ -36,7 +36,8 @@ def plane_rows(plane: Any, row_bytes: int) -> Host:
 
 
 def checksum(frame: Any) -> int:
-    layout, value = frame.format, 0
+    layout = frame.format
+    value = 0
     sample_bits = -(-layout.components[0].bits // 8) * 8 if layout.is_planar else layout.padded_bits_per_pixel
     for plane in frame.planes[: len(layout.components)]:
         value = deflate.crc32(np.ascontiguousarray(plane_rows(plane, plane.width * sample_bits // 8)), value)

@@ -45,7 +45,8 @@ def plan_runs(index: PacketIndex, frames: Rows, positions: Rows) -> list[Run]:
     for frame, position, entry, packet in zip(*columns, strict=True):
         if runs and entry <= runs[-1].last:
             run = runs[-1]
-            run.entry, run.last = min(run.entry, entry), max(run.last, packet)
+            run.entry = min(run.entry, entry)
+            run.last = max(run.last, packet)
             run.frames.append(frame)
             run.positions.append(position)
             run.packets.append(packet)
@@ -57,7 +58,9 @@ def plan_runs(index: PacketIndex, frames: Rows, positions: Rows) -> list[Run]:
 
 
 def _mark_if_in_order(runs: list[Run], count: int) -> None:
-    file, first, last = runs[0].index.file, runs[0].frames[0], runs[-1].frames[-1]
+    file = runs[0].index.file
+    first = runs[0].frames[0]
+    last = runs[-1].frames[-1]
     previous = _LAST_READ.take(file)
     _LAST_READ.put(file, last)
     if len(runs) == 1 and last - first + 1 == count and previous is not None:
@@ -101,31 +104,36 @@ def decode_on_device(run: Run, out: Host, resize: bool, device: str) -> None:
 def _needed_packets(run: Run) -> Sequence[int]:
     if run.last - run.entry < 2:
         return range(run.entry, run.last + 1)
-    skippable, wanted = run.index.packets["skippable"][run.entry : run.last + 1].tolist(), set(run.packets)
+    skippable = run.index.packets["skippable"][run.entry : run.last + 1].tolist()
+    wanted = set(run.packets)
     return [number for number, may_skip in enumerate(skippable, run.entry) if not may_skip or number in wanted]
 
 
 def _collect(run: Run, decoder: Decoder, packets: Sequence[int], out: Host, resize: bool) -> None:
     index = run.index
     marks = index.frames["checksum"][run.frames].tolist() if index.checksummed else run.packets
-    done, entered = 0, False
+    done = 0
+    entered = False
     for frame in decoder.decode(index, packets):
         if index.checksummed:
             mark = checksum(frame)
         else:
             # Frames shown before the entry lack their references; damage in any later one spreads.
-            mark, entered = frame.pts, entered or frame.pts == run.entry
+            mark = frame.pts
+            entered = entered or frame.pts == run.entry
             if entered and frame.is_corrupt:
                 raise _Mismatch(f"packet {mark} is damaged")
         while mark == marks[done]:
             _store(index, frame, decoder, out[run.positions[done]], resize)
-            if (done := done + 1) == len(marks):
+            done += 1
+            if done == len(marks):
                 return
     raise _Mismatch(f"the decoder did not give frame {run.frames[done]} in its turn")
 
 
 def _continue(run: Run, out: Host, resize: bool) -> None:
-    index, first = run.index, run.frames[0]
+    index = run.index
+    first = run.frames[0]
     packet_of = index.frames["packet"]
     cursor = CURSORS.take(index.file)
     if cursor is None or not cursor.next_frame - len(cursor.recent) <= first <= cursor.next_frame:

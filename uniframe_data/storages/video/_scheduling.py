@@ -18,7 +18,9 @@ def scheduling_kept() -> Iterator[None]:
     if sys.platform != "linux" or not os.path.isdir(_THREADS):
         yield
         return
-    policy, priority, known = os.sched_getscheduler(0), os.sched_getparam(0), set(os.listdir(_THREADS))
+    policy = os.sched_getscheduler(0)
+    priority = os.sched_getparam(0)
+    known = set(os.listdir(_THREADS))
     try:
         yield
     finally:

@@ -21,7 +21,8 @@ _LARGEST_SIDE = 16384
 _MAX_B_FRAMES = 16
 _DEFAULT_GOP = 7  # For the same quality, real footage is smallest with about 7 frames from keyframe to keyframe.
 # The codes above the last level stand for what is no finite depth.
-_LEVELS, _SPECIAL = 65532, (-math.inf, math.inf, math.nan)
+_LEVELS = 65532
+_SPECIAL = (-math.inf, math.inf, math.nan)
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Quantiser:
 
 @dataclass(frozen=True)
 class Settings:
+    """How a video column encodes its frames, with every default filled in."""
+
     codec: str
     source_format: str  # Of the arrays: rgb24, gray or gray16le.
     pixel_format: str
@@ -74,10 +77,12 @@ class Settings:
         lossless: bool = False,
         depth_range: Sequence[float] | None = None,
     ) -> "Settings":
-        source, quantiser = _source_format(shape, dtype), _quantiser(dtype, depth_range)
+        source = _source_format(shape, dtype)
+        quantiser = _quantiser(dtype, depth_range)
         lossless = bool(lossless) or source == "gray16le" or codec == "ffv1"
         codec = codec or ("ffv1" if source == "gray16le" else "h264")
-        if (codec := _ALIASES.get(codec, codec)) not in _CODECS:
+        codec = _ALIASES.get(codec, codec)
+        if codec not in _CODECS:
             raise ValueError(f"the codec is one of {list(_CODECS)}, got {codec!r}")
         if lossless:
             # x265's lossless mode changes a few values of noisy frames, and SVT-AV1 has no RGB.
@@ -101,7 +106,8 @@ class Settings:
         least_height, least_width = _SMALLEST_SIZE[codec]
         height = max(shape[0] + -shape[0] % step, least_height)
         width = max(shape[1] + -shape[1] % step, least_width)
-        rate, preset = Fraction(30 if fps is None else fps).limit_denominator(1001), preset or _DEFAULT_PRESET[codec]
+        rate = Fraction(30 if fps is None else fps).limit_denominator(1001)
+        preset = preset or _DEFAULT_PRESET[codec]
         size = shape[0], shape[1]
         return Settings(codec, source, pix_fmt, size, (height, width), rate, lossless, crf, str(preset), gop, quantiser)
 

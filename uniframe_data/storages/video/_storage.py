@@ -13,9 +13,12 @@ from uniframe_interface.arrays import Host
 
 from ...common import CorruptDataError, DataWarning, Rows
 from ...files import PathLike, SourceFile
-from .._base import Storage
-from .._image import picture_space
-from .._persist import create
+from .._base import Storage, has_overrides
+from .._column_storage import ColumnStorage
+from .._persist import create_storage, instantiate
+from .._picture_codec import picture_space
+from .._spec import StorageSpec
+from ._column import VideoColumn
 from ._frames import Frames, index_of
 from ._hardware import check_hwaccel
 from ._headers import declared_size
@@ -32,7 +35,8 @@ class Clip(NamedTuple):
 
 
 def whole_clip(file: SourceFile) -> Clip:
-    if (size := declared_size(file)) > file.size:
+    size = declared_size(file)
+    if size > file.size:
         raise CorruptDataError(f"is cut short: it has {file.size} bytes of {size}", file.path)
     return Clip(file, 0, len(index_of(file)))
 
@@ -49,7 +53,18 @@ def _index_at(files: list[SourceFile], number: int) -> PacketIndex:
     return index_of(files[number])
 
 
-class VideoStorage(Storage):
+def _frames_of(clips: Sequence[Clip], hwaccel: str | None) -> Frames:
+    numbers: dict[SourceFile, int] = {}
+    table = np.array([(numbers.setdefault(file, len(numbers)), start, length) for file, start, length in clips])
+    first = index_of(clips[0].file)
+    shape = (*first.picture.shown_size, 1 if first.picture.is_depth else 3)
+    dtype = np.dtype(np.uint16 if first.picture.is_depth else np.uint8)
+    index = functools.partial(_index_at, list(numbers))
+    codec = first.stream.codec.replace("libdav1d", "av1")
+    return Frames(table[:, 0], table[:, 1], table[:, 2], index, shape, dtype, hwaccel, codec)
+
+
+class VideoStorage(ColumnStorage):
     """Video frames. Frame i is exactly the i-th frame that a sequential decode gives.
 
     Colour reads as uint8 RGB, upright. A grey stream of more than eight bits is depth, and reads as its uint16 values.
@@ -57,16 +72,19 @@ class VideoStorage(Storage):
 
     space: BoxSpace
 
-    def __init__(self, _clips: Sequence[Clip], _size: Sequence[int] | None = None, _hwaccel: str | None = None) -> None:
-        numbers: dict[SourceFile, int] = {}
-        table = np.array([(numbers.setdefault(file, len(numbers)), start, length) for file, start, length in _clips])
-        first, size = index_of(_clips[0].file), check_size(_size)
-        channels, dtype = (1, np.dtype(np.uint16)) if first.picture.is_depth else (3, np.dtype(np.uint8))
-        index, shape = functools.partial(_index_at, list(numbers)), (*first.picture.shown_size, channels)
-        codec = first.stream.codec.replace("libdav1d", "av1")
-        frames = Frames(table[:, 0], table[:, 1], table[:, 2], index, shape, dtype, check_hwaccel(_hwaccel), codec)
+    def __init__(
+        self,
+        _clips: Sequence[Clip] | Frames | VideoColumn,
+        _size: Sequence[int] | None = None,
+        _hwaccel: str | None = None,
+    ) -> None:
+        if isinstance(_clips, VideoColumn):
+            super().__init__(_clips)
+            return
+        size = check_size(_size)
+        frames = _clips if isinstance(_clips, Frames) else _frames_of(_clips, check_hwaccel(_hwaccel))
         self._opened = frames if size is None else frames.resized(size)
-        self.space = picture_space(self._opened.shape, dtype)
+        self.space = picture_space(self._opened.shape, self._opened.dtype)
 
     @classmethod
     def open(
@@ -79,9 +97,10 @@ class VideoStorage(Storage):
         clips = []
         for path in paths:
             clips.append(whole_clip(SourceFile.at(path)))
-            if damage := index_of(clips[-1].file).damage:
+            damage = index_of(clips[-1].file).damage
+            if damage:
                 warnings.warn(f"{path} {damage}", DataWarning, stacklevel=2)
-        return VideoStorage(clips, size, hwaccel)
+        return instantiate(cls, VideoStorage, clips, size, hwaccel)
 
     @classmethod
     def create(
@@ -107,43 +126,44 @@ class VideoStorage(Storage):
         `hwaccel` is "auto", a device type or None, for encoding and decoding.
         """
         encoding = {"codec": codec, "pix_fmt": pix_fmt, "crf": crf, "preset": preset, "gop": gop, "lossless": lossless}
-        return create(cls.spec(fps=fps, **encoding, depth_range=depth_range, hwaccel=hwaccel), space, path)
+        options = {"fps": fps, **encoding, "depth_range": depth_range, "hwaccel": hwaccel}
+        return create_storage(cls, "video", space, path, options)
 
-    @property
-    def _frames(self) -> Frames:
-        return self._opened
+    def video_frames(self) -> Frames:
+        """The decoder's view of the rows, through which their packets can be copied. It is for uniframe's own use."""
+        column = self._stored_column
+        return column.frames() if isinstance(column, VideoColumn) else self._opened
 
     @property
     def decoder(self) -> str:
         """What decodes the frames now: "software", or a device type."""
-        return self._frames.device or "software"
+        return self.video_frames().device or "software"
 
     def __len__(self) -> int:
-        return self._frames.parts.total
+        return self._opened.parts.total if self._stored_column is None else len(self._stored_column)
 
     def read(self, rows: Rows) -> Host:
-        return self._frames.read(rows)
+        return self._opened.read(rows) if self._stored_column is None else self._stored_column.read(rows)
 
-    @property
-    def _depths(self) -> Host | None:
-        """The value of each pixel code, if pixels are codes."""
-        return None
+    def scaled_to(self, size: tuple[int, int]) -> "VideoStorage | None":
+        """A read-only storage of the same frames, which the decoder scales to `size` (height, width).
 
-    def _scaled(self, size: tuple[int, int]) -> "VideoStorage":
+        It is None for a subclass with a `read` of its own, which is to see the frames at their stored size.
+        """
+        if has_overrides(self):
+            return None
         if size == self.space.shape[:2]:
             return self
-        other = VideoStorage.__new__(VideoStorage)
-        other._opened = self._frames.resized(size)
-        other.space = picture_space(other._opened.shape, other._opened.dtype)
-        return other
+        return VideoStorage(self.video_frames(), size)
 
-    def _in_memory(self, rows: Rows) -> Storage:
-        return MemoryVideo(self._frames, rows, self.space, self._depths)
+    def copy_to_memory(self, rows: Rows) -> Storage:
+        column = self._stored_column
+        depths = column.depths() if isinstance(column, VideoColumn) else None
+        return MemoryVideo(self.video_frames(), rows, self.space, depths)
 
-    def _stored_bytes(self, rows: Rows) -> int:
-        runs = self._frames.runs(rows)
+    def count_stored_bytes(self, rows: Rows) -> int:
+        runs = self.video_frames().runs(rows)
         return sum(int(index.packets["size"][index.frames["packet"][at : at + n]].sum()) for index, at, n in runs)
 
-    @property
-    def _like(self) -> Any:
-        return "video"
+    def equivalent_spec(self) -> str | StorageSpec:
+        return "video" if self._stored_column is None else super().equivalent_spec()

@@ -1,0 +1,87 @@
+"""The tree of nodes behind every Batch: storages and buffers are its leaves, and views lie above them.
+
+Start with `_node`, then `_plan`, `_view` and `_row_map`. Nothing here knows of Batch, which is a front for one node.
+It may use `common`, `files`, `storages` and uniframe_interface.
+"""
+
+from ._assembled import AssembledNode, Source
+from ._by_source import nodes_by_source
+from ._cache import cached
+from ._chosen import ChosenNode
+from ._combined import CombinedNode, common_space, interleave
+from ._derived import with_indices, with_lookup, with_metadata, with_returns
+from ._episodes import Describe, Episodes
+from ._index import check_index
+from ._live import BufferLock, while_held
+from ._moments import QUANTILES, Moments
+from ._node import Node, Write, keys_of
+from ._pictures import first_storage, picture_paths
+from ._plan import READ_KEY, SAMPLE_ROWS, Finish, Origin, ReadPlan
+from ._row_times import RowTimes
+from ._stats import measure, stats
+from ._stored import StorageNode
+from ._subset import filter_episodes, split, subset_of_episodes, subset_of_rows
+from ._timing import has_timestamps, stated_rates
+from ._transformed import mapped
+from ._transitions import ARRIVING, CONVENTIONS, PAIRINGS, REWARD_ARRIVING, UNDECIDED, transitions
+from ._view import RegroupedNode, ViewNode, below_views, selected
+from ._whole_windows import WholeWindowsNode
+from ._windows import Offsets, Pad, WindowNode, blank_out
+
+__all__ = [
+    "ARRIVING",
+    "CONVENTIONS",
+    "PAIRINGS",
+    "QUANTILES",
+    "READ_KEY",
+    "REWARD_ARRIVING",
+    "SAMPLE_ROWS",
+    "UNDECIDED",
+    "AssembledNode",
+    "BufferLock",
+    "ChosenNode",
+    "CombinedNode",
+    "Describe",
+    "Episodes",
+    "Finish",
+    "Moments",
+    "Node",
+    "Offsets",
+    "Origin",
+    "Pad",
+    "ReadPlan",
+    "RegroupedNode",
+    "RowTimes",
+    "Source",
+    "StorageNode",
+    "ViewNode",
+    "WholeWindowsNode",
+    "WindowNode",
+    "Write",
+    "below_views",
+    "blank_out",
+    "cached",
+    "check_index",
+    "common_space",
+    "filter_episodes",
+    "first_storage",
+    "has_timestamps",
+    "interleave",
+    "keys_of",
+    "mapped",
+    "measure",
+    "nodes_by_source",
+    "picture_paths",
+    "selected",
+    "split",
+    "stated_rates",
+    "stats",
+    "subset_of_episodes",
+    "subset_of_rows",
+    "transitions",
+    "while_held",
+    "with_indices",
+    "with_lookup",
+    "with_metadata",
+    "with_returns",
+]

@@ -1,0 +1,92 @@
+"""`Batch.map`: a transform that treats leaves apart is followed leaf by leaf, and anything else as a whole."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from uniframe_interface import Chain, ComputeBackend, Resize, Transform
+from uniframe_interface.arrays import Array, Host, KeyPath, Pattern, Tree, match_leaves
+from uniframe_interface.transforms import (
+    On,
+    RandomTransform,
+    Route,
+    RoutedTransform,
+    Stream,
+    is_channels_first,
+    space_of,
+)
+
+from ...common import Request
+from ._assembled import AssembledNode, Source
+from ._map import MapNode
+from ._node import Node
+from ._plan import READ_KEY, ReadPlan
+from ._view import ViewNode
+
+
+def _on_device(backend: ComputeBackend, compute: Any, draws: Host, values: Array) -> Array:
+    return compute(draws, backend.adopt_array(values))
+
+
+def _noise(transform: RandomTransform, turn: int, request: Request, plan: ReadPlan) -> dict[KeyPath, Host]:
+    owners = {path: plan.owners(rows) for path, rows in request.items()}
+    count = max((int(each.max(initial=0)) for each in owners.values()), default=0) + 1
+    draws = transform.draw_numbers(count, turn, READ_KEY.get())
+    return {path: draws[each] for path, each in owners.items()}
+
+
+def _streams_below(node: Node) -> set[Stream]:
+    """The random numbers that the transforms in `batch` draw."""
+    if not node.is_random:
+        return set()
+    own = {node.stream} if isinstance(node, AssembledNode) and node.stream else set()
+    return own.union(*(_streams_below(parent) for parent in node.parents()))
+
+
+def _source(node: Node, transform: RoutedTransform, route: Route, is_on_host: bool) -> Source:
+    is_as_decoded = route.space.dtype == np.uint8 and not is_channels_first(route.space)
+    if isinstance(transform, Resize) and route.compute and not transform.nearest and is_as_decoded:
+        scaled = node.scaled(route.source or (), transform.size)
+        if scaled is not None:
+            return Source(scaled, route.source)
+    compute = route.compute if is_on_host or not route.compute else partial(_on_device, node.backend, route.compute)
+    return Source(node, route.source, compute, route.is_padding)
+
+
+def _routed(node: Node, transform: RoutedTransform, keys: Pattern | Iterable[Pattern] | None) -> Node:
+    routes = transform.leaf_routes(node.space, keys)
+    is_on_host = node.backend.is_on_host(node.backend.zeros((0,), "uint8"))
+    sources = {path: _source(node, transform, route, is_on_host) for path, route in routes.items()}
+    view = AssembledNode(node, space_of(routes, node.space), sources)
+    if isinstance(transform, RandomTransform):
+        view.stream = transform.stream_after(_streams_below(node))
+        view.noise = partial(_noise, transform, view.stream.turn)
+        view.reads_in_bulk = False
+        view.is_random = True
+    return view
+
+
+def mapped(node: Node, fn: Transform | Callable[[Tree], Tree], keys: Pattern | Iterable[Pattern] | None) -> Node:
+    keys = keys if keys is None or isinstance(keys, str | tuple) else list(keys)
+    if isinstance(fn, Transform):
+        fn.note_use_in_view()
+    if isinstance(fn, On):
+        within = match_leaves(node.space.leaves, keys)
+        return mapped(node, fn.transform, fn.keys if keys is None else match_leaves(within, fn.keys))
+    if isinstance(fn, Chain):
+        others = set(node.space.leaves) - set(match_leaves(node.space.leaves, keys))
+        for step in fn.transforms:
+            node = mapped(node, step, keys)
+            if keys is not None and isinstance(node, MapNode | AssembledNode):
+                keys = _outermost(list(node.space.leaves), others)
+        return node if fn.transforms else ViewNode(node)
+    return _routed(node, fn, keys) if isinstance(fn, RoutedTransform) else MapNode(node, fn, keys)
+
+
+def _outermost(leaves: list[KeyPath], others: set[KeyPath]) -> list[Pattern]:
+    """The largest subtrees that hold no leaf of `others`, in which each later step finds the leaves that suit it."""
+    taken = {path[:depth] for path in others for depth in range(len(path) + 1)}
+    nodes = (next((leaf[:n] for n in range(len(leaf) + 1) if leaf[:n] not in taken), None) for leaf in leaves)
+    return list(dict.fromkeys(node for node in nodes if node is not None))
