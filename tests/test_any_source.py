@@ -181,17 +181,8 @@ CHANGES = {
 }
 
 
-KNOWN_FAULTS = {
-    "minari-arrow": "mapped tables are not checked again",
-    "zarr-3-shards": "a changed shard is called damaged",
-}
-
-
 @pytest.mark.parametrize("change", CHANGES)
-def test_changed_files_give_the_old_rows_or_an_error(written, tmp_path, change, request):
-    name = request.node.callspec.params["written"]
-    if name in KNOWN_FAULTS:
-        pytest.xfail(KNOWN_FAULTS[name])
+def test_changed_files_give_the_old_rows_or_an_error(written, tmp_path, change):
     folder, inside, _ = written
     path = shutil.copytree(folder, tmp_path / "data") / inside
     warm, cold = ud.open_dataset(path), ud.open_dataset(path)

@@ -30,6 +30,7 @@ class _Field(NamedTuple):
     path: KeyPath
     shape: tuple[int, ...]
     type: Any
+    is_mapped: bool
 
 
 def _leaves(fields: Any, prefix: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
@@ -91,7 +92,7 @@ def scan(folder: Path, declared: Mapping[KeyPath, LeafSpace]) -> Group:
                     row_shape = _measured_shape(_leaf_of(read_column(path[0]), path)[:count], file)
                 except UnknownFormatError as error:
                     group.faults[path] = error
-            group.arrays[path] = _Field(file, path, (count, *row_shape), field.type)
+            group.arrays[path] = _Field(file, path, (count, *row_shape), field.type, table.is_mapped)
     group.metadata = read_json(folder / METADATA) if (folder / METADATA).exists() else {}
     return group
 
@@ -101,9 +102,19 @@ def _whole(field: _Field) -> Any:
         return _leaf_of(table.read([field.path[0]]), field.path)
 
 
+def _take(field: _Field, rows: Rows) -> Any:
+    whole = UNPACKED.get((field.file, field.path), lambda: _whole(field))
+    if not field.is_mapped:
+        return whole.take(rows)
+    field.file.check()  # Touching a page that the file has lost would kill the process.
+    array = whole.take(rows)
+    field.file.check()
+    return array
+
+
 def _load(fields: Sequence[_Field], space: LeafSpace | None, number: int, rows: Rows) -> Any:
     field = fields[number]
-    array = UNPACKED.get((field.file, field.path), lambda: _whole(field)).take(rows)
+    array = _take(field, rows)
     try:
         return array.to_pylist() if space is None else tables.to_numpy(array, space)
     except ValueError as error:

@@ -113,13 +113,20 @@ class ZarrArray:
     def _bytes_of(self, place: Place, file: str) -> bytes | None:
         name = f"{self.name}/{file}"
         index = self._description.index
-        if self._fills and not self.store.has(name):
-            data = None
-        else:
-            data = self.store.read(name) if index is None else self._from_shard(index, place, name)
+        try:
+            if self._fills and not self.store.has(name):
+                data = None
+            else:
+                data = self.store.read(name) if index is None else self._from_shard(index, place, name)
+        except CorruptDataError:
+            self._check_unchanged(file)  # A shard that has been written again may only seem damaged.
+            raise
+        self._check_unchanged(file)
+        return data
+
+    def _check_unchanged(self, file: str) -> None:
         if self._survey is not None:
             self._survey.check(file)
-        return data
 
     def _decode(self, data: Any, decoders: list[Any]) -> Host:
         description = self._description

@@ -31,7 +31,8 @@ _BT601_AGAIN = 6
 def open_input(file: Any, options: dict[str, str]) -> Any:
     """A demuxer that accepts tags which are not UTF-8."""
     lenient: dict[str, Any] = {"metadata_errors": "replace"} if _MAJOR < 19 else {}
-    return av.open(file, "r", options=options, **lenient)
+    # Not `options`, which crashes some versions on a file whose streams are found after its header, as in FLV.
+    return av.open(file, "r", container_options=options, **lenient)
 
 
 def add_encoder(container: Any, name: str, rate: Fraction, size: tuple[int, int], options: dict[str, str]) -> Any:
