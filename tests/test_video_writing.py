@@ -33,12 +33,14 @@ def test_any_frame_costs_at_most_three_decodes(tmp_path, packets_read, options, 
 @pytest.mark.skipif(sys.platform != "linux" or os.geteuid(), reason="only root gets a real-time priority")
 def test_encoding_av1_changes_no_threads_scheduling(tmp_path):
     code = """
-    import os, sys, numpy as np, uniframe_data as ud
+    import contextlib, os, sys, numpy as np, uniframe_data as ud
     from uniframe_data.storages.video._session import Session
 
     encode, policies = Session.encode, set()
     def watched(*arguments):
-        policies.update(os.sched_getscheduler(int(thread)) for thread in os.listdir("/proc/self/task"))
+        for thread in os.listdir("/proc/self/task"):
+            with contextlib.suppress(ProcessLookupError):  # A thread may end once it is listed.
+                policies.add(os.sched_getscheduler(int(thread)))
         return encode(*arguments)
     Session.encode = watched
     from test_video_writing import stored
