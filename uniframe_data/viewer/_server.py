@@ -2,14 +2,12 @@
 
 import json
 import re
-import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.resources import files
-from typing import Any, Self
+from typing import Any
 
-from ..batches import Batch, check_batch
-from ..common import UniframeError, need
+from ..common import UniframeError
 from ._content import PageContent
 
 _ASSETS = {
@@ -70,27 +68,7 @@ class _Handler(BaseHTTPRequestHandler):
         """Scrubbing makes hundreds of requests."""
 
 
-class Viewer:
-    """Serves a page about `batch` at `url`, to this machine only, until it is closed. Port 0 takes any that is free."""
-
-    def __init__(self, batch: Batch, port: int = 0, title: str = "Dataset") -> None:
-        need("plotly", "view")
-        handler = type("Handler", (_Handler,), {"content": PageContent(check_batch(batch), title)})
-        self._server = ThreadingHTTPServer(("127.0.0.1", port), handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}/"
-        self._thread = threading.Thread(
-            target=self._server.serve_forever, args=(0.1,), name="uniframe-viewer", daemon=True
-        )
-        self._thread.start()
-
-    def close(self) -> None:
-        """Stops serving."""
-        self._server.shutdown()
-        self._server.server_close()
-        self._thread.join()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+def server_for(content: PageContent, port: int) -> ThreadingHTTPServer:
+    """A server that listens, but answers only once it is told to serve."""
+    handler = type("Handler", (_Handler,), {"content": content})
+    return ThreadingHTTPServer(("127.0.0.1", port), handler)
