@@ -35,7 +35,7 @@ def main() -> None:
     inputs = size_of(windows, "state") + size_of(windows, "cameras") // PATCH**2
     state, losses = Adam.start(new_layers(jax.random.key(0), inputs, 256, size_of(windows, "action"))), []
 
-    epochs = itertools.chain.from_iterable(itertools.repeat(ud.Loader(windows, batch_size=64)))
+    epochs = itertools.chain.from_iterable(itertools.repeat(ud.Loader(windows, options.batch_size)))
     for step, rows in zip(range(options.steps), epochs, strict=False):
         state, loss = train(state, rows)
         losses.append(float(loss))

@@ -33,7 +33,7 @@ def main() -> None:
     policy = Policy(windows).to(device)
     optimizer, losses = torch.optim.Adam(policy.parameters(), 1e-3), []
 
-    epochs = itertools.chain.from_iterable(itertools.repeat(ud.Loader(windows, batch_size=64)))
+    epochs = itertools.chain.from_iterable(itertools.repeat(ud.Loader(windows, options.batch_size)))
     for step, rows in zip(range(options.steps), epochs, strict=False):
         loss = (policy(rows) - rows["action"]).square()[~rows["is_pad"]["action"]].mean()
         optimizer.zero_grad()

@@ -21,7 +21,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 UV = shutil.which("uv", path=ROOT / ".venv" / "bin") or "uv"
 TEST_TOOLS = ("hypothesis", "psutil", "pytest", "pytest-timeout")
-TESTS_EVERYWHERE = ("test_video*.py", "test_released_formats.py")
+TESTS_EVERYWHERE = ("test_video*.py",)
 PACKAGED_FILES = """
 from importlib.resources import files
 
@@ -61,7 +61,7 @@ ENVIRONMENTS = {
     "lowest": Environment(
         "3.11",
         extras="gymnasium,zarr,imagecodecs,hub,s3,view",
-        tests=("test_gymnasium.py", "test_lerobot.py", "test_real_formats.py"),
+        tests=("test_gymnasium.py", "test_lerobot.py", "test_real_formats.py", "test_released_formats.py"),
         has_lowest_versions=True,
     ),
     "newest": Environment("3.14", extras="gymnasium,zarr", tests=("test_lerobot.py", "test_real_formats.py")),

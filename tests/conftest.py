@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -8,10 +9,26 @@ from hypothesis import HealthCheck, settings
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", AWS_EC2_METADATA_DISABLED="true")
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", no_proxy="127.0.0.1,localhost")
 
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # Each core has a worker, so the spinning threads of torch and OpenBLAS would only slow the others.
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+LONGEST_FILES = {f"test_{name}" for name in ("durability", "examples", "fuzz", "project", "ray", "shared", "video")}
+
+
+def pytest_collection_modifyitems(items):
+    """Long files start first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.stem not in LONGEST_FILES)
+
+
+def pytest_collection_finish():
+    """The frameworks' million objects stay to the end, so no collection of garbage needs to visit them."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -120,7 +120,9 @@ def encode_image(pixels, format="PNG", **options):
 
 
 def decode_image(data):
-    return np.asarray(Image.open(io.BytesIO(bytes(data))))
+    image = Image.open(io.BytesIO(bytes(data)))
+    is_widened = image.format == "PNG" and image.mode == "I"  # Older Pillows give 16-bit grey as int32.
+    return np.asarray(image).astype(np.uint16) if is_widened else np.asarray(image)
 
 
 CAMERA = "observation.images.top"

@@ -206,17 +206,27 @@ def test_a_manifest_that_was_only_reformatted_opens(copy):
     assert len(ud.open_dataset(copy, keys="n")) == sum(LENGTHS)
 
 
-def test_verify_finds_any_altered_byte(copy):
+def check_that_altered_bytes_are_found(root, files):
+    assert files
     rng = np.random.default_rng(0)
-    for path in files_of(copy):
+    for path in files:
         content = path.read_bytes()
         # The user's own class has no use for the padding in its file's header, and only its rows are known.
         first = 128 if "custom" in str(path) else 0
         for position in {first, len(content) - 1, *rng.integers(first, len(content), 3).tolist()}:
             path.write_bytes(content[:position] + bytes([content[position] ^ 4]) + content[position + 1 :])
-            faults = ud.verify_dataset(copy)
+            faults = ud.verify_dataset(root)
             assert faults and all("episode" in str(fault) for fault in faults), (path, position)
         path.write_bytes(content)
+
+
+@pytest.mark.parametrize("key", steps(0, 1))
+def test_verify_finds_any_altered_byte_of_a_column(tmp_path, key):
+    check_that_altered_bytes_are_found(record(tmp_path, [key]), files_of(tmp_path / "columns"))
+
+
+def test_verify_finds_any_altered_byte_beside_the_columns(copy):
+    check_that_altered_bytes_are_found(copy, sorted(set(files_of(copy)) - set(files_of(copy / "columns"))))
 
 
 def test_verify_names_just_the_affected_episodes(copy):

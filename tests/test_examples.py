@@ -17,9 +17,9 @@ def run_example(name, *arguments, cwd=None):
     return result.stdout
 
 
-def check_that_the_loss_falls(framework, path):
+def check_that_the_loss_falls(framework, path, *options):
     pytest.importorskip(framework)
-    output = run_example(f"behaviour_cloning_{framework}", path, "--steps", 100)
+    output = run_example(f"behaviour_cloning_{framework}", path, "--steps", 100, *options)
     first, *_, last = map(float, re.findall(r"loss (\S+)", output))
     assert last < 0.9 * first
 
@@ -29,11 +29,12 @@ def test_behaviour_cloning(demo_dataset, framework):
     check_that_the_loss_falls(framework, demo_dataset)
 
 
-@pytest.mark.parametrize(
-    ("framework", "name"), [("torch", "lerobot/dobot_cr5_grasp_v21"), ("jax", "robomimic_hdf5/robosuite_lift")]
-)
-def test_behaviour_cloning_on_real_data(real_data, framework, name):
-    check_that_the_loss_falls(framework, real_data / name)
+def test_behaviour_cloning_on_real_cameras(real_data):
+    check_that_the_loss_falls("torch", real_data / "lerobot/dobot_cr5_grasp_v21", "--batch-size", 12)
+
+
+def test_behaviour_cloning_on_real_states(real_data):
+    check_that_the_loss_falls("jax", real_data / "robomimic_hdf5/robosuite_lift")
 
 
 @pytest.mark.parametrize(("name", "framework"), [("dqn_cartpole", "torch"), ("sac_pendulum", "jax")])
