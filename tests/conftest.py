@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 # No test contacts another host.
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", AWS_EC2_METADATA_DISABLED="true")
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", no_proxy="127.0.0.1,localhost")
+os.environ["RAY_ADDRESS"] = "local"  # Or `ray.init()` would join any cluster that runs here, such as another test's.
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     # Each core has a worker, so the spinning threads of torch and OpenBLAS would only slow the others.
@@ -18,12 +19,14 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-LONGEST_FILES = {f"test_{name}" for name in ("durability", "examples", "fuzz", "project", "ray", "shared", "video")}
+# In an order that keeps apart the files that start Ray, since two clusters at once slow each other.
+LONGEST_FILES = ("ray", "fuzz", "durability", "examples", "replay_model", "any_source", "video", "remote", "project")
 
 
 def pytest_collection_modifyitems(items):
     """Long files start first, so that no worker is left alone with one at the end."""
-    items.sort(key=lambda item: item.path.stem not in LONGEST_FILES)
+    places = {f"test_{name}": place for place, name in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
 
 
 def pytest_collection_finish():
