@@ -1,5 +1,6 @@
 """Arithmetic on row numbers."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias, TypeVar
 
@@ -60,15 +61,22 @@ class Parts:
     """Parts of given lengths, laid end to end."""
 
     def __init__(self, lengths: Any) -> None:
-        self.lengths: Rows = np.array(lengths, np.int64).reshape(-1)
-        self.ends: Rows = np.cumsum(self.lengths)
-        self.starts: Rows = self.ends - self.lengths
-        self.total = int(self.ends[-1]) if len(self.ends) else 0
+        lengths = np.asarray(lengths, np.int64).reshape(-1)
+        bounds = np.zeros(len(lengths) + 1, np.int64)
+        np.cumsum(lengths, out=bounds[1:])
+        self.starts: Rows = bounds[:-1]
+        self.ends: Rows = bounds[1:]
+        self.total = int(bounds[-1])
         self._searched = 0
         self._buckets: tuple[int, Rows] | None = None
 
+    @functools.cached_property
+    def lengths(self) -> Rows:
+        """Worked out on demand, which spares a copy in opening a dataset of a million episodes."""
+        return self.ends - self.starts
+
     def __len__(self) -> int:
-        return len(self.lengths)
+        return len(self.ends)
 
     def find(self, rows: Rows) -> Rows:
         """The part that holds each row."""

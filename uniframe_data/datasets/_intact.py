@@ -10,17 +10,25 @@ from ..files import INDEXES, Extent, Snapshot, SourceFile, crc32
 _LOG = "episodes/log.jsonl"
 _LOG_INDEX = "episodes/log.npy"
 _LOG_INDEX_ROW_BYTES = 12
-_BLOCK_BYTES = 8 << 20
+_BLOCK_BYTES = 256 << 10
 # How much of a file is checksummed. One that has grown is checked after each append, so that has to be cheap.
 _BYTES_IF_GROWN = 4 << 20
 _BYTES_IF_NOT_GROWN = 256 << 20
 
 
 def _checksum(path: Path, start: int, stop: int) -> int:
-    file = SourceFile(str(path), stop, None)
+    """Of as many of these bytes as the file has. They pass through one small block, which stays in the CPU's cache."""
+    block = memoryview(bytearray(min(_BLOCK_BYTES, stop - start)))
     value = 0
-    for offset in range(start, stop, _BLOCK_BYTES):
-        value = crc32(file.read(offset, min(_BLOCK_BYTES, stop - offset)), value)
+    with SourceFile(str(path), 0, None).open() as file:
+        file.seek(start)
+        left = stop - start
+        while left:
+            count = file.readinto(block[:left])
+            if not count:
+                break
+            value = crc32(block[:count], value)
+            left -= count
     return value
 
 
@@ -48,14 +56,18 @@ class _Checksums:
         self._log_bytes = log_bytes
         self._index_checksum = self._checksum_of_index()
 
-    def _index(self) -> bytes:
+    def _span_of_index(self) -> tuple[int, int]:
         file = SourceFile(str(self._root / _LOG_INDEX), 0, None)
         header_bytes = 10 + int.from_bytes(file.read(8, 2), "little")
-        return file.read(header_bytes, self._episodes * _LOG_INDEX_ROW_BYTES)
+        return header_bytes, header_bytes + self._episodes * _LOG_INDEX_ROW_BYTES
+
+    def _index(self) -> bytes:
+        start, stop = self._span_of_index()
+        return SourceFile(str(self._root / _LOG_INDEX), 0, None).read(start, stop - start)
 
     def _checksum_of_index(self) -> int | None:
         try:
-            return crc32(self._index())
+            return _checksum(self._root / _LOG_INDEX, *self._span_of_index())
         except MissingFileError:
             return None
 

@@ -23,7 +23,7 @@ from ._npy import GrowingArray
 from ._pool import HANDLES, INDEXES, UNPACKED, Pool
 from ._scratch import Scratch, remove_abandoned
 from ._snapshot import Snapshot
-from ._source import PathLike, SourceFile, absolute, is_url
+from ._source import PathLike, SourceFile, absolute, is_url, read_whole
 from ._spool import Spool
 from ._stamp import stamp
 
@@ -62,6 +62,7 @@ __all__ = [
     "read_error",
     "read_json",
     "read_json_lines",
+    "read_whole",
     "remove_abandoned",
     "remove_unfinished",
     "replacing",

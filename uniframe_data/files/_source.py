@@ -112,6 +112,31 @@ def _open(path: str, kind: type[PooledFile] = PooledFile) -> Any:
         raise UniframeError(f"cannot be read: {error.strerror}", path) from None
 
 
+def _check_is_no_pointer(head: bytes, path: str) -> None:
+    for start, tool in _POINTERS.items():
+        if head.startswith(start):
+            remedy = "git lfs pull" if tool == "Git LFS" else "git annex get"
+            raise MissingFileError(f"is a {tool} pointer, not the file itself; fetch it with `{remedy}`", path)
+
+
+def read_whole(path: PathLike, snapshot: ChangeCheck | None = None) -> bytes:
+    """All of the file at an absolute path, for a reader of many small ones. It opens a local file only once."""
+    if isinstance(path, StorePath):
+        return path.file().read()
+    name = os.fspath(path)
+    with reading(name), _open(name) as file:
+        before = os.fstat(file.fileno())
+        data: bytes = file.readall()
+        after = os.fstat(file.fileno())
+    if len(data) < _MAX_POINTER_BYTES:
+        _check_is_no_pointer(data, name)
+    if (after.st_mtime_ns, after.st_size) != (before.st_mtime_ns, len(data)):
+        raise changed(name)
+    if snapshot is not None:
+        snapshot.check(name, after)
+    return data
+
+
 @dataclass(frozen=True, slots=True)
 class SourceFile:
     """A file as it was when first seen. It holds no handle, so it pickles, and is a key for what is derived from it.
@@ -136,10 +161,7 @@ class SourceFile:
         with reading(name), _open(name) as file:
             status = os.fstat(file.fileno())
             head = file.read(64) if status.st_size < _MAX_POINTER_BYTES else b""
-        for start, tool in _POINTERS.items():
-            if head.startswith(start):
-                remedy = "git lfs pull" if tool == "Git LFS" else "git annex get"
-                raise MissingFileError(f"is a {tool} pointer, not the file itself; fetch it with `{remedy}`", name)
+        _check_is_no_pointer(head, name)
         return SourceFile(name, status.st_size, status.st_mtime_ns)
 
     def first(self, size: int) -> "SourceFile":

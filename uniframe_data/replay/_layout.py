@@ -7,6 +7,7 @@ storage of its own, which is indexed by slot or by frame likewise.
 
 import hashlib
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from uniframe_interface.arrays import Host, KeyPath, Leaves, describe_key, is_fl
 from uniframe_interface.backends import to_host
 from uniframe_interface.spaces import LeafSpace
 
+from ..files import as_bytes
 from ..storages import Choices, StorageSpec, TensorStorage, as_spec, chosen_nodes, to_bytes
 
 OBS = "obs"
@@ -169,7 +171,7 @@ class Layout:
 
     def payload(self, leaves: Leaves) -> bytes:
         """These steps as the `commit` kernel takes them."""
-        return b"".join(leaf_payload(self.leaves[path], leaves[path]) for path in self.in_payload)
+        return b"".join(_leaf_buffer(self.leaves[path], leaves[path]) for path in self.in_payload)
 
     def shown_space(self) -> Space:
         """The space of the rows that are read, in which frames are stacked."""
@@ -185,6 +187,11 @@ class Layout:
 
 def leaf_payload(space: LeafSpace, values: Host) -> bytes:
     """The bytes of one leaf of some steps. Text and objects are only compared, so a digest stands for each."""
+    return bytes(_leaf_buffer(space, values))
+
+
+def _leaf_buffer(space: LeafSpace, values: Host) -> Any:
+    """As `leaf_payload`, but numbers are not copied where they need not be."""
     if space.dtype.hasobject:
         return b"".join(hashlib.blake2b(row, digest_size=_DIGEST_BYTES).digest() for row in to_bytes(space, values))
-    return np.asarray(to_host(values), space.dtype).tobytes()
+    return as_bytes(np.asarray(to_host(values), space.dtype)).data

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from ..common import Rows
-from ..files import PathLike, Snapshot, SourceFile
+from ..files import PathLike, Snapshot, read_whole
 
 
 class Blobs(Protocol):
@@ -31,8 +31,7 @@ class ListedBlobs:
 
     def fetch(self, rows: Rows) -> list[Any]:
         items = (self._items[row] for row in rows.tolist())
-        file_at = SourceFile.at if self._snapshot is None else self._snapshot.file
-        return [item if isinstance(item, bytes) else file_at(item).read() for item in items]
+        return [item if isinstance(item, bytes) else read_whole(item, self._snapshot) for item in items]
 
     def origin(self, row: int) -> str:
         item = self._items[row]
