@@ -22,12 +22,10 @@ from ray.cluster_utils import Cluster  # noqa: E402
 
 from uniframe_data.integrations.ray import RayReplayBuffer, to_ray_dataset  # noqa: E402
 
-# One cluster serves them all, and the last test takes a node away.
-pytestmark = pytest.mark.xdist_group("ray")
-
 
 @pytest.fixture(scope="module")
 def cluster():
+    """One cluster serves all the tests here, and the last takes a node away."""
     environment = pytest.MonkeyPatch()
     environment.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
     small = {"node_ip_address": "127.0.0.1", "object_store_memory": 200 << 20, "include_dashboard": False}

@@ -5,31 +5,20 @@ import os
 from pathlib import Path
 
 from ..common import CorruptDataError, MissingFileError
-from ..files import INDEXES, Extent, Snapshot, SourceFile, crc32
+from ..files import INDEXES, Extent, Snapshot, SourceFile, crc32, file_checksum
 
 _LOG = "episodes/log.jsonl"
 _LOG_INDEX = "episodes/log.npy"
 _LOG_INDEX_ROW_BYTES = 12
-_BLOCK_BYTES = 256 << 10
+_BLOCK_BYTES = 512 << 10  # Small enough to stay in the CPU's cache.
 # How much of a file is checksummed. One that has grown is checked after each append, so that has to be cheap.
 _BYTES_IF_GROWN = 4 << 20
 _BYTES_IF_NOT_GROWN = 256 << 20
 
 
 def _checksum(path: Path, start: int, stop: int) -> int:
-    """Of as many of these bytes as the file has. They pass through one small block, which stays in the CPU's cache."""
-    block = memoryview(bytearray(min(_BLOCK_BYTES, stop - start)))
-    value = 0
-    with SourceFile(str(path), 0, None).open() as file:
-        file.seek(start)
-        left = stop - start
-        while left:
-            count = file.readinto(block[:left])
-            if not count:
-                break
-            value = crc32(block[:count], value)
-            left -= count
-    return value
+    """Of as many of these bytes as the file has."""
+    return file_checksum(SourceFile(str(path), 0, None), start, stop, _BLOCK_BYTES)
 
 
 def _spread(extents: list[Extent], most_bytes: int) -> list[Extent]:

@@ -14,7 +14,7 @@ from ._atomic import remove_unfinished, replacing, sync, sync_directory
 from ._cache import cache_path, scratch_directory
 from ._destination import claim_for_writing, is_clutter, prepare_destination
 from ._faults import hiding_no_fault, raise_if_fault, read_error
-from ._folder import Access, Extent, Folder, MemoryFolder, as_bytes, crc32, writing
+from ._folder import Access, Extent, Folder, MemoryFolder, as_bytes, crc32, file_checksum, writing
 from ._json import parse_json, read_json, read_json_lines
 from ._listing import children, files_below, inside, is_there, natural_order, walk
 from ._local import status_of
@@ -48,6 +48,7 @@ __all__ = [
     "children",
     "claim_for_writing",
     "crc32",
+    "file_checksum",
     "files_below",
     "hiding_no_fault",
     "inside",

@@ -36,6 +36,14 @@ def crc32(data: Any, value: int = 0) -> int:
     return deflate.crc32(data, value)
 
 
+def file_checksum(file: SourceFile, start: int, stop: int, block_bytes: int = _BLOCK_BYTES) -> int:
+    """The CRC-32 of a range of a file, which is read a block at a time."""
+    value = 0
+    for offset in range(start, stop, block_bytes):
+        value = crc32(file.read(offset, min(block_bytes, stop - offset)), value)
+    return value
+
+
 def as_bytes(data: Any) -> Any:
     return np.ascontiguousarray(data).reshape(-1).view(np.uint8) if isinstance(data, np.ndarray) else data
 
@@ -142,11 +150,7 @@ class Folder:
             self.access.extents.append(Extent(self.prefix + name, start, stop, checksum))
 
     def checksum(self, name: str, start: int, stop: int) -> int:
-        value = 0
-        file = self.source(name, stop)
-        for offset in range(start, stop, _BLOCK_BYTES):
-            value = crc32(file.read(offset, min(_BLOCK_BYTES, stop - offset)), value)
-        return value
+        return file_checksum(self.source(name, stop), start, stop)
 
     def source(self, name: str, size: int) -> SourceFile:
         """The first `size` bytes of a file, which must be there."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..common import changed
 from ._local import status_of
-from ._source import PathLike, SourceFile, StorePath
+from ._source import StorePath
 
 _MOST_REMEMBERED = 4096
 _MOST_PICKLED = 32
@@ -49,16 +49,6 @@ class Snapshot:
         if 0 <= time.time_ns() - newest < _CLOCK_TICK_NS:
             time.sleep(_CLOCK_TICK_NS / 10**9)
         self._moment = max(newest, self._moment - _CLOCK_TICK_NS)
-
-    def file(self, path: PathLike) -> SourceFile:
-        """`SourceFile.at(path)`, or an error if that is not the file that was there at the moment."""
-        file = SourceFile.at(path)
-        if not isinstance(path, StorePath):
-            status = status_of(file.path)
-            if status is None:
-                raise changed(file.path)
-            self.check(file.path, status)
-        return file
 
     def check(self, path: str, status: os.stat_result) -> None:
         """Raises unless a file with this status has the content that it had at the moment."""
