@@ -15,6 +15,7 @@ import threading
 from collections import Counter
 
 import uniframe_data
+from uniframe_interface.interrupts import _interrupts
 
 SOURCE = os.path.dirname(uniframe_data.__file__) + os.sep
 
@@ -85,7 +86,7 @@ class Interrupt:
 def _place_of(frame):
     lines = []
     while frame is not None:
-        if frame.f_code.co_filename.startswith(SOURCE):
+        if frame.f_code.co_filename.startswith((SOURCE, _interrupts.__file__)):
             lines.append((frame.f_code.co_filename, frame.f_lineno))
         frame = frame.f_back
     return tuple(lines)
@@ -98,6 +99,8 @@ def at_every_line(*files, visits=2, real_signal=False):
     in a loop is struck on its first `visits` rounds. With `real_signal`, the process is sent a SIGINT at that line.
     """
     prefixes = tuple(SOURCE + file.replace("/", os.sep) for file in files or [""])
+    if not files or {"_interrupts.py", "common/"} & set(files):
+        prefixes += (_interrupts.__file__,)
     struck = set()
     while True:
         interrupt = Interrupt(struck, prefixes, visits, real_signal)

@@ -9,7 +9,7 @@ import pytest
 from interrupting import at_every_line, in_another_thread
 
 from uniframe_data.common import _threads
-from uniframe_data.common._interrupts import Lock, uninterrupted
+from uniframe_interface.interrupts import Lock, uninterrupted
 
 
 def is_free(lock):

@@ -17,11 +17,11 @@ from .nodes import (
     Episodes,
     Node,
     RegroupedNode,
-    ViewNode,
     Write,
     cached,
     check_index,
     filter_episodes,
+    in_backend,
     keys_of,
     mapped,
     selected,
@@ -114,7 +114,7 @@ class Batch(ABC):  # Users' subclasses may have abstract methods.
         """The same rows as arrays of another backend, or on another device."""
         if backend is None:
             backend = self.backend if device is None else self.backend.name
-        return Batch(ViewNode(parent_node(self), backend=get_backend(backend, device)))
+        return Batch(in_backend(parent_node(self), get_backend(backend, device)))
 
     def map(self, fn: Transform | Callable[[Tree], Tree], keys: Pattern | Iterable[Pattern] | None = None) -> "Batch":
         """Rows passed through `fn` as they are read.

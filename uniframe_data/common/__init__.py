@@ -3,6 +3,8 @@
 It uses only `uniframe_interface`.
 """
 
+from uniframe_interface.interrupts import Latch, Lock, completely, locked, uninterrupted
+
 from . import step_names
 from ._errors import (
     ChangedFileError,
@@ -20,7 +22,6 @@ from ._errors import (
     some_of,
 )
 from ._extras import need
-from ._interrupts import Latch, Lock, completely, locked, uninterrupted
 from ._permutation import Permutation
 from ._rows import Parts, Request, Rows, groups, map_shared, ranges, run_starts, spans
 from ._threads import NO_COLLECTION, ThreadPool, retire_helpers, run_parallel, thread_count

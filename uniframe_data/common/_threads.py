@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from ._interrupts import Latch, Lock, completely, locked, uninterrupted
+from uniframe_interface.interrupts import Latch, Lock, completely, locked, uninterrupted
 
 T = TypeVar("T")
 Task: TypeAlias = Callable[[], object]

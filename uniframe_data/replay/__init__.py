@@ -4,7 +4,7 @@
 `StepIndex` (ids, streams, episodes) and the storages of the values. Views and samplers read it through a Node and a
 Timeline. Each shard of the Ray buffer is such a core too. A `SavedBuffer` reads a save where it lies.
 
-It may use `samplers`, `batches`, `datasets`, `storages`, `files`, `compiled` and `common`.
+It may use `samplers`, `batches`, `datasets`, `storages`, `files` and `common`.
 """
 
 from ._arguments import flatten_leading, infer_step_space, is_empty_and_untyped, positive

@@ -3,8 +3,8 @@
 import numpy as np
 
 from uniframe_interface.arrays import Host
+from uniframe_interface.compiled import copy_bytes, fence, kernel, prefetch
 
-from ..compiled import copy_bytes, fence, kernel, prefetch
 from ._tables import AGE, END, FIRST, FREE, HIGH, NEXT_AGE, OLDEST, PLACE, STOP, STREAM, WRITING
 
 _PREFETCHED_BYTES = 256

@@ -1,6 +1,6 @@
 """Samplers choose the steps of a sample from a Timeline, and a Reader reads them for a buffer, a Loader or a Sampling.
 
-It may use `common`, `compiled` and `batches`. `_sum_tree` imports numba, and is loaded at the first prioritized draw.
+It may use `common` and `batches`. `_sum_tree` imports numba, and is loaded at the first prioritized draw.
 """
 
 from ._base import Sampler

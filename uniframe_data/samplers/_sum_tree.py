@@ -7,8 +7,7 @@ children, so rounding errors never pile up.
 import numpy as np
 
 from uniframe_interface.arrays import Host
-
-from ..compiled import kernel, prefetch
+from uniframe_interface.compiled import kernel, prefetch
 
 FAN = 8
 

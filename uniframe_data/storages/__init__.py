@@ -4,7 +4,7 @@
 commit protocol; most columns are a `RowCodec` and a place for its byte strings. An `EpisodeEncoder` turns rows into the
 pieces that columns append. The remaining classes are read-only parts, from which `formats` puts datasets together.
 
-It may use `files`, `compiled` and `common`. The folders `arrow`, `hdf5` and `video` are part of its interface.
+It may use `files` and `common`. The folders `arrow`, `hdf5` and `video` are part of its interface.
 """
 
 from ._base import Storage, register_storage

@@ -15,8 +15,8 @@ from ._dtypes import DType, Host
 LARGE_BYTES = 1 << 16
 _ALIGNMENT = 64  # jax adopts a host array without a copy only at this alignment.
 _MIN_REUSED_BYTES = 1 << 20
-_MAX_REUSED_BYTES = 1 << 27
-_MAX_IDLE_BYTES = 1 << 28
+_MAX_REUSED_BYTES = 1 << 29
+_MAX_IDLE_BYTES = 1 << 30
 _idle: deque[Host] = deque(maxlen=32)
 
 

@@ -1,13 +1,15 @@
 """Transforms: functions of a batch of rows that know their output space.
 
 `Transform` is the interface. `RoutedTransform`, `LeafTransform`, `PictureTransform` and `RandomTransform` are the bases
-that the built-in transforms and users' own share. It uses `arrays`, `backends`, `spaces` and `image_codecs`.
+that the built-in transforms and users' own share. Built-in steps on pictures are put off as `PendingPictures`, and then
+share a `PicturePass`. It uses `arrays`, `backends`, `spaces`, `image_codecs` and `compiled`.
 """
 
-from ._base import On, Transform, treats_keys_itself
+from ._base import On, Transform, is_built_in, treats_keys_itself
 from ._chance import Stream
 from ._compose import Chain
 from ._dimensions import Concatenate, Pad, Slice
+from ._filters import scale_into
 from ._flatten import Flatten
 from ._keys import FillMissing, Rename
 from ._layout import is_channels_first, is_picture, still_a_picture
@@ -24,6 +26,7 @@ from ._pictures import (
 from ._random import ColorJitter, RandomCrop, RandomShift, RandomTransform
 from ._resize import Resize, resize
 from ._routed import LeafTransform, Route, RoutedTransform, space_of
+from ._steps import PendingPictures, PictureStep, finished, pending
 from ._values import Cast, Normalize, Rescale
 
 __all__ = [
@@ -41,6 +44,8 @@ __all__ = [
     "Normalize",
     "On",
     "Pad",
+    "PendingPictures",
+    "PictureStep",
     "PictureTransform",
     "RandomCrop",
     "RandomShift",
@@ -54,10 +59,14 @@ __all__ = [
     "Slice",
     "Stream",
     "Transform",
+    "finished",
+    "is_built_in",
     "is_channels_first",
     "is_picture",
     "looks_like_pictures",
+    "pending",
     "resize",
+    "scale_into",
     "space_of",
     "still_a_picture",
     "treats_keys_itself",

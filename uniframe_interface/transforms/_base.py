@@ -46,6 +46,11 @@ def _could_be_one_observation(space: Space) -> bool:
     return has_picture_lines or not any(leaf.shape for leaf in leaves)
 
 
+def is_built_in(transform: object) -> bool:
+    """Whether the transform is of one of uniframe's own classes, and not of a user's subclass."""
+    return type(transform).__module__.startswith("uniframe_interface.")
+
+
 def needs_original_space(transform: "Transform", what: str) -> ValueError:
     return ValueError(
         f"the inverse of {type(transform).__name__} cannot know {what}; pass inverse() the original space"
@@ -65,7 +70,7 @@ class Transform(ABC):
 
     def __setattr__(self, name: str, value: Any) -> None:
         kind = type(self)
-        if not name.startswith("_") and kind.__module__.startswith("uniframe_interface."):
+        if not name.startswith("_") and is_built_in(self):
             if name not in _parameters(kind):
                 warnings.warn(f"{kind.__name__} has no setting `{name}`, so setting it has no effect", stacklevel=2)
             elif name in _STRUCTURAL and self._is_in_a_view:
@@ -147,7 +152,7 @@ class Transform(ABC):
 
     def note_use_in_view(self) -> None:
         """`Batch.map` calls this. A view works out its space once, so a later change of a size or key then warns."""
-        if type(self).__module__.startswith("uniframe_interface."):  # The settings of other classes are not known.
+        if is_built_in(self):  # The settings of other classes are not known.
             self._is_in_a_view = True
 
     def _arguments(self) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from ._layout import (
     space_channels_last,
 )
 from ._layout import looks_like_pictures as looks_like_pictures
+from ._picture_pass import PicturePass
 from ._routed import LeafTransform, numeric, reshaped_box
 
 
@@ -133,12 +134,19 @@ class Crop(PictureTransform):
         self.size = check_size(size)
         self.corner = corner
 
-    def _spans(self, space: LeafSpace) -> list[slice]:
-        spare = np.subtract(picture_size(space), self.size)
+    def _corner_in(self, size: tuple[int, int]) -> Host:
+        spare = np.subtract(size, self.size)
         corner = spare // 2 if self.corner is None else np.array(self.corner)
         if (corner < 0).any() or (corner > spare).any():
-            raise ValueError(f"has the size {picture_size(space)}, out of which the crop of {self.size} would reach")
+            raise ValueError(f"has the size {size}, out of which the crop of {self.size} would reach")
+        return corner
+
+    def _spans(self, space: LeafSpace) -> list[slice]:
+        corner = self._corner_in(picture_size(space))
         return [slice(start, start + side) for start, side in zip(corner.tolist(), self.size, strict=True)]
+
+    def _add_to_pass(self, one_pass: PicturePass, space: LeafSpace, path: KeyPath, draws: Host) -> bool:
+        return one_pass.cut(self._corner_in(one_pass.size), self.size)
 
     def leaf_output_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
         self._spans(space)
@@ -168,6 +176,9 @@ class ChannelsFirst(PictureTransform):
     def apply_to_leaf(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
         return channels_first(values)
 
+    def _add_to_pass(self, one_pass: PicturePass, space: LeafSpace, path: KeyPath, draws: Host) -> bool:
+        return one_pass.put_channels_first()
+
     def invert_leaf(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
         return channels_last(values)
 
@@ -180,6 +191,9 @@ class ReverseChannels(ColourTransform):
 
     def apply_to_leaf(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
         return self.invert_leaf(values, space, path)
+
+    def _add_to_pass(self, one_pass: PicturePass, space: LeafSpace, path: KeyPath, draws: Host) -> bool:
+        return one_pass.reverse_channels()
 
     def invert_leaf(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
         return take_dimensions(values, np.array([2, 1, 0]))

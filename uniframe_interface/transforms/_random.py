@@ -12,6 +12,7 @@ from ..arrays import Array, Host, KeyPath, empty, is_float
 from ..backends import backend_of, warn_if_traced
 from ..spaces import LeafSpace
 from ._chance import Stream, streams_of_chain
+from ._picture_pass import PicturePass
 from ._pictures import ColourTransform, PictureTransform, check_size, picture_size, with_size
 from ._routed import LeafTransform, numeric
 
@@ -99,10 +100,14 @@ class RandomShift(RandomTransform, PictureTransform):
     def leaf_output_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
         return with_size(space, picture_size(space))
 
+    def _corners(self, draws: Host) -> Host:
+        return (draws[:, :2] * (2 * self.pixels + 1)).astype(int) - self.pixels
+
     def apply_to_leaf(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
-        return _cut(
-            values, space, (draws[:, :2] * (2 * self.pixels + 1)).astype(int) - self.pixels, picture_size(space)
-        )
+        return _cut(values, space, self._corners(draws), picture_size(space))
+
+    def _add_to_pass(self, one_pass: PicturePass, space: LeafSpace, path: KeyPath, draws: Host) -> bool:
+        return one_pass.cut(self._corners(draws), one_pass.size)
 
 
 class RandomCrop(RandomTransform, PictureTransform):
@@ -117,10 +122,14 @@ class RandomCrop(RandomTransform, PictureTransform):
             raise ValueError(f"has the size {picture_size(space)}, which is less than the crop of {self.size}")
         return with_size(space, self.size)
 
+    def _corners(self, draws: Host, size: tuple[int, int]) -> Host:
+        return (draws[:, :2] * (np.subtract(size, self.size) + 1)).astype(int)
+
     def apply_to_leaf(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
-        return _cut(
-            values, space, (draws[:, :2] * (np.subtract(picture_size(space), self.size) + 1)).astype(int), self.size
-        )
+        return _cut(values, space, self._corners(draws, picture_size(space)), self.size)
+
+    def _add_to_pass(self, one_pass: PicturePass, space: LeafSpace, path: KeyPath, draws: Host) -> bool:
+        return one_pass.cut(self._corners(draws, one_pass.size), self.size)
 
 
 class ColorJitter(RandomTransform, ColourTransform):
@@ -157,6 +166,11 @@ class ColorJitter(RandomTransform, ColourTransform):
         colour = np.linalg.inv(_TO_YIQ) @ (turn * saturation + np.diag([1, 0, 0])) @ _TO_YIQ
         matrices = brightness * contrast * colour.swapaxes(1, 2), brightness * (1 - contrast) * _LUMA[:, None]
         return matrices[0].astype(np.float32), matrices[1].astype(np.float32)
+
+    def _add_to_pass(self, one_pass: PicturePass, space: LeafSpace, path: KeyPath, draws: Host) -> bool:
+        matrices, of_mean = self._matrices(draws)
+        lows, highs = numeric(space).compact_bounds
+        return one_pass.mix_colours(matrices, of_mean.repeat(3, 2), float(lows.min()), float(highs.max()))
 
     def apply_to_leaf(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
         backend = backend_of(values)

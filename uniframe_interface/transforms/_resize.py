@@ -1,34 +1,34 @@
 """Scaling pictures."""
 
-import functools
-
 import numpy as np
 
 from ..arrays import Array, Host, KeyPath, as_dtype, empty, is_float
 from ..backends import backend_of
 from ..spaces import LeafSpace, Space
 from ._base import Keys, needs_original_space
-from ._layout import is_channels_first
+from ._filters import dense_weights, scale_into
+from ._layout import channels_first, channels_last, is_channels_first
+from ._picture_pass import PicturePass
 from ._pictures import PictureTransform, check_size, picture_size, with_size
 from ._routed import Routes
 
 
-@functools.lru_cache(64)
-def _weights(source: int, target: int) -> Host:
-    """A triangle filter, as wide as an output pixel where that is wider than an input one."""
-    centres = (np.arange(target) + 0.5) * source / target
-    weights = np.maximum(0, 1 - np.abs(np.arange(source) + 0.5 - centres[:, None]) / max(1, source / target))
-    return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
-
-
-def _with_pillow(frames: Host, size: tuple[int, int]) -> Host:
-    from PIL import Image
-
-    out = empty((len(frames), *size, frames.shape[-1]), frames.dtype)
-    for frame, target in zip(frames, out, strict=True):
-        image = Image.fromarray(frame if frame.shape[-1] == 3 else frame[..., 0])
-        target[...] = np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR)).reshape(target.shape)
+def _with_kernel(frames: Host, size: tuple[int, int]) -> Host:
+    planes = channels_first(frames)
+    if frames.shape[3] > 1 and planes.flags.c_contiguous:  # Channels that lie first are scaled where they are.
+        scaled = _with_kernel(planes.reshape(-1, *frames.shape[1:3], 1), size)
+        return channels_last(scaled.reshape(len(frames), -1, *size))
+    count, height, width, channels = frames.shape
+    out = empty((count, *size, channels), frames.dtype)
+    starts = np.arange(count) * (height * width * channels)
+    scale_into(np.ascontiguousarray(frames).reshape(-1), starts, width * channels, (height, width), out)
     return out
+
+
+def _suits_the_kernel(frames: Array) -> bool:
+    is_plain = as_dtype(frames.dtype) in (np.uint8, np.float32) and frames.shape[3] in (1, 3, 4)
+    is_free = backend_of(frames).is_on_host(frames) and not getattr(frames, "requires_grad", False)
+    return is_plain and is_free and 0 not in frames.shape
 
 
 def resize(frames: Array, size: tuple[int, int], nearest: bool) -> Array:
@@ -42,11 +42,11 @@ def resize(frames: Array, size: tuple[int, int], nearest: bool) -> Array:
         )
         pixels = (np.arange(count)[:, None, None] * height + rows[:, None]) * width + columns
         return backend.take_rows(frames.reshape(-1, channels), pixels.reshape(-1)).reshape(count, *size, channels)
-    if dtype == np.uint8 and channels in (1, 3) and backend.is_on_host(frames):
-        return backend.from_numpy(_with_pillow(backend.to_numpy(frames), size))
+    if _suits_the_kernel(frames):
+        return backend.from_numpy(_with_kernel(backend.to_numpy(frames), size))
     work = np.promote_types(dtype, np.float32)
     down, across = (
-        backend.from_numpy(_weights(*sides).astype(work)) for sides in ((height, size[0]), (width, size[1]))
+        backend.from_numpy(dense_weights(*sides).astype(work)) for sides in ((height, size[0]), (width, size[1]))
     )
     shorter = down @ backend.astype(frames, work).reshape(count, height, width * channels)
     result = across @ shorter.reshape(count, size[0], width, channels)
@@ -89,6 +89,9 @@ class Resize(PictureTransform):
 
     def apply_to_leaf(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
         return self._scale(values, space, self.size)
+
+    def _add_to_pass(self, one_pass: PicturePass, space: LeafSpace, path: KeyPath, draws: Host) -> bool:
+        return not self._is_nearest(space) and (one_pass.size == self.size or one_pass.resize(self.size))
 
     def invert_leaf(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
         return self._scale(values, space, picture_size(space))

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, Host, KeyPath, Tree, describe_key, find_nodes, is_under, match_leaves, pattern_list
+from ..arrays import Array, Host, KeyPath, Leaves, Tree, describe_key, find_nodes, is_under, match_leaves, pattern_list
 from ..backends import backend_of
 from ..spaces import BoxSpace, LeafSpace, NumericSpace, Space, nest
 from ._axes import as_batch_of_one, leading_shape, on_one_axis, only_row
 from ._base import KeyedTransform, Keys
-from ._layout import still_a_picture
+from ._layout import is_channels_first, is_picture, still_a_picture
+from ._picture_pass import PicturePass
+from ._steps import PendingPictures, PictureStep, finished, pending
 
 
 class Route(NamedTuple):
@@ -100,6 +102,21 @@ class RoutedTransform(KeyedTransform):
                 results[path] = on_one_axis(partial(compute, repeated), values[source], leading[source])
         return space_of(routes, space).assemble(results)
 
+    def _follow_lazily(self, routes: Routes, values: Leaves) -> Leaves:
+        """Follows routes for leaves that have one leading axis. Pictures may come and go as PendingPictures."""
+        first = next(iter(values.values()))
+        first = first.values if isinstance(first, PendingPictures) else first
+        draws = self._draws(len(first))
+        results = {}
+        for path, (_, source, compute, *_) in routes.items():
+            if source is None:
+                results[path] = backend_of(first).convert(compute and compute(draws, None))
+            elif isinstance(compute, PictureStep):
+                results[path] = pending(values[source]).then(compute, draws)
+            else:
+                results[path] = values[source] if compute is None else compute(draws, finished(values[source]))
+        return results
+
 
 class LeafTransform(RoutedTransform):
     """A transform that treats each leaf by itself. A subclass writes `leaf_output_space` and `apply_to_leaf`.
@@ -161,8 +178,31 @@ class LeafTransform(RoutedTransform):
             return backend_of(values).convert(made.blank_rows(0))
         result = self._named(self._transformed, path, values, leaf, path, draws)
         if result.shape[1:] != made.shape and values.shape[1:] == leaf.shape:
-            raise ValueError(f"{self!r} was changed after map() made a view of it; map a new one")
+            raise self._changed_since_mapped()
         return np.require(result, requirements="C") if isinstance(result, np.ndarray) else result
+
+    def _changed_since_mapped(self) -> ValueError:
+        return ValueError(f"{self!r} was changed after map() made a view of it; map a new one")
+
+    def _add_to_pass(self, one_pass: PicturePass, space: Any, path: KeyPath, draws: Host) -> bool:
+        """Makes this step part of a pass over colour pictures, if it can be."""
+        return False
+
+    def _join(self, leaf: LeafSpace, made: LeafSpace, path: KeyPath, draws: Host, one_pass: PicturePass) -> bool:
+        is_as_declared = (one_pass.row_shape, one_pass.dtype) == (leaf.shape, leaf.dtype)
+        if not is_as_declared or one_pass.is_channels_first != is_channels_first(leaf):
+            return False
+        has_joined = self._named(self._add_to_pass, path, one_pass, leaf, path, draws)
+        if has_joined and one_pass.row_shape != made.shape:
+            raise self._changed_since_mapped()
+        return has_joined
+
+    def _computation(self, leaf: LeafSpace, made: LeafSpace, path: KeyPath) -> Callable[[Host, Array], Array]:
+        compute = partial(self._compute, leaf, made, path)
+        # Not for a subclass, which may change any method that the pass would go round.
+        if "_add_to_pass" in vars(type(self)) and is_picture(leaf):
+            return PictureStep(compute, partial(self._join, leaf, made, path))
+        return compute
 
     def changed_leaves(self, space: Space) -> tuple[list[KeyPath], Routes]:
         return self._change_of(space, None)
@@ -170,7 +210,7 @@ class LeafTransform(RoutedTransform):
     def _change_of(self, space: Space, keys: Keys) -> tuple[list[KeyPath], Routes]:
         leaves = {path: space.leaves[path] for path in self._chosen(space, keys)}
         spaces = {path: self._named(self._output_leaf, path, leaf, path) for path, leaf in leaves.items()}
-        computes = {path: partial(self._compute, leaf, spaces[path], path) for path, leaf in leaves.items()}
+        computes = {path: self._computation(leaf, spaces[path], path) for path, leaf in leaves.items()}
         return list(leaves), {path: Route(spaces[path], path, computes[path]) for path in leaves}
 
     def invert(self, rows: Tree, space: Space) -> Tree:

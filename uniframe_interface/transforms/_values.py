@@ -23,6 +23,7 @@ from ..backends import backend_of, to_host
 from ..spaces import LeafSpace, NumericSpace
 from ._base import needs_original_space
 from ._layout import along_channels
+from ._picture_pass import PicturePass
 from ._routed import LeafTransform, box_like, numeric
 
 
@@ -62,6 +63,9 @@ class Cast(LeafTransform):
 
     def apply_to_leaf(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
         return checked_cast(values, as_dtype(self.dtype))
+
+    def _add_to_pass(self, one_pass: PicturePass, space: LeafSpace, path: KeyPath, draws: Host) -> bool:
+        return self.dtype == "float32" and one_pass.to_float(np.ones(1), np.zeros(1))
 
     def invert_leaf(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
         return checked_cast(values, space.dtype)
@@ -127,6 +131,9 @@ class Rescale(LeafTransform):
 
     def apply_to_leaf(self, values: Array, space: NumericSpace, path: KeyPath, draws: Host) -> Array:
         return affine(values, *self._line(space), as_dtype(self.dtype))
+
+    def _add_to_pass(self, one_pass: PicturePass, space: NumericSpace, path: KeyPath, draws: Host) -> bool:
+        return self.dtype == "float32" and one_pass.to_float(*self._line(space))
 
     def invert_leaf(self, values: Array, space: NumericSpace, path: KeyPath) -> Array:
         scale, shift = self._line(space)
@@ -200,6 +207,10 @@ class Normalize(LeafTransform):
         work = np.dtype(np.float64 if as_dtype(values.dtype).itemsize > 4 or self.dtype == "float64" else np.float32)
         centred = backend.astype(values, work) - backend.from_numpy(np.array(centre, work))
         return backend.astype(centred / backend.from_numpy(np.array(spread, work)), self.dtype)
+
+    def _add_to_pass(self, one_pass: PicturePass, space: LeafSpace, path: KeyPath, draws: Host) -> bool:
+        centre, spread = self._centre_and_spread(space, path)
+        return self.dtype == "float32" and one_pass.to_float(1 / spread, -centre / spread)
 
     def invert_leaf(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
         centre, spread = self._centre_and_spread(space, path)

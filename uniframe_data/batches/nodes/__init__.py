@@ -10,6 +10,7 @@ from ._cache import cached
 from ._chosen import ChosenNode
 from ._combined import CombinedNode, common_space, interleave
 from ._derived import with_indices, with_lookup, with_metadata, with_returns
+from ._device import finish_on, in_backend, is_on_device
 from ._episodes import Describe, Episodes
 from ._index import check_index
 from ._live import BufferLock, while_held
@@ -64,9 +65,12 @@ __all__ = [
     "check_index",
     "common_space",
     "filter_episodes",
+    "finish_on",
     "first_storage",
     "has_timestamps",
+    "in_backend",
     "interleave",
+    "is_on_device",
     "keys_of",
     "mapped",
     "measure",

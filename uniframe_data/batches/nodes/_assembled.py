@@ -9,9 +9,10 @@ import numpy as np
 from uniframe_interface import Space
 from uniframe_interface.arrays import Array, Host, KeyPath, Leaves
 from uniframe_interface.backends import backend_of
-from uniframe_interface.transforms import Stream
+from uniframe_interface.transforms import PictureStep, Stream, pending
 
-from ...common import Request, Rows
+from ...common import Request, Rows, run_parallel
+from ._device import finish_on
 from ._live import Live, all_of
 from ._node import Node
 from ._plan import Finish, Origin, ReadPlan
@@ -34,6 +35,8 @@ class AssembledNode(ComputedNode):
     """Gives `compute` random numbers in place of the rows."""
     stream: Stream | None = None
     """Which random numbers those are."""
+    is_on_device = False
+    """Whether values go to the backend's device before `compute` gets them."""
 
     def __init__(self, parent: Node, space: Space, sources: Mapping[KeyPath, Source]) -> None:
         super().__init__(parent, space)
@@ -80,18 +83,24 @@ class AssembledNode(ComputedNode):
         return all_of([self.parent.live, *(source.node.live for source in self.sources.values())])
 
     def plan(self, request: Request, plan: ReadPlan) -> Finish:
+        return self.plan_lazily(request, plan, ())
+
+    def plan_lazily(self, request: Request, plan: ReadPlan, lazy: Collection[KeyPath]) -> Finish:
         # A request has room for one use of each leaf, so a second use starts another.
-        below: dict[tuple[int, int], tuple[Node, Request]] = {}
+        below: dict[tuple[int, int], tuple[Node, Request, set[KeyPath]]] = {}
         places = {}
         for path, rows in request.items():
-            node, leaf, *_ = self.sources[path]
+            node, leaf, compute, _ = self.sources[path]
             if leaf is not None:
                 use = 0
-                while leaf in below.setdefault((id(node), use), (node, {}))[1]:
+                while leaf in below.setdefault((id(node), use), (node, {}, set()))[1]:
                     use += 1
-                below[id(node), use][1][leaf] = rows
+                _, wanted, lazy_there = below[id(node), use]
+                wanted[leaf] = rows
+                if isinstance(compute, PictureStep) or (compute is None and path in lazy):
+                    lazy_there.add(leaf)
                 places[path] = ((id(node), use), leaf)
-        finishes = {place: node.plan(wanted, plan) for place, (node, wanted) in below.items()}
+        finishes = {place: node.plan_lazily(wanted, plan, paths) for place, (node, wanted, paths) in below.items()}
 
         given = request if self.noise is None or plan.is_dry else self.noise(request, plan)
 
@@ -101,10 +110,18 @@ class AssembledNode(ComputedNode):
             for path, rows in given.items():
                 compute = self.sources[path].compute
                 if compute:
-                    leaves[path] = compute(rows, leaves.get(path))
+                    leaves[path] = self._computed(compute, rows, leaves.get(path), path in lazy)
             return leaves
 
         return finish
+
+    def _computed(self, compute: Callable[[Rows, Array], Array], rows: Rows, values: Array, is_lazy: bool) -> Array:
+        if not isinstance(compute, PictureStep):
+            return compute(rows, self.backend.adopt_array(values) if self.is_on_device else values)
+        pictures = pending(values).then(compute, rows)
+        if is_lazy:
+            return pictures
+        return finish_on(self.backend, pictures) if self.is_on_device else pictures.finish(run_parallel)
 
 
 def reshaped(shape: tuple[int, ...], dtype: object, rows: Rows, values: Array) -> Array:

@@ -55,6 +55,8 @@ def interleave(pieces: list[tuple[Rows, Array]]) -> Array:
 class CombinedNode(Node):
     """The rows of several nodes, end to end, in the backend of the first."""
 
+    computes_in_backend = False
+
     def __init__(self, sources: Sequence[Node]) -> None:
         first = sources[0]
         shared_metadata = {

@@ -37,6 +37,8 @@ class _Function:
 class MapNode(ComputedNode):
     """Rows with the leaves that `keys` names replaced by what a function or a transform makes of them."""
 
+    computes_in_backend = True
+
     def __init__(
         self, parent: Node, fn: Transform | Callable[[Tree], Tree], keys: Pattern | Iterable[Pattern] | None
     ) -> None:

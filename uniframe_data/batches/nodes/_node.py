@@ -41,6 +41,8 @@ class Node(ABC):
     """Whether a random transform lies below, which must be told the rows that belong to one sample."""
     is_remote = False
     """Whether a storage below reads over a network."""
+    computes_in_backend = True
+    """Whether the node itself may need its backend, other than for the hand-over at the end of a read."""
     live: Live = ()
     """The locks of the buffers below, whose rows change."""
 
@@ -73,6 +75,10 @@ class Node(ABC):
     @abstractmethod
     def plan(self, request: Request, plan: ReadPlan) -> Finish:
         """Tells `plan` which stored rows `request` needs, and returns the function that builds the answer."""
+
+    def plan_lazily(self, request: Request, plan: ReadPlan, lazy: Collection[KeyPath]) -> Finish:
+        """As `plan`, but the leaves in `lazy` may come as PendingPictures, whose transforms are still to be done."""
+        return self.plan(request, plan)
 
     def read(self, request: Request) -> Leaves:
         """The leaves as the storages and views give them, before the hand-over to `backend`."""

@@ -1,9 +1,12 @@
 """The base of the views whose rows are other rows of their parent."""
 
 from abc import abstractmethod
+from collections.abc import Collection
 from typing import Protocol
 
 import numpy as np
+
+from uniframe_interface.arrays import KeyPath
 
 from ...common import Request, Rows
 from ._episodes import Episodes, cut_from
@@ -89,6 +92,9 @@ class RowMapNode(ViewNode):
 
     def plan(self, request: Request, plan: ReadPlan) -> Finish:
         return self.parent.plan(plan.moved(self.to_parent, request, self.is_random), plan)
+
+    def plan_lazily(self, request: Request, plan: ReadPlan, lazy: Collection[KeyPath]) -> Finish:
+        return self.parent.plan_lazily(plan.moved(self.to_parent, request, self.is_random), plan, lazy)
 
     def bounds(self, rows: Rows) -> tuple[Rows, Rows]:
         return Node.bounds(self, rows)

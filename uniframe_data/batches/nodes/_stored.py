@@ -16,6 +16,7 @@ from ._plan import Finish, Origin, ReadPlan
 class StorageNode(Node):
     """The rows of a storage, grouped in episodes."""
 
+    computes_in_backend = False
     later: Mapping[KeyPath, Storage] = {}
     """Each row's next value, for the leaves that the source holds once more than it has steps."""
     stamp: Callable[[], object] | None = None

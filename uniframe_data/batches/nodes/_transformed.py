@@ -2,32 +2,26 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
 
-import numpy as np
-
-from uniframe_interface import Chain, ComputeBackend, Resize, Transform
-from uniframe_interface.arrays import Array, Host, KeyPath, Pattern, Tree, match_leaves
+from uniframe_interface import Chain, Transform
+from uniframe_interface.arrays import Host, KeyPath, Pattern, Tree, match_leaves
 from uniframe_interface.transforms import (
     On,
     RandomTransform,
     Route,
     RoutedTransform,
     Stream,
-    is_channels_first,
+    is_built_in,
     space_of,
 )
 
 from ...common import Request
 from ._assembled import AssembledNode, Source
+from ._device import is_on_device
 from ._map import MapNode
 from ._node import Node
 from ._plan import READ_KEY, ReadPlan
 from ._view import ViewNode
-
-
-def _on_device(backend: ComputeBackend, compute: Any, draws: Host, values: Array) -> Array:
-    return compute(draws, backend.adopt_array(values))
 
 
 def _noise(transform: RandomTransform, turn: int, request: Request, plan: ReadPlan) -> dict[KeyPath, Host]:
@@ -45,21 +39,19 @@ def _streams_below(node: Node) -> set[Stream]:
     return own.union(*(_streams_below(parent) for parent in node.parents()))
 
 
-def _source(node: Node, transform: RoutedTransform, route: Route, is_on_host: bool) -> Source:
-    is_as_decoded = route.space.dtype == np.uint8 and not is_channels_first(route.space)
-    if isinstance(transform, Resize) and route.compute and not transform.nearest and is_as_decoded:
-        scaled = node.scaled(route.source or (), transform.size)
-        if scaled is not None:
-            return Source(scaled, route.source)
-    compute = route.compute if is_on_host or not route.compute else partial(_on_device, node.backend, route.compute)
-    return Source(node, route.source, compute, route.is_padding)
+def _source(node: Node, route: Route) -> Source:
+    scaled = None if route.resize_to is None else node.scaled(route.source or (), route.resize_to)
+    if scaled is not None:
+        return Source(scaled, route.source)
+    return Source(node, route.source, route.compute, route.is_padding)
 
 
 def _routed(node: Node, transform: RoutedTransform, keys: Pattern | Iterable[Pattern] | None) -> Node:
     routes = transform.leaf_routes(node.space, keys)
-    is_on_host = node.backend.is_on_host(node.backend.zeros((0,), "uint8"))
-    sources = {path: _source(node, transform, route, is_on_host) for path, route in routes.items()}
+    sources = {path: _source(node, route) for path, route in routes.items()}
     view = AssembledNode(node, space_of(routes, node.space), sources)
+    view.is_on_device = is_on_device(node.backend)
+    view.computes_in_backend = view.is_on_device and not is_built_in(transform)
     if isinstance(transform, RandomTransform):
         view.stream = transform.stream_after(_streams_below(node))
         view.noise = partial(_noise, transform, view.stream.turn)

@@ -20,6 +20,7 @@ class ViewNode(Node):
 
     keeps_rows = True
     """Whether row i is the parent's row i."""
+    computes_in_backend = False
 
     def __init__(self, parent: Node, space: Space | None = None, backend: ComputeBackend | None = None) -> None:
         super().__init__(parent.space if space is None else space, backend or parent.backend, own_copy(parent.metadata))
@@ -38,6 +39,9 @@ class ViewNode(Node):
 
     def plan(self, request: Request, plan: ReadPlan) -> Finish:
         return self.parent.plan(request, plan)
+
+    def plan_lazily(self, request: Request, plan: ReadPlan, lazy: Collection[KeyPath]) -> Finish:
+        return self.parent.plan_lazily(request, plan, lazy)
 
     def to_parent(self, rows: Rows) -> Rows:
         """The parent's rows that these are."""
@@ -91,6 +95,9 @@ class ViewNode(Node):
 
 class ComputedNode(ViewNode):
     """A view whose values are worked out, and so cannot be written back."""
+
+    def plan_lazily(self, request: Request, plan: ReadPlan, lazy: Collection[KeyPath]) -> Finish:
+        return self.plan(request, plan)
 
     def passes_on(self, path: KeyPath) -> bool:
         """Whether this leaf is the parent's, row for row."""

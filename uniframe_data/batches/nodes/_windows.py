@@ -91,6 +91,9 @@ class WindowNode(ComputedNode):
         return inside.reshape(-1), padding
 
     def plan(self, request: Request, plan: ReadPlan) -> Finish:
+        return self.plan_lazily(request, plan, ())
+
+    def plan_lazily(self, request: Request, plan: ReadPlan, lazy: Collection[KeyPath]) -> Finish:
         bounds: dict[int, tuple[Rows, Rows]] = {}
         windows: dict[tuple[int, int], tuple[Rows, Host | None]] = {}
         below: Request = {}
@@ -106,7 +109,8 @@ class WindowNode(ComputedNode):
                 rows, paddings[path] = windows[identity]
             if path not in self.masks:
                 below[path] = rows
-        answer = self.parent.plan(below, plan)
+        is_lazy = lazy and self._pad != "zero"
+        answer = self.parent.plan_lazily(below, plan, lazy) if is_lazy else self.parent.plan(below, plan)
 
         def finish() -> Leaves:
             leaves = answer()
@@ -117,7 +121,7 @@ class WindowNode(ComputedNode):
                 value = leaves[path]
                 if self._pad == "zero" and padding.any():
                     value = blank_out(value, padding.reshape(-1), self.parent.space.leaves[path])
-                leaves[path] = value.reshape((len(request[path]), len(self.offsets[path]), *value.shape[1:]))
+                leaves[path] = value.reshape((len(request[path]), *self.space.leaves[path].shape))
             return leaves
 
         return finish

@@ -17,9 +17,7 @@ HAS_PACKET_SIDE_DATA = _MAJOR >= 16
 # The flags of libswscale, of which older versions name only some.
 _BILINEAR = 0x2
 _AREA = 0x20
-_FULL_CHROMA_OUTPUT = 0x2000
 _FULL_CHROMA_INPUT = 0x4000
-_ACCURATE_ROUNDING = 0x40000
 
 _DECODER_SIDE_DATA = ("new_extradata", "palette")
 _DEEPEST_REORDERING = 15
@@ -88,9 +86,7 @@ class Converter:
     """Converts frames by their own matrix and range, in the calling thread."""
 
     def __init__(self) -> None:
-        # Each keeps the tables of its last conversion, so the two jobs do not share one.
         self._converting: Any = VideoReformatter()
-        self._scaling: Any = VideoReformatter()
 
     def to_pixels(self, frame: Any, layout: str) -> Any:
         """A decoded frame in an RGB or grey pixel format."""
@@ -107,12 +103,6 @@ class Converter:
         return self._converting.reformat(
             frame, format=layout, dst_colorspace=matrix, dst_color_range=yuv_range, interpolation=flags, threads=1
         )
-
-    def scale(self, frame: Any, width: int, height: int) -> Any:
-        """An RGB or grey frame at another size. Flat colours stay exactly what they are."""
-        flags = _BILINEAR | _FULL_CHROMA_INPUT | _FULL_CHROMA_OUTPUT | _ACCURATE_ROUNDING
-        threads = {"threads": 1} if _MAJOR >= 17 else {}
-        return self._scaling.reformat(frame, width, height, interpolation=flags, **threads)
 
     def _convert_untagged(self, frame: Any, layout: str, flags: int, target_range: int) -> Any:
         """Before 17, PyAV ignores a frame's tags, and applies its arguments only if those of the two sides differ."""

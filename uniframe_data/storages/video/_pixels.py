@@ -6,8 +6,11 @@ import deflate
 import numpy as np
 
 from uniframe_interface.arrays import Host
+from uniframe_interface.transforms import scale_into
 
 from ._index import Picture
+
+_AT_THE_START = np.zeros(1, np.int64)
 
 
 def picture_of(frame: Any) -> Picture:
@@ -46,30 +49,35 @@ def checksum(frame: Any) -> int:
     return value
 
 
-def store(frame: Any, picture: Picture, converter: Any, out: Host) -> None:
-    """Converts a frame to RGB by its own range and matrix, scales it to the size of `out`, and turns it upright."""
-    target = out if out.ndim == 3 else out[..., None]
-    target = target[:: -1 if picture.flip_rows else 1, :: -1 if picture.flip_columns else 1]
-    target = target.transpose(1, 0, 2) if picture.transpose else target
-    height, width, channels = target.shape
-    if picture.visible:  # The frame is scaled whole, by as much as its visible part has to be.
-        whole = -(-height * picture.height // picture.visible[0]), -(-width * picture.width // picture.visible[1])
-        padded = np.empty((*whole, channels), out.dtype)
-        store(frame, Picture(picture.height, picture.width, picture.is_depth), converter, padded)
-        target[...] = padded[:height, :width]
-        return
+def _upright_pixels(frame: Any, picture: Picture, converter: Any, channels: int) -> Host:
+    """The frame as height x width x channel, as a player shows it."""
     if picture.is_depth:
         order = ">u2" if frame.format.is_big_endian else "<u2"
-        values = plane_rows(frame.planes[0], frame.width * 2).view(order)
-        if (height, width) != values.shape:  # The nearest sample, since an average of two depths lies on no surface.
-            values = values[_nearest(frame.height, height)][:, _nearest(frame.width, width)]
-        target[..., 0] = values
-        return
-    converted = converter.to_pixels(frame, "rgb24" if channels == 3 else "gray")
-    if (height, width) != (frame.height, frame.width):
-        # Scaling within the conversion rounds in another way, which would shift the colours by a level or two.
-        converted = converter.scale(converted, width, height)
-    target[...] = plane_rows(converted.planes[0], width * channels).reshape(height, width, channels)
+        pixels = plane_rows(frame.planes[0], frame.width * 2).view(order)[..., None]
+    else:
+        plane = converter.to_pixels(frame, "rgb24" if channels == 3 else "gray").planes[0]
+        pixels = plane_rows(plane, frame.width * channels).reshape(frame.height, frame.width, channels)
+    if picture.visible:
+        pixels = pixels[: picture.visible[0], : picture.visible[1]]
+    if picture.transpose:
+        pixels = pixels.transpose(1, 0, 2)
+    if picture.flip_rows:
+        pixels = pixels[::-1]
+    return pixels[:, ::-1] if picture.flip_columns else pixels
+
+
+def store(frame: Any, picture: Picture, converter: Any, out: Host) -> None:
+    """Converts a frame to RGB by its own range and matrix, turns it upright, and scales it as `Resize` would."""
+    target = out if out.ndim == 3 else out[..., None]
+    height, width, channels = target.shape
+    pixels = _upright_pixels(frame, picture, converter, channels)
+    if pixels.shape == target.shape:
+        target[...] = pixels
+    elif picture.is_depth:  # The nearest sample, since an average of two depths lies on no surface.
+        target[...] = pixels[_nearest(pixels.shape[0], height)][:, _nearest(pixels.shape[1], width)]
+    else:
+        source = np.ascontiguousarray(pixels).reshape(-1)
+        scale_into(source, _AT_THE_START, pixels.shape[1] * channels, pixels.shape[:2], target[None])
 
 
 def _nearest(source: int, target: int) -> Host:

@@ -9,21 +9,26 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ..common import uninterrupted
+from ..interrupts import uninterrupted
 
 F = TypeVar("F", bound=Callable[..., Any])
 _BYTE_POINTER = ir.IntType(8).as_pointer()
 
 
-def kernel(function: F) -> F:
+def kernel(function: F, nogil: bool = False) -> F:
     compiled: Any
     try:
-        compiled = numba.njit(function, cache=True, error_model="numpy")
+        compiled = numba.njit(function, cache=True, error_model="numpy", nogil=nogil)
     except RuntimeError:  # There is no directory that the cache could be written to.
-        compiled = numba.njit(function, error_model="numpy")
+        compiled = numba.njit(function, error_model="numpy", nogil=nogil)
     if hasattr(compiled, "compile"):  # It is a plain function under NUMBA_DISABLE_JIT.
         compiled.compile = functools.partial(_compile_to_the_end, compiled.compile)
     return compiled
+
+
+def released_kernel(function: F) -> F:
+    """A kernel that is long enough to let go of the GIL."""
+    return kernel(function, nogil=True)
 
 
 def _compile_to_the_end(compile_for: Callable[[Any], Any], signature: Any) -> Any:
@@ -31,13 +36,14 @@ def _compile_to_the_end(compile_for: Callable[[Any], Any], signature: Any) -> An
     return uninterrupted(functools.partial(compile_for, signature))
 
 
-def _pointer(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
+def byte_pointer(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
+    """For an intrinsic: the address of a byte offset in a contiguous array."""
     return builder.gep(builder.bitcast(context.make_array(kind)(context, builder, array).data, _BYTE_POINTER), [offset])
 
 
 def _copy_bytes(typing: Any, target: Any, at: Any, source: Any, start: Any, count: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        ends = [_pointer(context, builder, signature.args[n], values[n], values[n + 1]) for n in (0, 2)]
+        ends = [byte_pointer(context, builder, signature.args[n], values[n], values[n + 1]) for n in (0, 2)]
         cgutils.raw_memcpy(builder, *ends, values[4], 1)
 
     return numba.void(target, numba.intp, source, numba.intp, numba.intp), generate
@@ -48,7 +54,7 @@ def _prefetch(typing: Any, array: Any, offset: Any) -> Any:
         integer = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [_BYTE_POINTER, integer, integer, integer])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [_pointer(context, builder, signature.args[0], *values), *map(integer, (0, 3, 1))])
+        builder.call(function, [byte_pointer(context, builder, signature.args[0], *values), *map(integer, (0, 3, 1))])
 
     return numba.void(array, numba.intp), generate
 
