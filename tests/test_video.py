@@ -188,8 +188,12 @@ def test_packed_b_frames_in_avi(tmp_path):
 
 @pytest.fixture
 def packets_read(monkeypatch):
-    numbers, read = [], _decoder._packet
-    monkeypatch.setattr(_decoder, "_packet", lambda *args: numbers.append(args[1]) or read(*args))
+    numbers, decode = [], _decoder.Decoder.decode
+
+    def counted(decoder, packets):
+        return decode(decoder, (numbers.append(packet.pts) or packet for packet in packets))
+
+    monkeypatch.setattr(_decoder.Decoder, "decode", counted)
     return numbers
 
 

@@ -31,7 +31,7 @@ class FakeDevice:
         if device != "vaapi":
             raise av.error.ExternalError(1, "no such device")
 
-    def open_decoder(self, codec, device):
+    def open_decoder(self, codec, device, stays_there):
         self.open(device)
         return CountedContext(av.CodecContext.create(codec, "r"), self)
 

@@ -21,7 +21,7 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--episodes", type=episode_list, metavar="LIST", help="only these episodes, such as 0,3,10:20")
     parser.add_argument("--split", help="only this split")
     parser.add_argument("--missing", choices=["error", "skip"], help="whether to skip incomplete episodes")
-    parser.add_argument("--hwaccel", metavar="DEVICE", help="decode video in hardware: auto, cuda, vaapi, ...")
+    parser.add_argument("--hwaccel", metavar="DEVICE", help="decode video in hardware: auto, cuda, cuda:1, qsv, ...")
     parser.add_argument("--allow-pickle", action="store_true", help="load Python objects, which can run any code")
     parser.add_argument("--revision", help="of a dataset on the Hugging Face Hub")
     parser.add_argument(

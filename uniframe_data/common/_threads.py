@@ -14,6 +14,7 @@ T = TypeVar("T")
 Task: TypeAlias = Callable[[], object]
 
 _MAX_DEFAULT_THREADS = 16
+_WAITING_THREADS = 128
 _IDLE_SECONDS = 0.5
 
 
@@ -91,6 +92,7 @@ class ThreadPool:
         self._daemon = daemon
         self._tasks: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
         self._threads: set[threading.Thread] = set()
+        self._busy: set[int] = set()
         self._lock = threading.Lock()  # The main thread never takes it.
 
     def submit(self, task: Task, threads: int = 1) -> None:
@@ -101,6 +103,10 @@ class ThreadPool:
         except BaseException:
             self._grow_to(threads)
             raise
+
+    def submit_at_once(self, task: Task, most_threads: int) -> None:
+        """Queues `task`, and starts a thread for it if none is free."""
+        self.submit(task, min(most_threads, len(self._busy) + self._tasks.qsize() + 1))
 
     def _grow_to(self, count: int) -> None:
         if sys.is_finalizing():  # No other thread can run any more.
@@ -137,7 +143,9 @@ class ThreadPool:
             return not self._leave(is_retired=False)
         if task is None:
             return not self._leave(is_retired=True)
+        self._busy.add(threading.get_ident())
         task()
+        self._busy.discard(threading.get_ident())
         return True
 
     def _leave(self, is_retired: bool) -> bool:
@@ -198,16 +206,21 @@ class _Job:
 
 
 _helpers = ThreadPool("uniframe-decode")
+_waiters = ThreadPool("uniframe-fetch")
 
 
 def retire_helpers() -> None:
     """Ends the decoding threads, once they have done their work. A later read starts others."""
     _helpers.retire()
+    _waiters.retire()
 
 
-def run_parallel(function: Callable[[T], object], items: Sequence[T]) -> None:
-    """Calls `function` on each item, here and in helper threads. The caller works too, so calls may nest."""
-    helpers = min(thread_count(), len(items)) - 1
+def run_parallel(function: Callable[[T], object], items: Sequence[T], waits: bool = False) -> None:
+    """Calls `function` on each item, here and in helper threads. The caller works too, so calls may nest.
+
+    `waits` says that it mostly waits for a server, so that far more threads are of use than there are cores.
+    """
+    helpers = min(_WAITING_THREADS if waits else thread_count(), len(items)) - 1 if len(items) > 1 else 0
     if helpers < 1:
         for item in items:
             function(item)
@@ -215,7 +228,10 @@ def run_parallel(function: Callable[[T], object], items: Sequence[T]) -> None:
     job = _Job(function, items)
     try:
         for _ in range(helpers):
-            _helpers.submit(job.help, helpers)
+            if waits:
+                _waiters.submit_at_once(job.help, _WAITING_THREADS)
+            else:
+                _helpers.submit(job.help, helpers)
         job.work()
         job.stop()
     except BaseException:
@@ -227,7 +243,8 @@ def run_parallel(function: Callable[[T], object], items: Sequence[T]) -> None:
 
 
 def _reset_after_fork() -> None:
-    global _helpers
+    global _helpers, _waiters
+    _waiters = ThreadPool("uniframe-fetch")
     _helpers = ThreadPool("uniframe-decode")
     NO_COLLECTION.reset()
 

@@ -23,7 +23,7 @@ from ._npy import GrowingArray
 from ._pool import HANDLES, INDEXES, UNPACKED, Pool
 from ._scratch import Scratch, remove_abandoned
 from ._snapshot import Snapshot
-from ._source import PathLike, SourceFile, absolute, is_url, read_whole
+from ._source import PathLike, SourceFile, absolute, is_remote, is_url, read_whole
 from ._spool import Spool
 from ._stamp import stamp
 
@@ -53,6 +53,7 @@ __all__ = [
     "hiding_no_fault",
     "inside",
     "is_clutter",
+    "is_remote",
     "is_there",
     "is_url",
     "locate",

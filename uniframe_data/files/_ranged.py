@@ -5,7 +5,7 @@ import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from ._mirror import Mirror
 from ._pool import HANDLES
@@ -17,6 +17,8 @@ _MOST_READ_AHEAD = 16 << 20
 @dataclass(frozen=True, slots=True)
 class RangedFile(SourceFile):
     """One version of a remote file. Reads go to its mirror in the cache, which the store fills as needed."""
+
+    is_remote: ClassVar[bool] = True
 
     version: str = ""
     name: str = ""

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias, cast
+from typing import Any, ClassVar, Protocol, TypeAlias, cast
 
 from ..common import CorruptDataError, MissingFileError, UniframeError, changed
 from ._faults import raise_if_fault, reading
@@ -51,6 +51,10 @@ class ChangeCheck(Protocol):
 
 def is_url(path: object) -> bool:
     return isinstance(path, str) and _URL_START.match(path) is not None
+
+
+def is_remote(path: object) -> bool:
+    return isinstance(path, StorePath)
 
 
 def absolute(path: PathLike) -> Path:
@@ -145,6 +149,8 @@ class SourceFile:
     An append-only file has no `modified` time, and only has to keep its first `size` bytes. Its `snapshot`, if it has
     one, tells an append from an overwrite.
     """
+
+    is_remote: ClassVar[bool] = False
 
     path: str
     size: int

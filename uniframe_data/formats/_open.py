@@ -13,7 +13,8 @@ from uniframe_interface.arrays import Pattern
 from ..batches import PAIRINGS, Batch, Episodes, StorageBatch
 from ..common import DataWarning, MissingFileError
 from ..files import PathLike, SourceFile, hiding_no_fault, is_there, locate, stamp
-from ..storages import opening_pictures
+from ..storages import DictStorage, opening_pictures
+from ..storages.video import GpuVideo, for_backend
 from ._base import DatasetParts, OpenRequest
 from ._colours import swap_red_and_blue
 from ._detect import detect, format_named, root_of
@@ -43,7 +44,7 @@ def open_dataset(
     The format is detected from the content unless `format` names it. `keys`, `split` and `episodes` (positions,
     within the split if there is one) choose a part; only that part's files need to be there. Episodes whose files
     are missing or cut short are an error, unless `missing="skip"`. `video_size` (height, width) scales video as it
-    is decoded, and `hwaccel` ("auto" or a device type) decodes it in hardware. Keys of Python objects need
+    is decoded, and `hwaccel` ("auto", or such as "cuda") decodes it in hardware. Keys of Python objects need
     `allow_pickle`, which lets the data run code. Metadata that is wrong but plain in meaning gives one DataWarning.
 
     `path` may be `hf://datasets/owner/name`, at a `revision`, or any URL of fsspec, with its `storage_options`.
@@ -54,6 +55,7 @@ def open_dataset(
     """
     location = locate(path, revision, storage_options)
     compute = get_backend(backend, device)
+    hwaccel = for_backend(hwaccel, compute)
     request = OpenRequest(location, format, keys, episodes, split, missing, video_size, hwaccel, allow_pickle, options)
     return _open(request, compute)
 
@@ -64,6 +66,13 @@ def open_to_inspect(path: PathLike, is_thorough: bool = False, **options: Any) -
     common = {name: options.pop(name) for name in list(options) if name in OpenRequest.__dataclass_fields__}
     request = OpenRequest(location, options=options, will_read=False, is_thorough=is_thorough, **common)
     return _open(request, get_backend())
+
+
+def _keep_frames_on_gpu(contents: DatasetParts, backend: ComputeBackend) -> None:
+    columns = contents.columns
+    videos = {path: GpuVideo(part, backend) for path, part in columns.items() if GpuVideo.suits(part, backend)}
+    if videos:
+        contents.storage = DictStorage.from_parts(contents.storage.space, columns | videos)
 
 
 def _as_batch(contents: DatasetParts, backend: ComputeBackend, provenance: Any) -> Batch:
@@ -116,6 +125,8 @@ def _open_quietly(request: OpenRequest, backend: ComputeBackend) -> Batch:
         pairing = pairing or contents.pairing
         if "swap_red_blue" in request.unused_options():
             swap_red_and_blue(request, contents)
+        if request.hwaccel is not None:
+            _keep_frames_on_gpu(contents, backend)
         provenance = (
             functools.partial(stamp, request.path, began, request.choices()) if request.is_self_contained else None
         )

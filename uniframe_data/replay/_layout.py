@@ -23,6 +23,8 @@ OBS = "obs"
 NEXT_OBS = "next_obs"
 FLAGS = (("terminated",), ("truncated",), ("is_last",))
 _WORTH_SHARING_BYTES = 512
+# Observations are compared on the host. That pays for pictures, which would fill a device, but not for state vectors.
+_WORTH_COMPARING_FROM_DEVICE_BYTES = 4096
 _DIGEST_BYTES = 16
 
 
@@ -110,8 +112,12 @@ class Layout:
 
         packed = [path for path in leaves if self._is_packed(path)]
         on_device = any(path in self.devices for path in self.observed)
-        is_large = sum(leaves[path].row_bytes for path in self.observed) >= _WORTH_SHARING_BYTES
-        is_worth_it = self.has_next and not on_device and (is_large or not set(self.observed) <= set(packed))
+        observed_bytes = sum(leaves[path].row_bytes for path in self.observed)
+        if on_device:
+            is_worth_it = self.has_next and observed_bytes >= _WORTH_COMPARING_FROM_DEVICE_BYTES
+        else:
+            is_packed = set(self.observed) <= set(packed)
+            is_worth_it = self.has_next and (observed_bytes >= _WORTH_SHARING_BYTES or not is_packed)
         self.shares = (frame_stack > 1 or is_worth_it) if shares is None else shares
         self.depth = frame_stack + self.has_next if self.shares else 0  # The frames that a step shows.
         self.shared = {path for path in leaves if self.shares and obs_of(path) in self.observed}

@@ -5,12 +5,13 @@ array-API namespace, and is imported when that is first used.
 """
 
 from ._base import ComputeBackend
-from ._lookup import NUMPY, backend_of, framework_of, framework_rank, get_backend, to_host, warn_if_traced
+from ._lookup import NUMPY, backend_of, current_gpu, framework_of, framework_rank, get_backend, to_host, warn_if_traced
 
 __all__ = [
     "NUMPY",
     "ComputeBackend",
     "backend_of",
+    "current_gpu",
     "framework_of",
     "framework_rank",
     "get_backend",

@@ -108,6 +108,15 @@ def framework_rank() -> tuple[int, int] | None:
     return None
 
 
+def current_gpu() -> int | None:
+    """The CUDA device that this thread has in torch, if the program has started CUDA there."""
+    if not sys.modules.get("torch"):
+        return None
+    from ._torch import current_gpu as torch_gpu
+
+    return torch_gpu()
+
+
 def backend_of(value: Any) -> ComputeBackend:
     """The backend that owns `value`, or numpy for a number, a list or anything else."""
     return framework_of(value) or NUMPY

@@ -1,7 +1,8 @@
 """The torch backend, and all that differs between versions of torch."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -30,11 +31,28 @@ def _pinned(value: Any) -> Any:
     return value
 
 
+def _is_dense_on_host(value: Any) -> bool:
+    if isinstance(value, torch.Tensor):
+        return value.device.type == "cpu"
+    return isinstance(value, np.ndarray) and not value.dtype.hasobject
+
+
 def process_rank() -> tuple[int, int] | None:
     """This process's rank and the world size, if torch.distributed has a process group."""
     if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
         return None
     return torch.distributed.get_rank(), torch.distributed.get_world_size()
+
+
+def current_gpu() -> int | None:
+    return torch.cuda.current_device() if torch.cuda.is_initialized() else None
+
+
+@contextmanager
+def _working_on(gpu: int) -> Iterator[None]:
+    """It does not set the thread back to GPU 0 afterwards, which would start CUDA there."""
+    torch.cuda.set_device(gpu)
+    yield
 
 
 class TorchBackend(ComputeBackend):
@@ -98,7 +116,7 @@ class TorchBackend(ComputeBackend):
             return {path: _pinned(value) for path, value in self.hand_over(leaves).items()}
         if self.device.type != "cuda":
             return self.hand_over(leaves)
-        arrays = {path: v for path, v in leaves.items() if isinstance(v, np.ndarray) and not v.dtype.hasobject}
+        arrays = {path: value for path, value in leaves.items() if _is_dense_on_host(value)}
         pinned = {path: tensor.pin_memory() for path, tensor in self._host_backend.hand_over(arrays).items()}
         with torch.cuda.stream(self._copy_stream):  # On the default stream the copy would wait for the training.
             sent = {path: tensor.to(self.device, non_blocking=True) for path, tensor in pinned.items()}
@@ -109,6 +127,28 @@ class TorchBackend(ComputeBackend):
         for tensor in leaves.values() if self.device.type == "cuda" else ():
             if self.owns(tensor):  # Otherwise its memory could go to the next copy while it is still in use.
                 tensor.record_stream(torch.cuda.current_stream(self.device))
+
+    def capture_settings(self) -> Callable[[], AbstractContextManager[Any]]:
+        # A new thread is on GPU 0, where even pinning memory would make a context for each rank.
+        gpu = self.device.index if self.device.type == "cuda" else current_gpu()
+        return nullcontext if gpu is None else functools.partial(_working_on, gpu)
+
+    def from_dlpack(self, array: Any) -> Array:
+        """A tensor on another library's memory. No stream is named, since PyAV refuses any."""
+        return torch.from_dlpack(array.__dlpack__())
+
+    def made_on_default_stream(self, make: Callable[[], Array | None]) -> Array | None:
+        """The result of `make`, whose work is queued where FFmpeg queues its own, ready for the current stream."""
+        if self.device.type != "cuda":
+            return make()
+        default = torch.cuda.default_stream(self.device)
+        current = torch.cuda.current_stream(self.device)
+        with torch.cuda.stream(default):
+            tensor = make()
+        current.wait_stream(default)
+        if tensor is not None:
+            tensor.record_stream(current)
+        return tensor
 
     def to_numpy(self, array: Array) -> Host:
         return tensor_to_numpy(array)

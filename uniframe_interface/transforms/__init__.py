@@ -9,7 +9,6 @@ from ._base import On, Transform, is_built_in, treats_keys_itself
 from ._chance import Stream
 from ._compose import Chain
 from ._dimensions import Concatenate, Pad, Slice
-from ._filters import scale_into
 from ._flatten import Flatten
 from ._keys import FillMissing, Rename
 from ._layout import is_channels_first, is_picture, still_a_picture
@@ -26,6 +25,7 @@ from ._pictures import (
 from ._random import ColorJitter, RandomCrop, RandomShift, RandomTransform
 from ._resize import Resize, resize
 from ._routed import LeafTransform, Route, RoutedTransform, space_of
+from ._scaling import scale_into
 from ._steps import PendingPictures, PictureStep, finished, pending
 from ._values import Cast, Normalize, Rescale
 

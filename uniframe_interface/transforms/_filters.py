@@ -39,22 +39,3 @@ def filter_for(source: int, target: int, dtype: DType) -> Filter:
     counts = (dense > 0).sum(1)
     taps = np.minimum(starts[:, None] + np.arange(counts.max()), source - 1)
     return Filter(source, starts, counts, np.take_along_axis(dense, taps, 1))
-
-
-def scale_into(source: Host, starts: Host, stride: int, size: tuple[int, int], out: Host) -> None:
-    """Scales pictures of `size` into `out`, which is contiguous and count x height x width x channel.
-
-    They lie in the flat array `source`, begin at `starts`, and have `stride` values from one line to the next.
-    """
-    from ._resize_kernels import resize_pictures
-
-    down = filter_for(size[0], out.shape[1], out.dtype)
-    across = filter_for(size[1], out.shape[2], out.dtype)
-    resize_pictures(read_only(source), starts, stride, out.shape[3], down, across, out.reshape(len(out), -1))
-
-
-def read_only(array: Host) -> Host:
-    """numba would otherwise compile each kernel twice, once for writable input and once for the other kind."""
-    view = array.view()
-    view.flags.writeable = False
-    return view

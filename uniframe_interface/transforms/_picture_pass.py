@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..arrays import DType, Host, empty
-from ._filters import read_only, scale_into
+from ._scaling import read_only, scale_into
 
 # Calls a function on each item, perhaps on several threads.
 ForEach: TypeAlias = Callable[[Callable[[Any], object], Sequence[Any]], object]

@@ -6,11 +6,12 @@ from ..arrays import Array, Host, KeyPath, as_dtype, empty, is_float
 from ..backends import backend_of
 from ..spaces import LeafSpace, Space
 from ._base import Keys, needs_original_space
-from ._filters import dense_weights, scale_into
+from ._filters import dense_weights
 from ._layout import channels_first, channels_last, is_channels_first
 from ._picture_pass import PicturePass
 from ._pictures import PictureTransform, check_size, picture_size, with_size
 from ._routed import Routes
+from ._scaling import scale_into
 
 
 def _with_kernel(frames: Host, size: tuple[int, int]) -> Host:

@@ -22,7 +22,7 @@ _OTHER_CLOCK = "end before the rows' timestamps begin, so these are counted from
 
 
 def timing_of(file: SourceFile) -> Timing:
-    return declared_timing(file) or Timing.of(index_of(file).frames["time"])
+    return declared_timing(file) or Timing.of(index_of(file, trusts_tables=True).frames["time"])
 
 
 class VideoFile:
@@ -64,7 +64,7 @@ class VideoFile:
     @functools.cached_property
     def _times(self) -> Host:
         """The time of each frame, which takes an index of the file."""
-        return np.array(index_of(self._file).frames["time"])
+        return np.array(index_of(self._file, trusts_tables=True).frames["time"])
 
     @functools.cached_property
     def _period(self) -> float:

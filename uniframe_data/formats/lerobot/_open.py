@@ -11,7 +11,7 @@ from uniframe_interface.spaces import LeafSpace
 from ...common import CorruptDataError, UniframeError, UnknownFormatError, naming_key, some_of
 from ...storages import CodedText, DictStorage, EpisodeText, ImageStorage, Storage, VideoStorage, picture_space
 from ...storages.arrow.tables import Table, is_encoded, open_column
-from ...storages.video import Clip
+from ...storages.video import Clip, frames_in
 from .._base import DatasetParts, OpenRequest
 from ._depth import DepthVideo
 from ._meta import DATA_FAULTS, Meta, only_text
@@ -85,7 +85,7 @@ def _declare(request: OpenRequest, meta: Meta, key: str, storage: Storage) -> St
 
 
 def _open_video(request: OpenRequest, meta: Meta, key: str, clips: list[Clip]) -> Storage:
-    video = VideoStorage(clips, request.video_size, request.hwaccel)
+    video = VideoStorage(frames_in(clips, request.hwaccel, not request.is_thorough), request.video_size)
     settings = meta.settings(key)
     if not (settings.get("is_depth_map") or settings.get("video.is_depth_map")):
         return video

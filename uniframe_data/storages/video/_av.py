@@ -13,6 +13,8 @@ _MAJOR = int(av.__version__.partition(".")[0])
 VERSION = av.__version__, av.library_versions["libavcodec"]
 # Whether a packet's side data can be read and written. It travels with a demuxer's own packets in any version.
 HAS_PACKET_SIDE_DATA = _MAJOR >= 16
+# Whether a frame can stay on the GPU that decoded it, and be handed to a framework there.
+HAS_DLPACK = hasattr(av.video.plane.VideoPlane, "__dlpack__")
 
 # The flags of libswscale, of which older versions name only some.
 _BILINEAR = 0x2

@@ -1,21 +1,18 @@
 """What a packet's own headers say about decoding it. A container's keyframe flags alone are not trusted."""
 
-import enum
 import re
 from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
+# What a packet's headers say of it, as bits. They are plain numbers, since an enum's operators cost more than parsing.
+Traits: TypeAlias = int
+ENTRY = 1  # Decoding may start here, and is exact from this frame on.
+SKIPPABLE = 2  # No other frame depends on it.
+BIDIRECTIONAL = 4  # A B-frame: the stream's frames are probably reordered.
+IRREGULAR = 8  # It may not give exactly one frame, or it changes state that later frames need.
 
-class Traits(enum.IntFlag):
-    """What a packet's headers say of it."""
-
-    NONE = 0
-    ENTRY = enum.auto()  # Decoding may start here, and is exact from this frame on.
-    SKIPPABLE = enum.auto()  # No other frame depends on it.
-    BIDIRECTIONAL = enum.auto()  # A B-frame: the stream's frames are probably reordered.
-    IRREGULAR = enum.auto()  # It may not give exactly one frame, or it changes state that later frames need.
-
-
-Inspect = Callable[[bytes, bool], Traits]
+Inspect: TypeAlias = Callable[[bytes | memoryview, bool], Traits]
+_Parse: TypeAlias = Callable[[bytes, bool], Traits]
 
 _START_CODE = re.compile(b"\0\0\1")
 _X264_BUILD = re.compile(rb"x264 - core (\d+)")
@@ -58,12 +55,12 @@ def _is_exact_recovery_point(sei: bytes) -> bool:
     return False
 
 
-def _h264(extradata: bytes) -> Inspect:
+def _h264(extradata: bytes) -> _Parse:
     length_size = (extradata[4] & 3) + 1 if extradata[:1] == b"\1" else 0
     is_444 = extradata[1:2] == b"\xf4"
 
     def inspect(data: bytes, flagged: bool) -> Traits:
-        traits = Traits.NONE
+        traits = 0
         pictures = 0
         recovery = False
         referenced = False
@@ -75,7 +72,7 @@ def _h264(extradata: bytes) -> Inspect:
                 bits = _Bits(unit[1:9])
                 pictures += bits.golomb() == 0
                 slice_type = bits.golomb() % 5
-                traits |= Traits.BIDIRECTIONAL if slice_type == 1 else Traits.NONE
+                traits |= BIDIRECTIONAL if slice_type == 1 else 0
                 intra = intra and slice_type == 2
                 idr = kind == 5
                 referenced = referenced or unit[0] > 31
@@ -84,23 +81,23 @@ def _h264(extradata: bytes) -> Inspect:
                 # The decoder works around faults of old encoders only once it has seen their name.
                 build = _X264_BUILD.search(unit)
                 if build and int(build[1]) < (151 if is_444 else 44):
-                    traits |= Traits.IRREGULAR
+                    traits |= IRREGULAR
             elif kind in (2, 3, 4, 20) or (kind in (7, 8) and unit.rstrip(b"\0") not in extradata):
-                traits |= Traits.IRREGULAR
+                traits |= IRREGULAR
         if idr or (flagged and recovery and intra):
-            traits |= Traits.ENTRY
-        return traits | (Traits.IRREGULAR if pictures != 1 else Traits.NONE if referenced else Traits.SKIPPABLE)
+            traits |= ENTRY
+        return traits | (IRREGULAR if pictures != 1 else 0 if referenced else SKIPPABLE)
 
     return inspect
 
 
-def _hevc(extradata: bytes) -> Inspect:
+def _hevc(extradata: bytes) -> _Parse:
     has_record = extradata[:1] == b"\1" and len(extradata) > 22
     length_size = (extradata[21] & 3) + 1 if has_record else 0
     layers = extradata[21] >> 3 & 7 if has_record else 0
 
     def inspect(data: bytes, flagged: bool) -> Traits:
-        traits = Traits.NONE
+        traits = 0
         pictures = 0
         for unit in filter(None, nal_units(data, length_size)):
             kind = unit[0] >> 1 & 63
@@ -109,14 +106,14 @@ def _hevc(extradata: bytes) -> Inspect:
                 bits = _Bits(unit[2:10])
                 bits.read(2 if 16 <= kind <= 23 else 1)
                 bits.golomb()
-                traits |= Traits.BIDIRECTIONAL if bits.golomb() == 0 else Traits.NONE
-                traits |= Traits.ENTRY if kind in (19, 20, 21) else Traits.NONE
+                traits |= BIDIRECTIONAL if bits.golomb() == 0 else 0
+                traits |= ENTRY if kind in (19, 20, 21) else 0
                 # Such a picture may still be a reference for a higher temporal layer.
-                traits |= Traits.SKIPPABLE if kind <= 14 and kind % 2 == 0 and unit[1] & 7 == layers else Traits.NONE
+                traits |= SKIPPABLE if kind <= 14 and kind % 2 == 0 and unit[1] & 7 == layers else 0
             # Splices and ends of sequence make the decoder drop pictures.
             if kind in (16, 17, 18, 36, 37) or (kind in (32, 33, 34) and unit.rstrip(b"\0") not in extradata):
-                traits |= Traits.IRREGULAR
-        return traits | (Traits.IRREGULAR if pictures != 1 else Traits.NONE)
+                traits |= IRREGULAR
+        return traits | (IRREGULAR if pictures != 1 else 0)
 
     return inspect
 
@@ -135,9 +132,9 @@ def _av1(data: bytes, flagged: bool) -> Traits:
             if data[position - 1] < 128:
                 break
         if header >> 3 & 15 in (3, 6):  # A frame's header: a new key frame, shown at once, is an entry.
-            return Traits.ENTRY if data[position] >> 4 == 1 else Traits.NONE
+            return ENTRY if data[position] >> 4 == 1 else 0
         position += size if header & 2 else len(data)
-    return Traits.NONE
+    return 0
 
 
 def _vp9(data: bytes, flagged: bool) -> Traits:
@@ -145,26 +142,26 @@ def _vp9(data: bytes, flagged: bool) -> Traits:
     if bits.read(4) & 3 == 3:  # Profile 3 has a reserved bit.
         bits.read(1)
     if bits.read(1):  # It shows an earlier frame.
-        return Traits.NONE
+        return 0
     is_key = not bits.read(1)
     is_shown = bits.read(1)
     is_superframe = data[-1] >> 5 == 6
     if not is_shown:
-        return Traits.NONE if is_superframe else Traits.IRREGULAR
-    return Traits.ENTRY if is_key else Traits.NONE
+        return 0 if is_superframe else IRREGULAR
+    return ENTRY if is_key else 0
 
 
 def _as_flagged(data: bytes, flagged: bool) -> Traits:
-    return Traits.ENTRY if flagged else Traits.NONE
+    return ENTRY if flagged else 0
 
 
 def _unknown(data: bytes, flagged: bool) -> Traits:
-    return Traits.IRREGULAR
+    return IRREGULAR
 
 
 def inspector(codec: str, extradata: bytes, intra_only: bool) -> Inspect:
     """The function that inspects the packets of a stream. What it cannot parse is irregular."""
-    known: dict[str, Callable[[], Inspect]] = {
+    known: dict[str, Callable[[], _Parse]] = {
         "h264": lambda: _h264(extradata.ljust(5, b"\0")),
         "hevc": lambda: _hevc(extradata),
         "av1": lambda: _av1,
@@ -173,11 +170,11 @@ def inspector(codec: str, extradata: bytes, intra_only: bool) -> Inspect:
     }
     inspect = known[codec]() if codec in known else _as_flagged if intra_only else _unknown
 
-    def guarded(data: bytes, flagged: bool) -> Traits:
+    def guarded(data: bytes | memoryview, flagged: bool) -> Traits:
         try:
-            return inspect(data, flagged)
+            return inspect(bytes(data), flagged)
         except (IndexError, ValueError):
-            return Traits.IRREGULAR
+            return IRREGULAR
 
     return guarded
 

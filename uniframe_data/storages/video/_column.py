@@ -12,12 +12,12 @@ from uniframe_interface import BoxSpace
 from uniframe_interface.arrays import Host, Leaves, empty
 
 from ...common import CorruptDataError, Rows, WriteError, locked
-from ...files import INDEXES, Folder, GrowingArray, SourceFile, crc32
+from ...files import INDEXES, Folder, GrowingArray, SourceFile, crc32, is_remote
 from .._column import Column, Options, State
 from .._encoding import Encoder
 from ._fragments import Sample, Track, WholeFile, fragment
 from ._frames import Frames, index_of
-from ._hardware import check_hwaccel, choose_device
+from ._hardware import check_hwaccel, choose_device, is_automatic
 from ._index import FRAME, PACKET, PacketIndex, Picture, Stream, entries_of
 from ._settings import Settings
 
@@ -63,7 +63,7 @@ class VideoColumn(Column):
         """Encodes one frame, since only that shows whether the encoder takes the options."""
         from ._encoder import VideoEncoder
 
-        if self._settings.lossless and self._hwaccel not in (None, "auto"):
+        if self._settings.lossless and not is_automatic(self._hwaccel or "auto"):
             choose_device(self._hwaccel, "decode", self._settings.codec)
         encoder = VideoEncoder(self._settings, self._hwaccel, None)
         frame = np.zeros((1, *self.space.shape), np.uint16 if self._settings.quantiser else self.space.dtype)
@@ -241,6 +241,7 @@ class VideoColumn(Column):
             index = functools.partial(self._index, self._last_clips(), {})
             columns = clips["file"], clips["start"], clips["length"]
             self._reader = Frames(*columns, index, self.space.shape, dtype, self._hwaccel, self._settings.codec)
+            self._reader.is_remote = is_remote(self.folder.path)
         return self._reader
 
     def check_files(self) -> None:

@@ -78,7 +78,7 @@ class VideoEncoder(Encoder):
                 self._in_device.popleft()
 
     def _leave_device(self, error: Exception, is_last: bool) -> None:
-        if self._hwaccel != "auto":
+        if not _hardware.is_automatic(self._hwaccel):
             raise HardwareError(f"{self._device} failed while encoding: {error}", self._path) from error
         if self._session is not None:  # Otherwise it only does not take such frames.
             warnings.warn(f"{self._device} failed while encoding ({error}); software takes over", RuntimeWarning, 2)

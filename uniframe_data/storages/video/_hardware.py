@@ -2,6 +2,10 @@
 
 import functools
 import os
+import re
+
+from uniframe_interface import ComputeBackend
+from uniframe_interface.backends import current_gpu
 
 from ...common import HardwareError
 from . import _device_codecs
@@ -11,9 +15,28 @@ _PROBE_SIZE = 256  # Some hardware refuses smaller frames.
 
 
 def check_hwaccel(hwaccel: str | None) -> str | None:
-    if hwaccel not in (None, "auto", *DEVICES):
-        raise ValueError(f"hwaccel is None, 'auto' or one of {', '.join(DEVICES)}; got {hwaccel!r}")
+    if hwaccel not in (None, "auto", *DEVICES) and not re.fullmatch(r"(cuda|auto):\d+", str(hwaccel)):
+        choices = f"None, 'auto', one of {', '.join(DEVICES)}, or a GPU such as 'cuda:1'"
+        raise ValueError(f"hwaccel is {choices}; got {hwaccel!r}")
     return hwaccel
+
+
+def is_automatic(hwaccel: str | None) -> bool:
+    return hwaccel is not None and hwaccel.startswith("auto")
+
+
+def for_backend(hwaccel: str | None, backend: ComputeBackend) -> str | None:
+    """A choice that names no GPU takes the one that the arrays are to lie on."""
+    kind, _, number = (backend.device_name or "").partition(":")
+    return f"{hwaccel}:{number}" if hwaccel in ("auto", "cuda") and kind in ("cuda", "gpu") and number else hwaccel
+
+
+def _candidates(hwaccel: str) -> list[str]:
+    """With no GPU named, it is the one that the program has chosen in torch, as each rank of a trainer does."""
+    kind, _, number = hwaccel.partition(":")
+    gpu = number or current_gpu()
+    kinds = DEVICES if kind == "auto" else (kind,)
+    return [f"cuda:{gpu}" if each == "cuda" and gpu is not None else each for each in kinds]
 
 
 @functools.cache
@@ -28,7 +51,7 @@ def _fault(role: str, codec: str, device: str, process: int) -> str | None:
     try:
         settings = Settings.for_frames((_PROBE_SIZE, _PROBE_SIZE, 3), np.dtype(np.uint8), codec=codec)
         if role == "decode":
-            _device_codecs.open_decoder(codec, device)  # The usual failure, before any work is spent on a sample.
+            _device_codecs.open_decoder(codec, device, False)  # The usual failure, before a sample is made.
         session = Session(settings, device if role == "encode" else None)
         packets = [*session.encode(np.zeros((_PROBE_SIZE, _PROBE_SIZE, 3), np.uint8)), *session.encode(None)]
         decoder = Decoder(session.track.stream, device if role == "decode" else None)
@@ -42,23 +65,24 @@ def choose_device(hwaccel: str | None, role: str, codec: str) -> str | None:
     if hwaccel is None:
         return None
     if codec not in ("h264", "hevc", "av1"):
-        if role == "encode" and hwaccel != "auto":
+        if role == "encode" and not is_automatic(hwaccel):
             raise HardwareError(f"{hwaccel} cannot encode {codec}; use hwaccel='auto' or None")
         codec = "h264"  # Shows whether the device is there; the stream itself will show the rest.
-    if hwaccel == "auto":
-        return next((device for device in DEVICES if not _fault(role, codec, device, os.getpid())), None)
-    fault = _fault(role, codec, hwaccel, os.getpid())
-    if fault:
-        raise HardwareError(f"{hwaccel} cannot {role} {codec} on this machine ({fault}); use hwaccel='auto' or None")
-    return hwaccel
+    for device in _candidates(hwaccel):
+        fault = _fault(role, codec, device, os.getpid())
+        if not fault:
+            return device
+    if is_automatic(hwaccel):
+        return None
+    raise HardwareError(f"{hwaccel} cannot {role} {codec} on this machine ({fault}); use hwaccel='auto' or None")
 
 
 def video_devices() -> dict[str, dict[str, list[str]]]:
     """For each device that works on this machine, the codecs that it can "decode" and "encode"."""
     found = {}
-    for device in DEVICES:
+    for device, tried in zip(DEVICES, _candidates("auto"), strict=True):
         works = {
-            role: [codec for codec in ("h264", "hevc", "av1") if not _fault(role, codec, device, os.getpid())]
+            role: [codec for codec in ("h264", "hevc", "av1") if not _fault(role, codec, tried, os.getpid())]
             for role in ("decode", "encode")
         }
         if any(works.values()):

@@ -98,20 +98,3 @@ def has_several_descriptions(file: SourceFile) -> bool:
                 if int.from_bytes(handle.read(4)) > 1:
                     return True
     return False
-
-
-def declared_frames(file: SourceFile) -> int | None:
-    """The packets of a whole MP4's first video track. An edit list may hide some; None if it cannot be told."""
-    with file.open() as handle:
-        top = {kind: (start, end) for kind, start, end in boxes(handle, 0, file.size)}
-        if b"moov" not in top or b"moof" in top or any(end > file.size for _, end in top.values()):
-            return None
-        for kind, start, end in boxes(handle, *top[b"moov"]):
-            handler = kind == b"trak" and find_box(handle, start, end, b"mdia", b"hdlr")
-            sizes = handler and find_box(handle, start, end, b"mdia", b"minf", b"stbl", b"stsz")
-            if handler and sizes:
-                handle.seek(handler[0] + 8)
-                if handle.read(4) == b"vide":
-                    handle.seek(sizes[0] + 8)
-                    return int.from_bytes(handle.read(4))
-    return None

@@ -8,6 +8,7 @@ import numpy as np
 from uniframe_interface.arrays import Host
 
 from ...files import SourceFile
+from ._bitstream import Inspect, Traits
 
 PACKET = np.dtype([("offset", "<i8"), ("size", "<u4"), ("skippable", "?")])
 # `entry` is the packet at which decoding starts, and `packet` the last one that the frame needs.
@@ -48,9 +49,22 @@ class Picture(NamedTuple):
     visible: tuple[int, int] | None = None
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it is colour, and is shown just as it is decoded."""
+        return not (self.is_depth or self.transpose or self.flip_rows or self.flip_columns or self.visible)
+
+    @property
     def shown_size(self) -> tuple[int, int]:
         height, width = self.visible or (self.height, self.width)
         return (width, height) if self.transpose else (height, width)
+
+
+class Unchecked(NamedTuple):
+    """How to hold the packets against an index that was made without reading them."""
+
+    inspect: Inspect
+    ruled_out: Traits  # If a packet has one of these, the index cannot be relied on.
+    may_hide_reordering: bool  # The codec's header allows B-frames, but the times are in decoding order.
 
 
 @dataclass(frozen=True)
@@ -73,6 +87,7 @@ class PacketIndex:
     # Set if the packets may have side data that this PyAV cannot copy. They then come from a demuxer, from the first.
     demuxed_from: SourceFile | None = None
     damage: str = ""  # What is wrong with the file, if frames may be missing from it.
+    unchecked: Unchecked | None = None
 
     @property
     def nbytes(self) -> int:
@@ -82,8 +97,13 @@ class PacketIndex:
         return len(self.frames)
 
 
+class Unproven(Exception):
+    """A packet does not bear out an index that is unchecked."""
+
+
 def entries_of(packet_of_frame: Host, entry_packets: Host) -> Host:
     """For each frame, the last entry that both is decoded and is shown no later than it, or else packet 0."""
-    own = np.where(np.isin(packet_of_frame, entry_packets), packet_of_frame, 0)
-    before = np.concatenate([[0], entry_packets])[entry_packets.searchsorted(packet_of_frame, "right")]
-    return np.minimum(np.maximum.accumulate(own), before)
+    entry_at = np.zeros(max(packet_of_frame.max(initial=0), entry_packets.max(initial=0)) + 1, np.int64)
+    entry_at[entry_packets] = entry_packets
+    shown_before = np.maximum.accumulate(entry_at[packet_of_frame])
+    return np.minimum(shown_before, np.maximum.accumulate(entry_at)[packet_of_frame])

@@ -16,7 +16,7 @@ from uniframe_interface.arrays import Host
 from ...common import CorruptDataError, UniframeError
 from ...files import INDEXES, SourceFile, cache_path, raise_if_fault, replacing
 from . import _av
-from ._bitstream import Traits, inspector
+from ._bitstream import BIDIRECTIONAL, ENTRY, IRREGULAR, SKIPPABLE, Traits, inspector
 from ._damage import CUT_SHORT, container_damage, missing_frames
 from ._headers import has_several_descriptions
 from ._index import FRAME, PACKET, PacketIndex, Picture, Stream, entries_of
@@ -105,7 +105,7 @@ class _Scan:
                 if side:
                     self.side_data[len(rows)] = side
                 if side or self.hides_side_data or packet.pts is None:
-                    traits |= Traits.IRREGULAR
+                    traits |= IRREGULAR
                 offset = _locate(mapped, data, packet.pos)
                 rows.append((offset, len(data), packet.pts or 0, traits, packet.is_keyframe, packet.is_discard))
                 self.picture = self.picture or next(map(picture_of, context.decode(packet)), None)
@@ -120,7 +120,7 @@ class _Scan:
         self.shown = np.flatnonzero(hidden == 0)
 
     def having(self, trait: Traits) -> Host:
-        return (self.traits & int(trait)).astype(bool)
+        return (self.traits & trait).astype(bool)
 
     def proves_frame_order(self) -> bool:
         """Whether each packet gives one frame, in the order of the timestamps."""
@@ -128,12 +128,12 @@ class _Scan:
         in_decoding_order = bool((np.diff(times) > 0).all())
         return (
             self.stores_times
-            and not self.having(Traits.IRREGULAR).any()
-            and bool(self.having(Traits.ENTRY)[0])
+            and not self.having(IRREGULAR).any()
+            and bool(self.having(ENTRY)[0])
             and len(np.unique(times)) == len(times)
             and bool((times[self.shown] >= times[0]).all())  # Earlier frames need packets that the file lacks.
             # A raw stream that was put in a container often gets timestamps that ignore its B-frames.
-            and not (in_decoding_order and self.having(Traits.BIDIRECTIONAL).any())
+            and not (in_decoding_order and self.having(BIDIRECTIONAL).any())
         )
 
 
@@ -159,7 +159,7 @@ def _declared_frames(scan: _Scan) -> Host:
     frames = np.zeros(len(order), FRAME)
     frames["packet"] = order
     frames["time"] = scan.times[order] * scan.tick
-    frames["entry"] = entries_of(order, np.flatnonzero(scan.having(Traits.ENTRY)))
+    frames["entry"] = entries_of(order, np.flatnonzero(scan.having(ENTRY)))
     return frames[np.isin(order, scan.shown)]
 
 
@@ -217,7 +217,7 @@ def _build(file: SourceFile, cache: Path) -> PacketIndex:
     data = file
     packets["offset"] = scan.offsets
     packets["size"] = scan.sizes
-    packets["skippable"] = scan.having(Traits.SKIPPABLE) & proven
+    packets["skippable"] = scan.having(SKIPPABLE) & proven
     if (scan.offsets < 0).any():
         packets["offset"] = np.cumsum(scan.sizes) - scan.sizes
         data = _copy_packets(file, cache.with_suffix(".bin"))

@@ -49,14 +49,32 @@ def checksum(frame: Any) -> int:
     return value
 
 
+def _planar(frame: Any) -> Any:
+    """An NV12 frame, as hardware gives them, in the layout of software decoders.
+
+    libswscale converts that one several times faster, and rounds the two in different ways.
+    """
+    planar = type(frame)(frame.width, frame.height, "yuv420p")
+    planar.colorspace = frame.colorspace
+    planar.color_range = frame.color_range
+    luma, chroma = frame.planes
+    y, u, v = (plane_rows(plane, plane.width) for plane in planar.planes)
+    pairs = plane_rows(chroma, 2 * chroma.width)
+    y[...] = plane_rows(luma, luma.width)
+    u[...] = pairs[:, 0::2]
+    v[...] = pairs[:, 1::2]
+    return planar
+
+
 def _upright_pixels(frame: Any, picture: Picture, converter: Any, channels: int) -> Host:
     """The frame as height x width x channel, as a player shows it."""
     if picture.is_depth:
         order = ">u2" if frame.format.is_big_endian else "<u2"
         pixels = plane_rows(frame.planes[0], frame.width * 2).view(order)[..., None]
     else:
-        plane = converter.to_pixels(frame, "rgb24" if channels == 3 else "gray").planes[0]
-        pixels = plane_rows(plane, frame.width * channels).reshape(frame.height, frame.width, channels)
+        source = _planar(frame) if frame.format.name == "nv12" else frame
+        plane = converter.to_pixels(source, "rgb24" if channels == 3 else "gray").planes[0]
+        pixels = plane_rows(plane, plane.width * channels).reshape(-1, plane.width, channels)
     if picture.visible:
         pixels = pixels[: picture.visible[0], : picture.visible[1]]
     if picture.transpose:
@@ -68,6 +86,11 @@ def _upright_pixels(frame: Any, picture: Picture, converter: Any, channels: int)
 
 def store(frame: Any, picture: Picture, converter: Any, out: Host) -> None:
     """Converts a frame to RGB by its own range and matrix, turns it upright, and scales it as `Resize` would."""
+    if out.shape == (frame.height, frame.width, 3) and picture.is_plain and frame.format.name != "nv12":
+        plane = converter.to_pixels(frame, "rgb24").planes[0]  # Nothing else is to be done, as is usual.
+        if plane.line_size > 0:
+            out[...] = np.ndarray(out.shape, np.uint8, plane, 0, (plane.line_size, 3, 1))
+            return
     target = out if out.ndim == 3 else out[..., None]
     height, width, channels = target.shape
     pixels = _upright_pixels(frame, picture, converter, channels)

@@ -13,7 +13,7 @@ from uniframe_interface.arrays import Host
 
 from ...common import thread_count
 from . import _av, _device_codecs
-from ._bitstream import Traits, inspector, nal_units
+from ._bitstream import ENTRY, SKIPPABLE, inspector, nal_units
 from ._fragments import Sample, Track, new_container
 from ._index import Picture
 from ._indexing import stream_of
@@ -46,7 +46,7 @@ class Session:
                 stream = _device_codecs.add_encoder(container, settings.codec, device, settings.rate, settings.crf)
                 context = stream.codec_context
             self._context = context
-            self._set_up("nv12" if device and device != "cuda" else settings.pixel_format)
+            self._set_up("nv12" if device and not device.startswith("cuda") else settings.pixel_format)
             with scheduling_kept() if settings.codec == "av1" else nullcontext():
                 container.start_encoding()
             header = _av.finish_header(buffer.getvalue(), context)
@@ -110,4 +110,4 @@ class Session:
         elif self._settings.codec == "av1":
             data = data.removeprefix(_AV1_DELIMITER)
         traits = self._inspect(data, packet.is_keyframe)
-        return Sample(data, packet.pts, Traits.ENTRY in traits, Traits.SKIPPABLE in traits)
+        return Sample(data, packet.pts, bool(traits & ENTRY), bool(traits & SKIPPABLE))

@@ -3,7 +3,7 @@
 import functools
 import operator
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,19 +49,25 @@ def check_size(size: Sequence[int] | None) -> tuple[int, int] | None:
     return int(size[0]), int(size[1])
 
 
-def _index_at(files: list[SourceFile], number: int) -> PacketIndex:
-    return index_of(files[number])
+def _index_at(files: list[SourceFile], trusts_tables: bool, number: int) -> PacketIndex:
+    return index_of(files[number], trusts_tables)
 
 
-def _frames_of(clips: Sequence[Clip], hwaccel: str | None) -> Frames:
-    numbers: dict[SourceFile, int] = {}
-    table = np.array([(numbers.setdefault(file, len(numbers)), start, length) for file, start, length in clips])
-    first = index_of(clips[0].file)
+def frames_of(table: Rows, index: Callable[[int], PacketIndex], hwaccel: str | None) -> Frames:
+    """Frames like those of the first clip. Each row of `table` is a clip's file, first frame and length."""
+    first = index(int(table[0, 0]))
     shape = (*first.picture.shown_size, 1 if first.picture.is_depth else 3)
     dtype = np.dtype(np.uint16 if first.picture.is_depth else np.uint8)
-    index = functools.partial(_index_at, list(numbers))
     codec = first.stream.codec.replace("libdav1d", "av1")
-    return Frames(table[:, 0], table[:, 1], table[:, 2], index, shape, dtype, hwaccel, codec)
+    frames = Frames(table[:, 0], table[:, 1], table[:, 2], index, shape, dtype, check_hwaccel(hwaccel), codec)
+    frames.is_remote = first.file.is_remote
+    return frames
+
+
+def frames_in(clips: Sequence[Clip], hwaccel: str | None, trusts_tables: bool = False) -> Frames:
+    numbers: dict[SourceFile, int] = {}
+    table = np.array([(numbers.setdefault(file, len(numbers)), start, length) for file, start, length in clips])
+    return frames_of(table, functools.partial(_index_at, list(numbers), trusts_tables), hwaccel)
 
 
 class VideoStorage(ColumnStorage):
@@ -82,7 +88,7 @@ class VideoStorage(ColumnStorage):
             super().__init__(_clips)
             return
         size = check_size(_size)
-        frames = _clips if isinstance(_clips, Frames) else _frames_of(_clips, check_hwaccel(_hwaccel))
+        frames = _clips if isinstance(_clips, Frames) else frames_in(_clips, _hwaccel)
         self._opened = frames if size is None else frames.resized(size)
         self.space = picture_space(self._opened.shape, self._opened.dtype)
 
@@ -123,7 +129,7 @@ class VideoStorage(ColumnStorage):
         uint8 frames are lossy unless `lossless`: `codec` is "h264", "hevc" or "av1", and a lower `crf` is better.
         Any frame costs at most three decodes, unless `gop` sets the distance between keyframes. uint16 depth is
         exact. Float depth is rounded to 65,533 even levels over `depth_range`; NaN and infinity are kept.
-        `hwaccel` is "auto", a device type or None, for encoding and decoding.
+        `hwaccel` is "auto", a device such as "cuda:1", or None, for encoding and decoding.
         """
         encoding = {"codec": codec, "pix_fmt": pix_fmt, "crf": crf, "preset": preset, "gop": gop, "lossless": lossless}
         options = {"fps": fps, **encoding, "depth_range": depth_range, "hwaccel": hwaccel}
@@ -137,7 +143,7 @@ class VideoStorage(ColumnStorage):
     @property
     def decoder(self) -> str:
         """What decodes the frames now: "software", or a device type."""
-        return self.video_frames().device or "software"
+        return (self.video_frames().device or "software").partition(":")[0]
 
     def __len__(self) -> int:
         return self._opened.parts.total if self._stored_column is None else len(self._stored_column)
@@ -162,7 +168,7 @@ class VideoStorage(ColumnStorage):
         return MemoryVideo(self.video_frames(), rows, self.space, depths)
 
     def count_stored_bytes(self, rows: Rows) -> int:
-        runs = self.video_frames().runs(rows)
+        runs = self.video_frames().runs(rows, is_checked=False)
         return sum(int(index.packets["size"][index.frames["packet"][at : at + n]].sum()) for index, at, n in runs)
 
     def equivalent_spec(self) -> str | StorageSpec:
