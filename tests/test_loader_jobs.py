@@ -16,7 +16,7 @@ from helpers import assert_distribution, assert_same, frame_numbers, host, numbe
 
 import uniframe_data as ud
 import uniframe_interface as ui
-from uniframe_data.loading._block_order import BlockOrder
+from uniframe_data.loading.blocks._order import BlockOrder
 
 
 def augmented(count=60):

@@ -89,8 +89,8 @@ def test_resize_gives_the_same_colours_for_video_as_for_arrays(tmp_path, size):
 
 
 @pytest.mark.parametrize("is_moved_first", [False, True])
-@pytest.mark.parametrize("workers", [0, 2])
-def test_pictures_cross_to_a_device_as_bytes(monkeypatch, is_moved_first, workers):
+@pytest.mark.parametrize("options", [{"workers": 0}, {"workers": 2}, {"workers": 1, "processes": True}], ids=str)
+def test_pictures_cross_to_a_device_as_bytes(monkeypatch, is_moved_first, options):
     source = ud.from_arrays({"cam": PICTURES})
     chain = ui.Chain(CHAINS["augment"]())
     expected = first_batch(ud.FrameStackBatch(source.map(chain), 2))
@@ -101,5 +101,5 @@ def test_pictures_cross_to_a_device_as_bytes(monkeypatch, is_moved_first, worker
     monkeypatch.setattr(kind, "hand_over", ui.ComputeBackend.hand_over)
     monkeypatch.setattr(kind, "from_numpy", lambda self, array: crossed.append(array) or from_numpy(self, array))
     view = ud.FrameStackBatch((source.to("torch") if is_moved_first else source).map(chain), 2).to("torch")
-    assert_within_tolerance(first_batch(view, workers=workers).numpy(), expected)
+    assert_within_tolerance(first_batch(view, **options).numpy(), expected)
     assert max(crossed, key=np.size).dtype == np.uint8

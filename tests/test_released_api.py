@@ -18,7 +18,7 @@ RELEASED = Path(__file__).parent / "fixtures" / "api-0.1.json"
 REQUIRED = "required"
 # These defaults have become None, so that a call which passes the old value can be told from one which passes none.
 NOW_NONE = {
-    ("Loader", "rank"),
+    *(("Loader", name) for name in ("rank", "workers", "prefetch")),
     ("SB3ReplayBuffer", "gamma"),
     *((name, "seed") for name in ("ColorJitter", "RandomCrop", "RandomShift")),
 }

@@ -6,6 +6,7 @@ It uses only `uniframe_interface`.
 from uniframe_interface.interrupts import Latch, Lock, completely, locked, uninterrupted
 
 from . import step_names
+from ._cores import cores_of_rank
 from ._errors import (
     ChangedFileError,
     CorruptDataError,
@@ -47,6 +48,7 @@ __all__ = [
     "WriteError",
     "changed",
     "completely",
+    "cores_of_rank",
     "groups",
     "locked",
     "map_shared",

@@ -10,6 +10,8 @@ from typing import Any, TypeAlias, TypeVar
 
 from uniframe_interface.interrupts import Latch, Lock, completely, locked, uninterrupted
 
+from ._cores import cores_of_rank
+
 T = TypeVar("T")
 Task: TypeAlias = Callable[[], object]
 
@@ -71,14 +73,13 @@ NO_COLLECTION = _NoCollection()
 
 
 def thread_count() -> int:
-    """How many threads one read may use: UNIFRAME_THREADS, or the cores that this process may run on."""
+    """How many threads one read may use: UNIFRAME_THREADS, or the cores of this rank."""
     setting = os.environ.get("UNIFRAME_THREADS")
     if setting:
         if not setting.isdecimal() or int(setting) < 1:
             raise ValueError(f"UNIFRAME_THREADS must be a positive integer, got {setting!r}")
         return int(setting)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MAX_DEFAULT_THREADS)
+    return min(cores_of_rank(), _MAX_DEFAULT_THREADS)
 
 
 class ThreadPool:

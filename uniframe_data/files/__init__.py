@@ -6,6 +6,7 @@
 - Writing: a `Folder` holds a storage's growing files, and `replacing` writes a file whole or not at all.
   `prepare_destination` and `claim_for_writing` come before any work.
 - Keeping: bounded `Pool`s in memory, `cache_path` on disk, and `Scratch`, which a later job removes if this one dies.
+- Sharing between processes: a `SharedFile` of memory, and `shelved` tables.
 
 The modules for remote stores, and their clients, are imported only when `locate` is given a URL.
 """
@@ -22,12 +23,15 @@ from ._locate import locate
 from ._npy import GrowingArray
 from ._pool import HANDLES, INDEXES, UNPACKED, Pool
 from ._scratch import Scratch, remove_abandoned
+from ._shared import CAN_SHARE_MEMORY, SharedFile, nameless_file
+from ._shelf import open_shelf, shelved
 from ._snapshot import Snapshot
 from ._source import PathLike, SourceFile, absolute, is_remote, is_url, read_whole
 from ._spool import Spool
 from ._stamp import stamp
 
 __all__ = [
+    "CAN_SHARE_MEMORY",
     "HANDLES",
     "INDEXES",
     "UNPACKED",
@@ -39,6 +43,7 @@ __all__ = [
     "PathLike",
     "Pool",
     "Scratch",
+    "SharedFile",
     "Snapshot",
     "SourceFile",
     "Spool",
@@ -57,7 +62,9 @@ __all__ = [
     "is_there",
     "is_url",
     "locate",
+    "nameless_file",
     "natural_order",
+    "open_shelf",
     "parse_json",
     "prepare_destination",
     "raise_if_fault",
@@ -69,6 +76,7 @@ __all__ = [
     "remove_unfinished",
     "replacing",
     "scratch_directory",
+    "shelved",
     "stamp",
     "status_of",
     "sync",

@@ -10,22 +10,23 @@ import weakref
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from uniframe_interface.arrays import Tree
 from uniframe_interface.backends import warn_if_traced
 
-from ..batches import Batch, check_batch, is_live
+from ..batches import Batch, check_batch, is_live, is_on_device
 from ..common import completely
 from ..samplers import Reader, Sampler, WithoutReplacementSampler, reader_of
-from ._block_pool import BATCHES_UNDER_WAY
 from ._epoch import Epoch, Settings
 from ._job import detected_share, is_restored_by_lightning, place_among_ranks, place_among_workers
-from ._prefetch import Pace
-from ._reading import Reading, Workers
+from ._reading import Batches, Reading
+from ._workers import plan_workers
+from .blocks import BlockOptions
 
-_MOST_PER_TURN = 64
-_TURN_BYTES = 2 << 20  # A batch keeps alive those that were read with it.
+if TYPE_CHECKING:
+    from .processes import WorkerPool
+
 # What other loaders call their settings.
 _MISTAKEN_SETTINGS = ("dataset", "epoch", "num_workers", "prefetch_factor")
 _unfinished: "weakref.WeakSet[Generator[Tree, None, None]]" = weakref.WeakSet()
@@ -59,8 +60,10 @@ class Loader:
     takes both from torch.distributed, jax or RANK and WORLD_SIZE. With no `rank`, a Loader warns if it is one of
     several ranks.
 
-    `workers` threads, or with `processes` that many processes, read at most `prefetch` batches ahead (more, if a batch
-    takes under a few milliseconds), and move them to the Batch's device. `pin_memory` pins torch's host tensors.
+    `workers` threads read `prefetch` batches ahead (more, if a batch takes under a few milliseconds), and move them to
+    the Batch's device; by default there are two, three batches ahead, and more for remote data. With `processes`, the
+    workers are processes, by default one for each core of this rank. They last until `close`, the end of a `with`
+    block or that of the Loader. `pin_memory` pins torch's host tensors.
     """
 
     def __init__(
@@ -74,9 +77,9 @@ class Loader:
         rank: int | Literal["auto"] | None = None,
         world_size: int = 1,
         *,
-        workers: int = 2,
+        workers: int | None = None,
         processes: bool = False,
-        prefetch: int = 3,
+        prefetch: int | None = None,
         pin_memory: bool = False,
         pool_bytes: int = 1 << 30,
     ) -> None:
@@ -106,13 +109,11 @@ class Loader:
         rank = 0 if rank is None or isinstance(rank, str) else rank
         if not _at_least(0, "rank", rank) < _at_least(1, "world_size", world_size):
             raise ValueError(f"rank {rank} is not one of {world_size}")
-        if shuffle == "blocks" and (sampler is not None or processes or self._is_live):
-            raise ValueError(
-                "shuffle='blocks' takes no sampler, no replay buffer, and no processes, which share no pool"
-            )
+        if shuffle == "blocks" and self._is_live:
+            raise ValueError("shuffle='blocks' is for datasets; a replay buffer is sampled by its sampler")
         if type(sampler) is WithoutReplacementSampler and not self._is_live:
             sampler = None
-            shuffle = True  # The same thing, and so it is shared out among ranks.
+            shuffle = shuffle or True  # The same thing, and so it is shared out among ranks.
         self._settings = Settings(
             batch_size=_at_least(1, "batch_size", batch_size),
             shuffle=shuffle,
@@ -120,18 +121,18 @@ class Loader:
             rank=int(rank),
             world_size=int(world_size),
             pool_bytes=_at_least(1, "pool_bytes", pool_bytes),
+            is_lazy=is_on_device(batch.backend),
         )
         self._reader: Reader | None = None if sampler is None and not self._is_live else reader_of(batch, sampler)
         self._drop_last = drop_last
-        workers = _at_least(0, "workers", workers)
+        if shuffle == "blocks" and self._reader is not None and not self._reader.can_draw_in_turn:
+            warnings.warn(f"shuffle='blocks' has no effect where {sampler!r} chooses the steps itself", stacklevel=2)
+        workers = None if workers is None else _at_least(0, "workers", workers)
+        prefetch = None if prefetch is None else _at_least(1, "prefetch", prefetch)
         if self._reader is not None and not self._reader.is_stateless:
             workers = 0  # A batch that was drawn ahead would miss the newest rows and priorities.
-        depth = max(_at_least(1, "prefetch", prefetch), workers, BATCHES_UNDER_WAY * (shuffle == "blocks"))
-        batch_bytes = batch_size * sum(leaf.row_bytes for leaf in batch.space.leaves.values())
-        most_per_turn = max(1, min(_MOST_PER_TURN, _TURN_BYTES // max(1, batch_bytes)))
-        is_on_host = not pin_memory and batch.backend.is_on_host(batch.backend.zeros((0,), "uint8"))
-        pace = Pace(1 if processes else most_per_turn, may_inline=is_on_host and not processes)
-        self._workers = Workers(workers, processes, depth, pin_memory, pace)
+        self._workers = plan_workers(batch, batch_size, workers, processes, prefetch, pin_memory, shuffle == "blocks")
+        self._pool: WorkerPool | None = None
         if pin_memory and batch.backend.name != "torch":
             warnings.warn(
                 f"pin_memory has no effect on {batch.backend.name} arrays; use batch.to('torch')", stacklevel=2
@@ -223,6 +224,26 @@ class Loader:
 
         completely(restore)
 
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next iteration that epoch. If a state from within it has just been loaded, it goes on there."""
+        if _at_least(0, "the epoch", epoch) != self._next[0]:
+            self._next = self._reached = int(epoch), 0
+
+    def close(self) -> None:
+        """Ends the worker processes, if there are any. Another iteration would start new ones."""
+        if self._pool is not None:
+            self._pool.close()
+        self._pool = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_pool": None}
+
     def update_priorities(self, index: Any, errors: Any) -> None:
         """As `ReplayBuffer.update_priorities`, for a prioritized sampler."""
         if self._reader is None:
@@ -245,8 +266,7 @@ class Loader:
 
     def _batches(self, settings: Settings, epoch: int, first: int) -> Generator[Tree, None, None]:
         positions = range(first, sys.maxsize if self._is_live else self._batch_count(settings))
-        order = Epoch(self._batch, settings, epoch, self._reader)
-        reading = Reading(order, positions, self._batch.backend, self._workers)
+        reading = Reading(self._epoch(settings, epoch, positions), positions, self._batch.backend, self._workers)
         try:
             yield from self._given_out(reading, epoch, positions)
             reading.close()
@@ -254,6 +274,15 @@ class Loader:
             completely(reading.close)
             raise
         self._reached = epoch + 1, 0
+
+    def _epoch(self, settings: Settings, number: int, positions: range) -> Batches:
+        if not self._workers.processes:
+            return Epoch(self._batch, self._reader, settings, number, BlockOptions(self._workers.under_way))
+        if self._pool is None or self._pool.owner != os.getpid():
+            from .processes import WorkerPool
+
+            self._pool = WorkerPool(self._batch, self._reader, self._workers)
+        return self._pool.epoch(settings, number, positions)
 
     def _given_out(self, reading: Reading, epoch: int, positions: range) -> Generator[Tree, None, None]:
         backend = self._batch.backend

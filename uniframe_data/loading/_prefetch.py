@@ -16,6 +16,8 @@ _TURN_SECONDS = 0.004
 # Tasks as quick as this hold the interpreter nearly throughout. In a thread they would only take it from the consumer.
 # They also run up to twice as slowly there, so a lower limit would keep tasks in threads once a slow moment sent them.
 _INLINE_SECONDS = 0.002
+# The first result comes sooner while it shares the cores and the network with few later ones.
+_FIRST_DEPTH = 2
 
 
 Work = Callable[[range], Iterable[Any]]  # Gives the result of each task of a turn.
@@ -66,6 +68,7 @@ class Prefetcher:
         self._threads: list[threading.Thread] = []
         self._quick_turn = threading.Lock()
         self._is_closed = False
+        self._has_given = False
 
     def take(self) -> Any:
         """The result of the next task, or its error."""
@@ -83,6 +86,7 @@ class Prefetcher:
         else:
             turn = self._new_turn()
             self._do(turn)
+        self._has_given = True
         self._hand_out()
         return turn
 
@@ -92,7 +96,8 @@ class Prefetcher:
         return _Turn(tasks)
 
     def _hand_out(self) -> None:
-        while self._unassigned and len(self._ahead) < self._depth and not self._pace.is_inline:
+        depth = self._depth if self._has_given else min(self._depth, _FIRST_DEPTH)
+        while self._unassigned and len(self._ahead) < depth and not self._pace.is_inline:
             if not self._threads:
                 uninterrupted(self._start_threads)
             turn = self._new_turn()

@@ -1,48 +1,37 @@
-"""The threads and processes that read one epoch."""
+"""Takes the batches of one epoch from whatever reads them, and sends them on to their device."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any, Protocol
 
 from uniframe_interface import ComputeBackend
 from uniframe_interface.arrays import Leaves
+from uniframe_interface.transforms import PendingPictures
 
 from ..common import retire_helpers
-from ._epoch import IDS, Epoch
-from ._prefetch import Pace, Prefetcher
-
-if TYPE_CHECKING:
-    from ._processes import Processes
+from ._epoch import IDS
+from ._prefetch import Prefetcher
+from ._workers import Workers
 
 
-@dataclass(frozen=True)
-class Workers:
-    """Who reads the batches, and how far ahead. With a `count` of 0, the caller does."""
+class Batches(Protocol):
+    """An Epoch, or the worker processes that read one."""
 
-    count: int
-    are_processes: bool
-    depth: int
-    pin_memory: bool
-    pace: Pace
+    def read(self, numbers: range) -> Iterable[Leaves]: ...
 
 
 class Reading:
     """Gives the batches of an epoch that have these numbers, in order. Nothing is started before the first `take`."""
 
-    def __init__(self, epoch: Epoch, numbers: range, backend: ComputeBackend, workers: Workers) -> None:
-        self._epoch = epoch
+    def __init__(self, batches: Batches, numbers: range, backend: ComputeBackend, workers: Workers) -> None:
+        self._batches = batches
         self._backend = backend
-        self._pin_memory = workers.pin_memory
+        self._workers = workers
         self._numbers = iter(numbers)
-        self._processes: Processes | None = None
         self._prefetcher: Prefetcher | None = None
-        if workers.count and workers.are_processes:
-            from . import _processes
-
-            self._processes = _processes.Processes(epoch, workers.count, backend.worker_environment())
-        if workers.count:
+        if workers.threads:
             settings = backend.capture_settings()
-            self._prefetcher = Prefetcher(self._read, numbers, workers.count, workers.depth, workers.pace, settings)
+            self._prefetcher = Prefetcher(self._read, numbers, workers.threads, workers.depth, workers.pace, settings)
 
     def take(self) -> tuple[Leaves, Any]:
         """The next batch's leaves, and its ids if a sampler drew it."""
@@ -53,20 +42,24 @@ class Reading:
         return batch
 
     def _read(self, numbers: range) -> Iterable[tuple[Leaves, Any]]:
-        return map(self._sent, (self._processes or self._epoch).read(numbers))
+        return map(self._sent, self._batches.read(numbers))
 
     def _sent(self, leaves: Leaves) -> tuple[Leaves, Any]:
         ids = leaves.pop(IDS, None)
-        return self._backend.send_ahead(leaves, self._pin_memory), ids
+        pin = self._workers.pin_memory
+        if not self._workers.is_for_device:
+            return self._backend.send_ahead(leaves, pin), ids
+        pending = {path: value for path, value in leaves.items() if isinstance(value, PendingPictures)}
+        sent = self._backend.send_ahead(leaves | {path: value.values for path, value in pending.items()}, pin)
+        self._backend.receive_sent({path: sent[path] for path in pending})
+        return sent | {path: replace(value, values=sent[path]).finish() for path, value in pending.items()}, ids
 
     def close(self) -> None:
-        """Ends every thread and process. It may be repeated."""
+        """Ends every thread. It may be repeated."""
         if self._prefetcher is not None:
             self._prefetcher.stop()
-            if self._processes is not None:
-                self._processes.stop()
+        getattr(self._batches, "close", lambda: None)()  # A thread may be waiting for a worker process.
+        if self._prefetcher is not None:
             self._prefetcher.join()
-        if self._processes is not None:
-            self._processes.close()
         self._prefetcher = None  # It refers back to this object, and holds the batches that were read ahead.
         retire_helpers()

@@ -8,7 +8,6 @@ import math
 import mmap
 import os
 import secrets
-import tempfile
 import weakref
 from collections.abc import Collection
 from multiprocessing import context, reduction
@@ -20,6 +19,7 @@ from uniframe_interface import Space
 from uniframe_interface.arrays import Host, KeyPath, describe_key
 
 from ..common import Rows
+from ..files import nameless_file
 from ..storages import StorageSpec
 from ._core import Front, ReplayCore
 from ._memory import Memory
@@ -28,13 +28,6 @@ from ._tables import WRITING
 
 _TOKEN_BYTES = 16
 _TRIES_BEFORE_SLEEPING = 200
-
-
-def _new_file() -> int:
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create("uniframe-replay")
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
 
 
 class InSharedMemory:
@@ -49,7 +42,7 @@ class SharedMemory(Memory):
     def __init__(self, descriptor: int | None = None) -> None:
         super().__init__()
         self.is_attached = descriptor is not None
-        self.descriptor = _new_file() if descriptor is None else descriptor
+        self.descriptor = nameless_file("uniframe-replay") if descriptor is None else descriptor
         weakref.finalize(self, os.close, self.descriptor)
         if not self.is_attached:
             os.pwrite(self.descriptor, secrets.token_bytes(_TOKEN_BYTES), 0)

@@ -1,5 +1,6 @@
 """A MixtureSampler at work, and the choice of a reader for a Batch."""
 
+import copy
 import functools
 import math
 import operator
@@ -13,7 +14,7 @@ from ..batches import READ_KEY, Batch, interleave, split_by_source
 from ..common import Rows, completely, groups
 from ._base import Sampler, State, check_finite
 from ._mixture import MixtureSampler, checked_weights
-from ._reader import HasSampleReader, Reader, SampleReader, check_added_keys, own_reader
+from ._reader import HasSampleReader, Reader, SampleReader, StepsOf, check_added_keys, own_reader
 
 _FIXED = {
     "sampler": "the sampler cannot change to or from a MixtureSampler; make a new Sampling",
@@ -77,6 +78,16 @@ class MixtureReader(Reader):
     @property
     def takes_priorities(self) -> bool:
         return any(part.takes_priorities for part in self._parts)
+
+    @property
+    def can_draw_in_turn(self) -> bool:
+        return any(part.can_draw_in_turn for part in self._parts)
+
+    def in_turn(self, steps_of: StepsOf, share: float) -> Reader:
+        shares = (share * np.diff(self._share_bounds())).tolist()
+        reader = copy.copy(self)
+        vars(reader)["_parts"] = [part.in_turn(steps_of, each) for part, each in zip(self._parts, shares, strict=True)]
+        return reader
 
     def _share_bounds(self) -> Host:
         """Where each source's share begins and ends, from 0 to 1, by the weights as they are now."""

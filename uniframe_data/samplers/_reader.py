@@ -5,7 +5,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -22,12 +22,15 @@ from ._mixture import MixtureSampler
 from ._n_step import NStep
 from ._roles import warn_of_unclear_keys
 from ._saving import restored_state, saved_state
-from ._timeline import Timeline, TimelineThroughViews
+from ._sequences import SliceSampler
+from ._timeline import Timeline, TimelineInTurn, TimelineThroughViews
 from ._tracing import check_change_is_not_traced
 from ._uniform import UniformSampler
 from ._wrapper import layers_of, takes_priorities
 
 T = TypeVar("T")
+# For a source, its share of a sample and the rows that follow a drawn step in it: what gives the next steps to draw.
+StepsOf: TypeAlias = Callable[[Batch, float, int], Callable[[int], Rows]]
 
 
 def check_ids(index: Any) -> Rows:
@@ -107,6 +110,15 @@ class Reader(ABC):
     @abstractmethod
     def restore(self, saved: State) -> None:
         """Takes over a saved state, with its arrays."""
+
+    @property
+    def can_draw_in_turn(self) -> bool:
+        """Whether `in_turn` changes anything."""
+        return False
+
+    def in_turn(self, steps_of: StepsOf, share: float) -> "Reader":
+        """A reader whose uniform draws take the steps that it is given. It makes up `share` of each sample."""
+        return self
 
     def holding(self, function: Callable[..., T], *arguments: Any) -> T:
         """Calls `function` while the Batch and the sampler's state keep still."""
@@ -274,6 +286,18 @@ class SampleReader(BufferReader):
     @property
     def added_keys(self) -> list[str]:
         return _extra_keys(self.sampler) + ([] if self.n_step is None else ["discount"])
+
+    @property
+    def can_draw_in_turn(self) -> bool:
+        return self.is_stateless and type(layers_of(self.sampler)[-1]) is UniformSampler and len(self.batch) > 0
+
+    def in_turn(self, steps_of: StepsOf, share: float) -> Reader:
+        if not self.can_draw_in_turn or not share:
+            return self
+        lengths = [layer.length for layer in layers_of(self.sampler) if isinstance(layer, SliceSampler)]
+        reader = copy.copy(self)
+        reader.timeline = TimelineInTurn(self.batch, steps_of(self.batch, share, max(lengths, default=1) - 1))
+        return reader
 
     def has_enough(self, count: int) -> bool:
         return bool(self.timeline.ids) and self.sampler.can_draw_from(self.timeline, self.state, count)

@@ -125,6 +125,14 @@ class Timeline:
         return None
 
 
+class TimelineInTurn(Timeline):
+    """A dataset whose uniform draws are made for the sampler: `next_steps(count)` goes on through a shuffled order."""
+
+    def __init__(self, batch: Batch, next_steps: Callable[[int], Rows]) -> None:
+        super().__init__(batch)
+        self.next_steps = next_steps
+
+
 def _check_both(
     earlier: Condition | None, test: Callable[[Rows], Host | tuple[Host, Host]], ids: Rows
 ) -> tuple[Host, Host]:

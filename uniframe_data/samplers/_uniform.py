@@ -8,7 +8,7 @@ import numpy as np
 from ..common import Permutation, Rows
 from ._base import Sampler, State, call_users_draw, check_lasting, overrides_draw
 from ._draw import Draw, NothingToSample
-from ._timeline import Timeline, allowed_ids
+from ._timeline import Timeline, TimelineInTurn, allowed_ids
 
 _EXACT_IN_A_FLOAT = 1 << 32  # Up to here scaling a random float favours no id by more than a millionth.
 _AT_ONCE = 4096
@@ -21,6 +21,17 @@ def uniform(ids: range, count: int, rng: np.random.Generator) -> Rows:
         return rng.integers(ids.start, ids.stop, count)
     drawn = (rng.random(count) * size).astype(np.int64)  # Twice as fast as rng.integers.
     return drawn + ids.start if ids.start else drawn
+
+
+def _next_allowed(timeline: TimelineInTurn, count: int) -> Rows | None:
+    """None if so few steps are allowed that they must be looked for everywhere."""
+    found = np.zeros(0, np.int64)
+    for doubling in range(8):
+        steps = timeline.next_steps((count - len(found)) << doubling)
+        found = np.append(found, steps if timeline.condition is None else steps[timeline.condition(steps)[0]])
+        if len(found) >= count:
+            return found[:count]
+    return None
 
 
 class UniformSampler(Sampler):
@@ -38,6 +49,8 @@ class UniformSampler(Sampler):
         if type(self).draw is not UniformSampler.draw:
             return super().draw_from(timeline, state, count, rng)
         there = timeline.ids
+        if type(timeline) is TimelineInTurn and (in_turn := _next_allowed(timeline, count)) is not None:
+            return Draw(in_turn)
         if timeline.condition is None:
             return Draw(uniform(there, count, rng))
 

@@ -1,6 +1,6 @@
 """Trees of arrays and their paths, dtypes, and reused output buffers. It uses only numpy."""
 
-from ._buffers import LARGE_BYTES, empty
+from ._buffers import LARGE_BYTES, empty, rounded_size, use_allocator
 from ._dtypes import (
     DType,
     Host,
@@ -57,6 +57,8 @@ __all__ = [
     "object_array",
     "path_text",
     "pattern_list",
+    "rounded_size",
     "tree_leaves",
+    "use_allocator",
     "value_range",
 ]

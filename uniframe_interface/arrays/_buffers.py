@@ -6,6 +6,7 @@ block that no array refers to any longer is kept for the next read of that size.
 
 import math
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ _MIN_REUSED_BYTES = 1 << 20
 _MAX_REUSED_BYTES = 1 << 29
 _MAX_IDLE_BYTES = 1 << 30
 _idle: deque[Host] = deque(maxlen=32)
+_allocate: Callable[[int], Host | None] | None = None
 
 
 class _Lease:
@@ -54,10 +56,24 @@ def _leased(size: int) -> Host:
     return np.asarray(_Lease(block))
 
 
+def rounded_size(size: int) -> int:
+    """One of eight sizes to each doubling, so that reads of about the same size can use the same blocks."""
+    step = 1 << max(0, size.bit_length() - 4)
+    return size + -size % step
+
+
+def use_allocator(allocate: Callable[[int], Host | None]) -> None:
+    """From now on, large arrays take their bytes from `allocate`, unless it returns None."""
+    global _allocate
+    _allocate = allocate
+
+
 def empty(shape: tuple[int, ...], dtype: DType) -> Host:
     """An uninitialised array that every backend can adopt without a copy."""
     size = math.prod(shape) * dtype.itemsize
     if size < LARGE_BYTES or dtype.hasobject:
         return np.empty(shape, dtype)
-    block = _leased(size) if _MIN_REUSED_BYTES <= size < _MAX_REUSED_BYTES else _aligned(size)
+    block = None if _allocate is None else _allocate(size)
+    if block is None:
+        block = _leased(rounded_size(size))[:size] if _MIN_REUSED_BYTES <= size < _MAX_REUSED_BYTES else _aligned(size)
     return block.view(dtype).reshape(shape)

@@ -17,7 +17,7 @@ from ._live import BufferLock, while_held
 from ._moments import QUANTILES, Moments
 from ._node import Node, Write, keys_of
 from ._pictures import first_storage, picture_paths
-from ._plan import READ_KEY, SAMPLE_ROWS, Finish, Origin, ReadPlan
+from ._plan import READ_KEY, SAMPLE_ROWS, STORAGE_READER, Finish, Origin, ReadPlan
 from ._row_times import RowTimes
 from ._stats import measure, stats
 from ._stored import StorageNode
@@ -37,6 +37,7 @@ __all__ = [
     "READ_KEY",
     "REWARD_ARRIVING",
     "SAMPLE_ROWS",
+    "STORAGE_READER",
     "UNDECIDED",
     "AssembledNode",
     "BufferLock",

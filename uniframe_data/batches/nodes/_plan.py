@@ -23,6 +23,8 @@ Origin: TypeAlias = tuple[Storage, Rows] | None
 READ_KEY: ContextVar[tuple[int, ...] | None] = ContextVar("READ_KEY", default=None)
 # How many consecutive rows of a read make up one sample.
 SAMPLE_ROWS: ContextVar[int] = ContextVar("SAMPLE_ROWS", default=1)
+# Set by a Loader that holds decoded rows, to be called in the place of each storage's `read_leaves`.
+STORAGE_READER: ContextVar[Callable[[Storage, Request], Leaves] | None] = ContextVar("STORAGE_READER", default=None)
 
 
 class _Demand:
@@ -35,10 +37,14 @@ class _Demand:
 
     def answer(self, number: int) -> Leaves:
         if len(self.requests) == 1:
-            return self.storage.read_leaves(self.requests[0])
+            return self._read(self.requests[0])
         if self._answers is None:
             self._answers = self._read_together()
         return self._answers[number]
+
+    def _read(self, request: Request) -> Leaves:
+        reader = STORAGE_READER.get()
+        return self.storage.read_leaves(request) if reader is None else reader(self.storage, request)
 
     def _read_together(self) -> list[Leaves]:
         joined: dict[tuple[int, ...], Rows] = {}
@@ -49,7 +55,7 @@ class _Demand:
             if identity not in joined:
                 joined[identity] = np.concatenate(parts)
             merged[path] = joined[identity]
-        leaves = self.storage.read_leaves(merged)
+        leaves = self._read(merged)
         used = dict.fromkeys(merged, 0)
         answers: list[Leaves] = []
         for request in self.requests:

@@ -16,7 +16,6 @@ from ._plan import Finish, Origin, ReadPlan
 class StorageNode(Node):
     """The rows of a storage, grouped in episodes."""
 
-    computes_in_backend = False
     later: Mapping[KeyPath, Storage] = {}
     """Each row's next value, for the leaves that the source holds once more than it has steps."""
     stamp: Callable[[], object] | None = None
@@ -26,6 +25,7 @@ class StorageNode(Node):
         super().__init__(storage.space, backend or storage.backend, {})
         self.storage = storage
         self.reads_in_bulk = storage.backend.name == "numpy"
+        self.computes_in_backend = not self.reads_in_bulk
         self._episodes = episodes
 
     @property

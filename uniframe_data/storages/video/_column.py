@@ -2,6 +2,7 @@
 
 import functools
 import json
+import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -12,7 +13,7 @@ from uniframe_interface import BoxSpace
 from uniframe_interface.arrays import Host, Leaves, empty
 
 from ...common import CorruptDataError, Rows, WriteError, locked
-from ...files import INDEXES, Folder, GrowingArray, SourceFile, crc32, is_remote
+from ...files import INDEXES, Folder, GrowingArray, SourceFile, crc32, is_remote, shelved
 from .._column import Column, Options, State
 from .._encoding import Encoder
 from ._fragments import Sample, Track, WholeFile, fragment
@@ -78,6 +79,7 @@ class VideoColumn(Column):
         self._rows = int(state.get("rows", 0))
         self._file_count = int(state.get("files", 0))
         self._reader: Frames | None = None
+        self._identity = secrets.token_hex(8)  # Copies of this column in other processes have the same.
         self._copies.clear()
         if not 0 <= self._file_count <= self._clips.count:
             raise ValueError(f"{self._clips.count} clips cannot lie in {self._file_count} files")
@@ -199,8 +201,7 @@ class VideoColumn(Column):
             raise CorruptDataError("does not have its checksum", source.path)
         return json.loads(text)
 
-    def _load_index(self, clip: Any, file: SourceFile) -> PacketIndex:
-        notes = self._notes(clip)
+    def _index_tables(self, clip: Any) -> tuple[Host, Host]:
         table = self._packets(clip).array()
         order = table["frame"].argsort(kind="stable")
         if not self.folder.access.partial and not np.array_equal(table["frame"][order], np.arange(len(table))):
@@ -212,6 +213,12 @@ class VideoColumn(Column):
         frames["packet"] = order
         frames["time"] = np.arange(len(table)) / float(self._settings.rate)
         frames["entry"] = entries_of(order, np.flatnonzero(table["entry"]))
+        return packets, frames
+
+    def _load_index(self, clip: Any, file: SourceFile) -> PacketIndex:
+        notes = self._notes(clip)
+        identity = "column", file, clip.item(), self._identity
+        packets, frames = shelved(identity, lambda: self._index_tables(clip))
         stream = Stream.from_json(notes["stream"])
         picture = Picture(*notes["picture"])
         return PacketIndex(file, file, stream, picture, float(self._settings.rate), packets, frames, False, {})

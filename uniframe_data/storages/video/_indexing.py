@@ -14,7 +14,7 @@ import numpy as np
 from uniframe_interface.arrays import Host
 
 from ...common import CorruptDataError, UniframeError
-from ...files import INDEXES, SourceFile, cache_path, raise_if_fault, replacing
+from ...files import INDEXES, SourceFile, cache_path, raise_if_fault, replacing, shelved
 from . import _av
 from ._bitstream import BIDIRECTIONAL, ENTRY, IRREGULAR, SKIPPABLE, Traits, inspector
 from ._damage import CUT_SHORT, container_damage, missing_frames
@@ -274,5 +274,16 @@ def _load_or_build(file: SourceFile) -> PacketIndex:
     return index
 
 
+def _shared(file: SourceFile) -> PacketIndex:
+    """A remote file brings its whole store along, so what workers share names only a plain file of that path."""
+    plain = SourceFile(file.path, file.size, None)
+    return _with_file(shelved(("packets", file), lambda: _with_file(_load_or_build(file), plain)), file)
+
+
+def _with_file(index: PacketIndex, file: SourceFile) -> PacketIndex:
+    data = file if index.data == index.file else index.data
+    return replace(index, file=file, data=data, demuxed_from=None if index.demuxed_from is None else file)
+
+
 def packet_index(file: SourceFile) -> PacketIndex:
-    return INDEXES.get((file, "packets"), lambda: _load_or_build(file))
+    return INDEXES.get((file, "packets"), lambda: _shared(file))

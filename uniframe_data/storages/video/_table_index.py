@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from uniframe_interface.arrays import Host
+
 from ...common import CorruptDataError
-from ...files import INDEXES, Pool, SourceFile
+from ...files import INDEXES, Pool, SourceFile, shelved
 from ._bitstream import BIDIRECTIONAL, IRREGULAR, Inspect, inspector
 from ._index import FRAME, PACKET, PacketIndex, Picture, Stream, Unchecked, entries_of
 from ._indexing import demuxing, packet_index, stream_of
 from ._pixels import picture_of
-from ._sample_tables import TrackTables, track_tables
+from ._sample_tables import track_tables
 
 _CODEC_TAGS = (b"avc1", b"hvc1", b"hev1", b"av01")
 _H264_444 = b"avcC\1\xf4"
@@ -44,16 +46,26 @@ def _coding_of(file: SourceFile) -> _Coding:
     raise ValueError("the first packet gives no frame")
 
 
-def _from_tables(file: SourceFile, track: TrackTables) -> PacketIndex:
+class _Tables(NamedTuple):
+    """What an index takes from the header alone."""
+
+    description: bytes
+    fps: float
+    packets: Host
+    frames: Host
+    is_in_decoding_order: bool
+
+
+def _read_tables(file: SourceFile) -> _Tables:
+    track = track_tables(file)
+    if track is None or track.codec_tag not in _CODEC_TAGS:
+        raise ValueError("it is no MP4 of a codec whose packets can be checked")
     samples = track.samples()
     times = samples.times
     is_in_decoding_order = bool((times[1:] > times[:-1]).all())
     order = np.arange(len(times)) if is_in_decoding_order else times.argsort(kind="stable")
     if order[0] or not (is_in_decoding_order or np.diff(times[order]).all()):
         raise ValueError("the times do not give each packet a place after the first")
-    description = track.description
-    # Only the first packet tells whether such a stream is of an old encoder, whose faults the decoder must know of.
-    coding = _coding_of(file) if _H264_444 in description else _CODINGS.get(description, lambda: _coding_of(file))
     packets = np.zeros(len(times), PACKET)
     packets["offset"] = samples.offsets
     packets["size"] = samples.sizes
@@ -63,18 +75,23 @@ def _from_tables(file: SourceFile, track: TrackTables) -> PacketIndex:
     frames["entry"] = entries_of(order, samples.keyframes)
     counts, ticks = track.durations()
     fps = len(times) * track.ticks_per_second / max(1, int(counts @ ticks))
+    return _Tables(track.description, fps, packets, frames, is_in_decoding_order)
+
+
+def _from_tables(file: SourceFile) -> PacketIndex:
+    description, fps, packets, frames, is_in_decoding_order = shelved(("tables", file), lambda: _read_tables(file))
+    # Only the first packet tells whether such a stream is of an old encoder, whose faults the decoder must know of.
+    coding = _coding_of(file) if _H264_444 in description else _CODINGS.get(description, lambda: _coding_of(file))
     ruled_out = IRREGULAR | (BIDIRECTIONAL if is_in_decoding_order else 0)
     unchecked = Unchecked(coding.inspect, ruled_out, is_in_decoding_order and coding.may_reorder)
     return PacketIndex(file, file, coding.stream, coding.picture, fps, packets, frames, False, {}, unchecked=unchecked)
 
 
 def _build(file: SourceFile) -> PacketIndex:
-    track = track_tables(file)
-    if track is not None and track.codec_tag in _CODEC_TAGS:
-        try:
-            return _from_tables(file, track)
-        except (ValueError, CorruptDataError):
-            pass
+    try:
+        return _from_tables(file)
+    except (ValueError, CorruptDataError):
+        pass
     return packet_index(file)
 
 

@@ -6,7 +6,7 @@ each of its runs in a random order. The lanes reach the ends of their runs at ev
 
 import numpy as np
 
-from ..common import Permutation, Rows
+from ...common import Permutation, Rows
 
 _ORDERS_WITHIN = 16
 
