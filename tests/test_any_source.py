@@ -15,7 +15,7 @@ from helpers import assert_same
 from stores import WRITERS, FlakyFileSystem, everything, web_server
 
 import uniframe_data as ud
-from uniframe_data.files import _mirror, _retry, _source
+from uniframe_data.files import _retry, _source
 from uniframe_data.files._pool import HANDLES, INDEXES, UNPACKED
 
 ODD_NAME = "a b%20c#d?e[f]*ü"
@@ -33,7 +33,6 @@ def written(request, tmp_path_factory):
 @pytest.fixture
 def forget(monkeypatch, tmp_path):
     """A function that empties the pools and the cache, as for a new process on a new machine."""
-    monkeypatch.setattr(_mirror, "sync", lambda descriptor: None)
     numbers = itertools.count()
 
     def start_afresh():

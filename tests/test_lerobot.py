@@ -195,7 +195,7 @@ def test_depth_video_gives_depth(tmp_path):
 def test_a_view_with_no_camera_decodes_nothing(tmp_path, monkeypatch):
     write_lerobot(tmp_path)
     windows = ud.SliceStackBatch(ud.open_dataset(tmp_path).subset(episodes=[1, 2]), {CAMERA: [-1, 0], "action": [0, 1]})
-    monkeypatch.setattr(_decoder, "_contents", None)
+    monkeypatch.setattr(_decoder.Decoder, "decode", None)
     assert windows.exclude(CAMERA)[:]["action"].shape == (14, 2, 2)
     with pytest.raises(TypeError):
         windows[0]

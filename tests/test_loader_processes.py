@@ -202,10 +202,10 @@ def test_a_mixture_of_slices_in_blocks_is_the_same_in_processes_and_resumes(vide
 
 
 def test_slices_in_blocks_decode_each_frame_about_once(videos, tmp_path):
-    loader = ud.Loader(counted(videos, tmp_path / "log"), 32, "blocks", sampler=ud.SliceSampler(4), pool_bytes=16 << 20)
+    loader = ud.Loader(counted(videos, tmp_path / "log"), 32, "blocks", sampler=ud.SliceSampler(4))
     firsts = np.concatenate([frame_numbers(rows["video"])[:, 0] for rows in loader])
     assert len(set(firsts.tolist())) > 0.95 * len(videos)
-    assert len(np.fromfile(tmp_path / "log", np.int64)) < 2 * len(videos)  # Without blocks it is four times.
+    assert len(np.fromfile(tmp_path / "log", np.int64)) < 1.3 * len(videos)  # Without blocks it is four times.
 
 
 @pytest.mark.filterwarnings("ignore:4 episodes")

@@ -17,14 +17,24 @@ from urllib.parse import unquote, urlparse
 
 import h5py
 import numpy as np
+import pyarrow as pa
 import pytest
 from foreign import FORMATS, LENGTHS
-from helpers import CAMERA, assert_same, frame_numbers, numbered_frames, write_lerobot
+from helpers import (
+    CAMERA,
+    assert_same,
+    decode_in_order,
+    frame_numbers,
+    numbered_frames,
+    write_lerobot,
+    write_table,
+    write_video,
+)
 from stores import web_server
 
 import uniframe_data as ud
-from uniframe_data.files import _retry
-from uniframe_data.files._fsspec import FsspecStore
+from uniframe_data.files import HANDLES, _retry
+from uniframe_data.files._s3 import S3Store
 
 
 def free_ports(count):
@@ -92,13 +102,13 @@ def s3(tmp_path_factory):
 @pytest.fixture
 def fetched(monkeypatch):
     """The name and the size of each range that is asked for."""
-    log, fetch = [], FsspecStore.fetch
+    log, fetch = [], S3Store.fetch
 
     def noting(store, file, starts, stops):
         log.extend((file.name, stop - start) for start, stop in zip(starts, stops, strict=True))
         return fetch(store, file, starts, stops)
 
-    monkeypatch.setattr(FsspecStore, "fetch", noting)
+    monkeypatch.setattr(S3Store, "fetch", noting)
     return log
 
 
@@ -189,6 +199,10 @@ class Hub(BaseHTTPRequestHandler):
         else:
             body = root.joinpath(*path).read_bytes()
             headers = {"X-Repo-Commit": commit, "ETag": f'"{hashlib.sha1(body).hexdigest()}"'}
+            if "Range" in self.headers:
+                first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+                headers["Content-Range"] = f"bytes {first}-{last}/{len(body)}"
+                return self.answer(206, body[first : last + 1], headers)
             hub.downloads += [path[-1]] * (self.command == "GET")
         self.answer(200, body, headers)
 
@@ -251,6 +265,50 @@ def serving(handler):
             yield server
         finally:
             server.shutdown()
+
+
+class HubWithCdn(Hub):
+    """Sends each file's reader on to the server `cdn`, with a signature that is good while it is `signature`."""
+
+    def do_GET(self):
+        if "/resolve/" not in self.path:
+            return super().do_GET()
+        name = unquote(self.path).split("/", 6)[6]
+        self.server.resolved.append(name)
+        size = (self.server.commits["a" * 40] / name).stat().st_size
+        place = f"{self.server.cdn.url}/{name}?{self.server.signature}"
+        self.answer(
+            302, b"", {"Location": place, "X-Repo-Commit": "a" * 40, "X-Linked-Etag": "e", "X-Linked-Size": size}
+        )
+
+    do_HEAD = do_GET
+
+
+@pytest.mark.parametrize("handler", [Hub, HubWithCdn])
+def test_the_hub_streams_ranges(tmp_path, pauses, handler):
+    pytest.importorskip("huggingface_hub")
+    frames = noise(400)
+    with ud.DatasetWriter(tmp_path / "robot") as writer:
+        writer.add_episode({"cam": frames})
+    with serving(handler) as hub, web_server(tmp_path / "robot") as cdn:
+        vars(hub).update(commits={"a" * 40: tmp_path / "robot"}, branches={"main": "a" * 40}, downloads=[], resolved=[])
+        vars(hub).update(cdn=cdn, signature="one", fault_for=lambda path: None)
+        tokens = []
+        cdn.fault_for = lambda request: (
+            tokens.append(request.headers["Authorization"]) or (None if request.path.endswith(hub.signature) else 403)
+        )
+        options = {"endpoint": f"http://127.0.0.1:{hub.server_port}", "token": "hf_test", "cache_dir": tmp_path / "hf"}
+        dataset = ud.open_dataset("hf://datasets/lab/robot", storage_options=options, stream=True)
+        assert_same(dataset[[300, 5, 150]]["cam"], frames[[300, 5, 150]])
+        assert len(hub.resolved) == len(set(hub.resolved))
+        hub.signature = "two"
+        assert_same(dataset[77]["cam"], frames[77])
+        assert_same(pickle.loads(pickle.dumps(dataset))[399]["cam"], frames[399])
+    assert not hub.downloads and not any(tokens) and cached_bytes(tmp_path / "our-cache") < frames.nbytes / 8
+
+
+def cached_bytes(folder):
+    return sum(path.stat().st_blocks * 512 for path in folder.rglob("*") if path.is_file())
 
 
 @pytest.mark.parametrize("status", [429, 500])
@@ -379,3 +437,59 @@ def test_a_failing_s3_skips_nothing(s3, tmp_path, pauses, monkeypatch, step):
             ud.open_dataset(url, storage_options=options, missing="skip")[:]
         proxy.fails = lambda request: False
         assert_same(ud.open_dataset(url, storage_options=options, missing="skip")[:]["action"], rows["action"])
+
+
+def test_ranges_of_s3_are_one_plain_request_each_and_neighbours_share_one(s3, tmp_path, pauses):
+    options, upload = s3
+    frames = noise(600)
+    with ud.DatasetWriter(tmp_path / "data") as writer:
+        writer.add_episode({"cam": frames})
+    with serving(FailingProxy) as proxy:
+        requests = []
+        proxy.target = urlparse(options["endpoint_url"]).netloc
+        proxy.fails = lambda request: requests.append((request.command, "Signature=" in request.path))
+        options = options | {"endpoint_url": f"http://127.0.0.1:{proxy.server_port}"}
+        dataset = ud.open_dataset(upload(tmp_path / "data"), storage_options=options)
+        dataset[0]
+        requests.clear()
+        assert_same(dataset[[100, 102, 300, 500]]["cam"], frames[[100, 102, 300, 500]])
+        assert requests == [("GET", True)] * 3
+        proxy.fails = lambda request: "Signature=" in request.path
+        assert_same(dataset[::7]["cam"], frames[::7])
+
+
+def test_a_frame_of_a_large_video_and_a_row_of_a_large_table_cost_little_of_them(s3, tmp_path, fetched):
+    path = write_video(tmp_path / "a.mp4", noise(900), options={"g": "2", "crf": "5", "preset": "ultrafast"})
+    values = np.random.default_rng(0).random(500_000)
+    write_table(tmp_path / "a.parquet", pa.table({"x": values}), row_group_size=5000)
+    url = s3[1](tmp_path)
+    assert_same(ud.open_dataset(f"{url}/a.mp4", storage_options=s3[0])[701]["video"], decode_in_order(path)[701])
+    assert sum(size for _, size in fetched) < path.stat().st_size / 6
+    fetched.clear()
+    with web_server(tmp_path) as server:
+        sizes = []
+        server.fault_for = lambda request: sizes.append(request.headers["Range"])
+        table = ud.StorageBatch(ud.ArrowStorage.open(f"{server.url}/a.parquet"))
+        assert_same(table[[400_123, 9_999, 10_000]]["x"], values[[400_123, 9_999, 10_000]])
+        spans = [span.removeprefix("bytes=").split("-") for span in sizes if span]
+        assert sum(int(last) - int(first) for first, last in spans) < values.nbytes / 6
+        assert_same(table[:]["x"], values)
+
+
+def test_the_cache_keeps_to_a_limit_that_one_file_exceeds(served, pauses, tmp_path, monkeypatch):
+    _, dataset, frames = served
+    monkeypatch.setenv("UNIFRAME_REMOTE_CACHE_BYTES", str(200_000))
+    for row in [*range(64), *range(64)]:
+        assert_same(dataset[row]["cam"], frames[row])
+        assert cached_bytes(tmp_path / "our-cache") < 250_000
+
+
+def test_a_block_that_a_crash_left_half_written_is_fetched_again(pauses, served, tmp_path):
+    _, dataset, frames = served
+    dataset[:]
+    mirror = max((tmp_path / "our-cache").rglob("*.mirror"), key=lambda path: path.stat().st_size)
+    with open(mirror, "r+b") as file:
+        file.seek(100_000)
+        file.write(bytes(4096))
+    HANDLES.take(str(mirror))
+    assert_same(dataset[:]["cam"], frames)

@@ -16,7 +16,8 @@ T = TypeVar("T")
 Task: TypeAlias = Callable[[], object]
 
 _MAX_DEFAULT_THREADS = 16
-_WAITING_THREADS = 128
+# Each may hold a connection and a few files open.
+_WAITING_THREADS = max(8, min(128, os.sysconf("SC_OPEN_MAX") // 8)) if hasattr(os, "sysconf") else 64
 _IDLE_SECONDS = 0.5
 
 

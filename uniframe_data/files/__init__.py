@@ -17,11 +17,12 @@ from ._destination import claim_for_writing, is_clutter, prepare_destination
 from ._faults import hiding_no_fault, raise_if_fault, read_error
 from ._folder import Access, Extent, Folder, MemoryFolder, as_bytes, crc32, file_checksum, writing
 from ._json import parse_json, read_json, read_json_lines
-from ._listing import children, files_below, inside, is_there, natural_order, walk
+from ._listing import children, files_below, inside, is_there, names_in, natural_order, walk
 from ._local import status_of
 from ._locate import locate
 from ._npy import GrowingArray
 from ._pool import HANDLES, INDEXES, UNPACKED, Pool
+from ._remembering import recall, remember
 from ._scratch import Scratch, remove_abandoned
 from ._shared import CAN_SHARE_MEMORY, SharedFile, nameless_file
 from ._shelf import open_shelf, shelved
@@ -29,6 +30,7 @@ from ._snapshot import Snapshot
 from ._source import PathLike, SourceFile, absolute, is_remote, is_url, read_whole
 from ._spool import Spool
 from ._stamp import stamp
+from ._trimming import make_room
 
 __all__ = [
     "CAN_SHARE_MEMORY",
@@ -62,7 +64,9 @@ __all__ = [
     "is_there",
     "is_url",
     "locate",
+    "make_room",
     "nameless_file",
+    "names_in",
     "natural_order",
     "open_shelf",
     "parse_json",
@@ -72,6 +76,8 @@ __all__ = [
     "read_json",
     "read_json_lines",
     "read_whole",
+    "recall",
+    "remember",
     "remove_abandoned",
     "remove_unfinished",
     "replacing",

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any, TypeVar
 
-from ..common import NO_COLLECTION, MissingFileError, UniframeError, changed, need
+from ..common import MissingFileError, Rows, UniframeError, changed, need
 from ._faults import read_error
 from ._mirror import Mirror
 from ._ranged import RangedFile
@@ -28,6 +28,11 @@ def _version_in(info: Mapping[str, Any]) -> str:
         if value:
             return str(value.timestamp() if isinstance(value, datetime) else value).strip('"')
     return ""
+
+
+def run_in_loop(filesystem: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    """The result of a coroutine, which runs in the file system's own thread."""
+    return need("fsspec.asyn", "s3").sync(filesystem.loop, function, *arguments)
 
 
 class FsspecStore(Store):
@@ -59,8 +64,8 @@ class FsspecStore(Store):
         return RemotePath(self, self.root)
 
     def _make_client(self) -> tuple[Any, str]:
-        if self._url.startswith("s3://"):
-            need("s3fs", "s3")
+        if self._url.startswith(("gs://", "gcs://")):
+            need("gcsfs", "gcs")
         return need("fsspec", "s3").core.url_to_fs(self._url, **self._options)
 
     def _connect(self) -> tuple[Any, str]:
@@ -74,7 +79,7 @@ class FsspecStore(Store):
         def attempt() -> T:
             filesystem = self._connect()[0]
             filesystem.invalidate_cache()
-            return NO_COLLECTION.call(lambda: ask(filesystem))
+            return ask(filesystem)
 
         return retrying(attempt, self.prefix + name, progress)
 
@@ -115,9 +120,8 @@ class FsspecStore(Store):
     def file(self, name: str, size: int, version: str) -> SourceFile:
         return RangedFile(self.prefix + name, size, None, None, version, name, size, self._origin(version), self)
 
-    def fill(self, file: RangedFile, mirror: Mirror, starts: Any, stops: Any) -> None:
-        """Sees to it that the mirror has these ranges."""
-        mirror.fill(starts, stops, lambda starts, stops: self.fetch(file, starts, stops))
+    def fill(self, file: RangedFile, mirror: Mirror, blocks: Rows) -> None:
+        mirror.fill(blocks, lambda starts, stops: self.fetch(file, starts, stops))
 
     def _ranges(self, filesystem: Any, file: RangedFile, starts: list[int], stops: list[int]) -> list[Any]:
         """The bytes of each range, or the exception that asking for it gave."""

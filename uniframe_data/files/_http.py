@@ -7,15 +7,15 @@ file, and do not notice a server that ignores a range.
 import asyncio
 import hashlib
 import posixpath
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from html.parser import HTMLParser
 from typing import Any
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
-from ..common import MissingFileError, UniframeError, changed, need
-from ._fsspec import FsspecStore
+from ..common import MissingFileError, Rows, UniframeError, changed, need
+from ._fsspec import FsspecStore, run_in_loop
 from ._mirror import Mirror
 from ._ranged import RangedFile
 from ._remote import UNASKED, Entry
@@ -71,10 +71,6 @@ def _size_in(headers: Mapping[str, str]) -> int | None:
     length = headers.get("Content-Length", "")
     is_plain = headers.get("Content-Encoding", "identity") == "identity"
     return int(length) if is_plain and length.isdecimal() else None
-
-
-def _run(filesystem: Any, function: Callable[..., Any], *arguments: Any) -> Any:
-    return need("fsspec.asyn", "s3").sync(filesystem.loop, function, *arguments)
 
 
 class HttpStore(FsspecStore):
@@ -139,7 +135,7 @@ class HttpStore(FsspecStore):
                 raise
 
         try:
-            response = self._request(name, lambda filesystem: _run(filesystem, describe, filesystem))
+            response = self._request(name, lambda filesystem: run_in_loop(filesystem, describe, filesystem))
         except MissingFileError:
             # Some servers show a directory only under its name with a slash.
             return self._ask(f"{name}/") if name == self.root else None
@@ -166,7 +162,7 @@ class HttpStore(FsspecStore):
             async with await self._send(filesystem, "GET", f"{directory}/") as response:
                 return _entries_on_page(await response.text(errors="replace"), str(response.url))
 
-        return self._request(directory, lambda filesystem: _run(filesystem, read_page, filesystem))
+        return self._request(directory, lambda filesystem: run_in_loop(filesystem, read_page, filesystem))
 
     def entry(self, name: str) -> Entry | None:
         entry = super().entry(name)
@@ -213,21 +209,21 @@ class HttpStore(FsspecStore):
             requests = [self._range(filesystem, file, start, stop) for start, stop in zip(starts, stops, strict=True)]
             return await asyncio.gather(*requests, return_exceptions=True)
 
-        return _run(filesystem, all_ranges)
+        return run_in_loop(filesystem, all_ranges)
 
-    def fill(self, file: RangedFile, mirror: Mirror, starts: Any, stops: Any) -> None:
+    def fill(self, file: RangedFile, mirror: Mirror, blocks: Rows) -> None:
         try:
-            super().fill(file, mirror, starts, stops)
+            super().fill(file, mirror, blocks)
         except _RangesIgnored:
             self._request(file.name, lambda filesystem: mirror.fill_whole(self._whole(filesystem, file)))
 
     def _whole(self, filesystem: Any, file: RangedFile) -> Iterator[bytes]:
         """The file's bytes in order. It ends without an error only if they were all of the version that was opened."""
         self._check_version(file)
-        response = _run(filesystem, self._send, filesystem, "GET", file.name)
+        response = run_in_loop(filesystem, self._send, filesystem, "GET", file.name)
         try:
             for start in range(0, file.whole_size, _CHUNK_BYTES):
-                yield _run(filesystem, response.content.readexactly, min(_CHUNK_BYTES, file.whole_size - start))
+                yield run_in_loop(filesystem, response.content.readexactly, min(_CHUNK_BYTES, file.whole_size - start))
         finally:
             filesystem.loop.call_soon_threadsafe(response.close)
         self._check_version(file)

@@ -1,5 +1,9 @@
-"""Datasets on the Hugging Face Hub. A file is downloaded whole, to the Hub's own cache, when it is first read."""
+"""Datasets on the Hugging Face Hub.
 
+A file is downloaded whole, to the Hub's own cache, when it is first read; or with `stream`, by range as from S3.
+"""
+
+import functools
 import io
 import json
 import logging
@@ -10,12 +14,15 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
-from ..common import CorruptDataError, MissingFileError, ReadError, need
+from ..common import CorruptDataError, MissingFileError, ReadError, Rows, need, run_parallel
 from ._atomic import replacing
 from ._cache import cache_path
 from ._faults import read_error
+from ._mirror import Mirror
+from ._pool import Pool
+from ._ranged import RangedFile
 from ._remote import Entry, RemotePath, Store
 from ._retry import is_named, reason, retrying
 from ._source import Needed, SourceFile
@@ -26,6 +33,8 @@ _URL = re.compile(r"hf://datasets/([^/@]+/[^/@]+)(?:@(refs/convert/\w+|refs/pr/\
 _OPTIONS = ("endpoint", "token", "cache_dir")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _ANSWER_SECONDS = 20
+_SILENCE_SECONDS = 60
+_EXPIRED = (400, 401, 403, 410)
 # How httpx and requests say that there is no way to the server, as opposed to one that fails or is slow.
 _OFFLINE = {"OfflineModeIsEnabled", "ConnectError", "NewConnectionError", "ProxyError"}
 _log = logging.getLogger("uniframe")
@@ -161,6 +170,60 @@ class HubStore(Store):
         return {**super().__getstate__(), "_downloaded": {}}
 
 
+class StreamedHubStore(HubStore):
+    """Fetches ranges from where the Hub keeps each file. That place is asked for once, since the Hub limits that."""
+
+    def __init__(self, repository: str, revision: str | None, options: dict[str, Any]) -> None:
+        super().__init__(repository, revision, options)
+        self._endpoint = self._api().endpoint
+        self._places = Pool(1 << 14)
+
+    def file(self, name: str, size: int, version: str) -> SourceFile:
+        return RangedFile(self.prefix + name, size, None, None, version, name, size, self._endpoint, self)
+
+    def fill(self, file: RangedFile, mirror: Mirror, blocks: Rows) -> None:
+        mirror.fill(blocks, functools.partial(self._fetch_ranges, file))
+
+    def _fetch_ranges(self, file: RangedFile, starts: list[int], stops: list[int]) -> list[bytes]:
+        pieces = [b""] * len(starts)
+
+        def fetch(number: int) -> None:
+            pieces[number] = retrying(lambda: self._fetch_range(file, starts[number], stops[number]), file.path)
+
+        try:
+            run_parallel(fetch, range(len(starts)), waits=True)
+        except MissingFileError:
+            raise read_error("the Hub lists it, but does not send it", file.path) from None
+        return pieces
+
+    def _place_of(self, name: str) -> tuple[str, dict[str, str]]:
+        """A file's URL, which may be signed, and the headers for it. The token goes to the Hub alone."""
+        hub = need("huggingface_hub", "hub")
+        token = self._options.get("token")
+        url = hub.hf_hub_url(
+            self._repository, name, repo_type="dataset", revision=self._commit, endpoint=self._endpoint
+        )
+        place = hub.get_hf_file_metadata(url, token=token, timeout=_ANSWER_SECONDS).location
+        is_on_hub = urlsplit(place)[:2] == urlsplit(url)[:2]
+        return place, need("huggingface_hub.utils", "hub").build_hf_headers(token=token if is_on_hub else False)
+
+    def _fetch_range(self, file: RangedFile, start: int, stop: int) -> bytes:
+        was_known = self._places.has(file.name)
+        place, headers = self._places.get(file.name, lambda: self._place_of(file.name))
+        headers = headers | {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
+        response = need("huggingface_hub", "hub").get_session().get(place, headers=headers, timeout=_SILENCE_SECONDS)
+        if response.status_code in _EXPIRED and was_known:
+            self._places.take(file.name)
+            raise ConnectionError("the file's signed URL has run out")
+        response.raise_for_status()
+        content: bytes = response.content
+        if response.status_code == 200 and len(content) == file.whole_size:
+            return content[start:stop]
+        if len(content) != stop - start or not response.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
+            raise EOFError(f"the server sent {len(content)} other bytes for bytes {start}-{stop - 1}")
+        return content
+
+
 @dataclass(frozen=True, slots=True)
 class HubFile(SourceFile):
     """A file of one commit, which is read from its download."""
@@ -197,10 +260,12 @@ def hub_path(url: str, revision: str | None, options: dict[str, Any]) -> RemoteP
     match = _URL.fullmatch(url)
     if not match:
         raise ValueError(f"a dataset on the Hub is hf://datasets/OWNER/NAME[@REVISION][/FOLDER], got {url!r}")
+    stream = options.pop("stream", False)
     unknown = sorted(set(options) - set(_OPTIONS))
     if unknown:
         raise TypeError(f"the Hub's storage_options are {list(_OPTIONS)}, not {unknown}")
+    kind = StreamedHubStore if stream else HubStore
     named = match[2] and unquote(match[2])
     if named and revision not in (None, named):
         raise ValueError(f"the URL names the revision {named!r}, and revision= names {revision!r}")
-    return RemotePath(HubStore(match[1], named or revision, options), (match[3] or "").strip("/"))
+    return RemotePath(kind(match[1], named or revision, options), (match[3] or "").strip("/"))

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..common import CorruptDataError, UniframeError
-from ._faults import raise_if_fault
+from ..common import CorruptDataError, UniframeError, run_parallel
+from ._faults import raise_if_fault, reading
 from ._local import LocalPath
 from ._source import StorePath
 
@@ -33,6 +33,16 @@ def children(directory: Path, hidden: tuple[str, ...] = ()) -> list[tuple[str, b
     return sorted(shown, key=lambda entry: natural_order(entry[0]))
 
 
+def names_in(directory: Path) -> list[str]:
+    """As `children`, for a folder of very many files: only the names, in any order."""
+    if isinstance(directory, StorePath):
+        names = [entry.name for entry in directory.iterdir()]
+    else:
+        with reading(directory):
+            names = os.listdir(directory)
+    return [name for name in names if not name.startswith(_NOT_DATA)]
+
+
 def files_below(directory: Path, *suffixes: str, hidden: tuple[str, ...] = ()) -> Iterator[Path]:
     """The files with one of these suffixes, in natural order and without hidden ones."""
     seen: set[object] = set()
@@ -52,6 +62,10 @@ def files_below(directory: Path, *suffixes: str, hidden: tuple[str, ...] = ()) -
 
 
 def walk(directory: Path, *suffixes: str) -> list[Path]:
+    level = [directory] if isinstance(directory, StorePath) and directory.is_dir() else []
+    while level:  # The store keeps its listings, so all the folders of a level are asked for at once.
+        run_parallel(names_in, level, waits=True)
+        level = [folder / name for folder in level for name, is_directory in children(folder) if is_directory]
     return list(files_below(directory, *suffixes))
 
 

@@ -65,15 +65,22 @@ def _locate_url(url: str, revision: str | None, options: dict[str, Any]) -> Path
         from ._http import HttpStore
 
         return HttpStore(url, options).root_path()
+    if protocol == "s3" and not inner:
+        from ._s3 import S3Store
+
+        return S3Store(url, options).root_path()
     from ._fsspec import FsspecStore
 
     return FsspecStore(url, options).root_path()
 
 
-def locate(path: PathLike, revision: str | None = None, storage_options: Mapping[str, Any] | None = None) -> Path:
-    """A local path, or for a URL a StorePath."""
+def locate(
+    path: PathLike, revision: str | None = None, storage_options: Mapping[str, Any] | None = None, stream: bool = False
+) -> Path:
+    """A local path, or for a URL a StorePath. `stream` is for the Hub; all else is read by range in any case."""
     if is_url(path):
-        return cast(Path, _locate_url(str(path), revision, dict(storage_options or {})))
+        on_hub = {"stream": True} if stream and str(path).startswith("hf://") else {}
+        return cast(Path, _locate_url(str(path), revision, {**(storage_options or {}), **on_hub}))
     if revision is not None:
         raise ValueError(f"revision= is for hf:// datasets, not {path}")
     if storage_options:

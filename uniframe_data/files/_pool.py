@@ -21,6 +21,10 @@ class _Entry:
     was_used: bool = False  # Since it joined the end of the queue.
 
 
+def _one(value: Any) -> int:
+    return 1
+
+
 class Pool:
     """Keeps recently used values, up to a total weight.
 
@@ -28,7 +32,7 @@ class Pool:
     Eviction only drops the pool's reference, so a handle closes when the last thread that uses it is done.
     """
 
-    def __init__(self, capacity: int, weigh: Callable[[Any], int] = lambda value: 1, inherit: bool = True) -> None:
+    def __init__(self, capacity: int, weigh: Callable[[Any], int] = _one, inherit: bool = True) -> None:
         self._capacity = capacity
         self._weigh = weigh
         self._inherit = inherit

@@ -1,17 +1,31 @@
 """Files of a remote store, of which only the ranges that are read are fetched."""
 
+import functools
 import io
 import mmap
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from ._mirror import Mirror
+import numpy as np
+
+from ._cache import cache_path
+from ._mirror import BLOCK_BYTES, Mirror
 from ._pool import HANDLES
 from ._source import Needed, SourceFile
+from ._trimming import KIND, make_room
 
 _MOST_READ_AHEAD = 16 << 20
+_SMALL_READ_BYTES = 1024
+_NEIGHBOURHOOD_BYTES = 64 << 10
+
+
+@functools.lru_cache(1024)
+def _mirror_path(cache: str | None, *identity: object) -> str:
+    """The name is asked for in each read, and takes system calls to work out."""
+    return str(cache_path(KIND, (*identity, BLOCK_BYTES), ".mirror"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,10 +40,25 @@ class RangedFile(SourceFile):
     origin: str = ""  # Tells this file from one of the same name and version in another store.
     store: Any = field(default=None, compare=False, repr=False)
 
+    def _open_mirror(self) -> Mirror:
+        path = _mirror_path(os.environ.get("UNIFRAME_CACHE"), self.path, self.whole_size, self.version, self.origin)
+        return HANDLES.get(path, lambda: Mirror(path, self.whole_size))
+
     def _mirror(self, starts: Any, stops: Any) -> Mirror:
-        identity = self.path, self.whole_size, self.version, self.origin
-        mirror = HANDLES.get(identity, lambda: Mirror(identity, self.whole_size))
-        self.store.fill(self, mirror, starts, stops)
+        """The mirror, with these ranges in it."""
+        mirror = self._open_mirror()
+        if not len(mirror.lacking(starts, stops)):
+            return mirror
+        starts, stops = np.asarray(starts, np.int64), np.asarray(stops, np.int64)
+        if (stops - starts).mean() < _SMALL_READ_BYTES:  # Headers and small rows: their neighbours will be wanted too.
+            starts, stops = starts - starts % _NEIGHBOURHOOD_BYTES, stops + -stops % _NEIGHBOURHOOD_BYTES
+        blocks = mirror.lacking(starts, stops)
+        make_room(len(blocks) * BLOCK_BYTES)
+        if mirror.is_removed:
+            HANDLES.take(mirror.path)
+            mirror = self._open_mirror()
+            blocks = mirror.lacking(starts, stops)
+        self.store.fill(self, mirror, blocks)
         return mirror
 
     def on_disk(self) -> None:
@@ -47,13 +76,17 @@ class RangedFile(SourceFile):
 
     def read(self, start: int = 0, count: int | None = None) -> bytes:
         stop = self.size if count is None else min(start + count, self.size)
-        return self._mirror([start], [stop]).mapped[start:stop] if start < stop else b""
+        if start >= stop:
+            return b""
+        mirror = self._open_mirror()
+        return (mirror if mirror.has(start, stop) else self._mirror([start], [stop])).mapped[start:stop]
 
     def read_often(self, start: int, count: int) -> bytes:
         return self.read(start, count)
 
     def prefetch(self, needed: Needed) -> None:
-        self.map(needed)
+        if self.size:
+            self._mirror(*needed())
 
     def map(self, needed: Needed | None = None) -> mmap.mmap | bytes:
         if not self.size:
@@ -89,7 +122,8 @@ class _Reader(io.RawIOBase):
             self._run_start = self._fetched = start
         if start + len(target) > self._fetched:
             self._fetched = start + len(target) + min(start - self._run_start, _MOST_READ_AHEAD)
-            self._file.prefetch(lambda: ([start], [self._fetched]))
+            if self._fetched > start + len(target):
+                self._file.prefetch(lambda: ([start], [self._fetched]))
         data = self._file.read(start, len(target))
         target[: len(data)] = data
         self._position = self._run_stop = start + len(data)

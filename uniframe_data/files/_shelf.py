@@ -10,7 +10,7 @@ from ._shared import SharedFile
 
 T = TypeVar("T")
 
-_SIZE = 4 << 30
+_SIZE = 2 << 30
 _ALIGNMENT = 64
 _END = struct.Struct("=Q")
 _ENTRY = struct.Struct("=16sQQ")  # A digest of the identity, the size of the entry, and the number of its parts.

@@ -60,6 +60,7 @@ class OpenRequest:
     will_read: bool = True  # Otherwise it is no error that some keys may not be read.
     is_thorough: bool = False  # Whether checksums are checked whatever it costs.
     is_self_contained: bool = True  # Whether all the data lies under `path`.
+    is_worth_remembering: bool = False  # Whether opening may take far longer than listing the files.
     notes: list[str] = field(default_factory=list)
     _used: set[str] = field(default_factory=set)
 
@@ -74,6 +75,9 @@ class OpenRequest:
         """An argument that only some formats take."""
         self._used.add(name)
         return self.options.get(name, default)
+
+    def used_options(self) -> list[str]:
+        return sorted(self._used)
 
     def unused_options(self) -> list[str]:
         return [name for name, value in self.options.items() if name not in self._used and value is not None]

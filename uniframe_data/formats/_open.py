@@ -18,6 +18,7 @@ from ..storages.video import GpuVideo, for_backend
 from ._base import DatasetParts, OpenRequest
 from ._colours import swap_red_and_blue
 from ._detect import detect, format_named, root_of
+from ._remembered import open_or_recall
 
 _OWN_FORMATS = ("uniframe", "replay")
 
@@ -37,6 +38,7 @@ def open_dataset(
     video_size: tuple[int, int] | None = None,
     revision: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    stream: bool = False,
     **options: Any,
 ) -> Batch:
     """Opens a dataset in place, read-only, as a Batch of `backend` arrays on `device`.
@@ -47,13 +49,15 @@ def open_dataset(
     is decoded, and `hwaccel` ("auto", or such as "cuda") decodes it in hardware. Keys of Python objects need
     `allow_pickle`, which lets the data run code. Metadata that is wrong but plain in meaning gives one DataWarning.
 
-    `path` may be `hf://datasets/owner/name`, at a `revision`, or any URL of fsspec, with its `storage_options`.
+    `path` may be `hf://datasets/owner/name`, at a `revision`, or any URL of fsspec, with its `storage_options`. With
+    `stream`, the Hub's files are fetched by range as the others are, and not whole.
+
     Further `options` are those of one format, such as `episode_groups` for any HDF5 file, or `end_flags`,
     `episode_lengths` and `leading_axes` for HDF5, npz, zarr and TensorDict. `pairing` says which observation a row's
-    action and reward go with, and `swap_red_blue` and `image_mode` say how to read encoded pictures. An option that
-    has no use is a TypeError.
+    action and reward go with, and `swap_red_blue` and `image_mode` say how to read encoded pictures. `check_files`
+    checks every file of a large LeRobot dataset now, and not when it is read. An option that has no use is a TypeError.
     """
-    location = locate(path, revision, storage_options)
+    location = locate(path, revision, storage_options, stream)
     compute = get_backend(backend, device)
     hwaccel = for_backend(hwaccel, compute)
     request = OpenRequest(location, format, keys, episodes, split, missing, video_size, hwaccel, allow_pickle, options)
@@ -62,7 +66,8 @@ def open_dataset(
 
 def open_to_inspect(path: PathLike, is_thorough: bool = False, **options: Any) -> Batch:
     """Opens a dataset even if it has pickled keys, which then refuse to be read."""
-    location = locate(path, options.pop("revision", None), options.pop("storage_options", None))
+    revision, storage_options = options.pop("revision", None), options.pop("storage_options", None)
+    location = locate(path, revision, storage_options, options.pop("stream", False))
     common = {name: options.pop(name) for name in list(options) if name in OpenRequest.__dataclass_fields__}
     request = OpenRequest(location, options=options, will_read=False, is_thorough=is_thorough, **common)
     return _open(request, get_backend())
@@ -114,7 +119,7 @@ def _open_quietly(request: OpenRequest, backend: ComputeBackend) -> Batch:
     ask_mode = (lambda: None) if layout.name in _OWN_FORMATS else functools.partial(request.option, "image_mode")
     try:
         with opening_pictures(ask_mode):
-            contents = layout.open(request)
+            contents = open_or_recall(layout, request, began)
     except KeyError as error:
         # The key may be one that was left out, and the notes say why.
         raise KeyError("; ".join([str(error.args[0]), *request.notes])) from None

@@ -15,6 +15,7 @@ def _detect(path: Path) -> bool:
 def open_hdf5(request: OpenRequest) -> DatasetParts:
     from ._open import open_files  # Imports h5py, which other formats need not wait for.
 
+    request.is_worth_remembering = True
     return open_files(request)
 
 

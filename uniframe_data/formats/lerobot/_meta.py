@@ -1,5 +1,6 @@
 """The files under `meta/`, which are hints: the rows and the videos are checked against them."""
 
+import copy
 import functools
 import re
 from pathlib import Path
@@ -11,6 +12,7 @@ from ...common import CorruptDataError, MissingFileError, UnknownFormatError
 from ...datasets import from_plain
 from ...files import SourceFile, is_there, read_json, read_json_lines, walk
 from ...storages.arrow.tables import opened
+from ...storages.video import VIDEO_SUFFIXES
 from .._base import OpenRequest
 from ._names import EXTRAS, MODALITY
 from ._values import as_number, as_whole
@@ -68,8 +70,8 @@ def _as_rate(value: Any) -> float | None:
 class Meta:
     """What a dataset says of itself. Whatever is off but plain in meaning is noted on the request."""
 
-    def __init__(self, request: OpenRequest) -> None:
-        self._request = request
+    def __init__(self, request: OpenRequest, trusts_version: bool = False) -> None:
+        self.request = request
         self.root = request.path
         self.info_path = self.root / "meta" / "info.json"
         self.info = read_json(self.info_path)
@@ -80,9 +82,26 @@ class Meta:
             raise UnknownFormatError(cause, self.info_path)
         self.features = self._features()
         self.fps = self._fps()
-        self.tables = walk(self.root / "data", ".parquet")
-        self.version = self._version_of_files(declared)
+        self.version = (declared or "") if trusts_version else self._version_of_files(declared)
         self.is_v3 = self.version == "v3.0"
+
+    @functools.cached_property
+    def tables(self) -> list[Path]:
+        return walk(self.root / "data", ".parquet")
+
+    @functools.cached_property
+    def videos(self) -> list[Path]:
+        return walk(self.root / "videos", *VIDEO_SUFFIXES)
+
+    def only(self, numbers: list[int], tables: list[Path], videos: list[Path]) -> "Meta":
+        """The metadata of a dataset that had only these episodes and files."""
+        part = copy.copy(self)
+        part.info = {name: value for name, value in self.info.items() if not name.startswith(("total_", "splits"))}
+        part.episodes = {number: self.episodes[number] for number in numbers}
+        part.extras = self.extras | {"splits": {}, "episodes": {}}
+        part.tables = tables
+        part.videos = videos
+        return part
 
     def _declared_version(self) -> str | None:
         stated = self.info.get("codebase_version")
@@ -108,7 +127,7 @@ class Meta:
         else:
             version = "v3.0" if are_shared and "{episode_index" not in str(self.info.get("data_path")) else declared
         if version != declared:
-            self._request.note(f"codebase_version is {declared}, but the files are laid out as in {version}")
+            self.request.note(f"codebase_version is {declared}, but the files are laid out as in {version}")
         return version
 
     def _features(self) -> dict[str, dict[str, Any]]:
@@ -124,14 +143,14 @@ class Meta:
             if isinstance(feature, dict):
                 features[key] = feature
             else:
-                self._request.note(f"the feature {key!r} is described as {feature!r:.40}, which is ignored")
+                self.request.note(f"the feature {key!r} is described as {feature!r:.40}, which is ignored")
         return features
 
     def _fps(self) -> float | None:
         stated = self.info.get("fps")
         rate = _as_rate(stated)
         if rate is None and stated is not None:
-            self._request.note(f"fps is {stated!r:.40}, which is no rate and is ignored")
+            self.request.note(f"fps is {stated!r:.40}, which is no rate and is ignored")
         return rate
 
     def kind(self, key: str) -> str:
@@ -186,14 +205,14 @@ class Meta:
 
     def pass_over(self, error: Exception, what: str) -> None:
         """Notes the fault of a part that the rest can do without. A verification reports it instead."""
-        if self._request.is_thorough:
+        if self.request.is_thorough:
             raise error
-        self._request.note(f"{what} is left out ({error})")
+        self.request.note(f"{what} is left out ({error})")
 
     def splits(self) -> dict[str, range]:
         declared = self.info.get("splits") or {}
         if not isinstance(declared, dict):
-            self._request.note(f"'splits' is {declared!r:.40}, which maps no name to a range and is ignored")
+            self.request.note(f"'splits' is {declared!r:.40}, which maps no name to a range and is ignored")
             return {}
         spans = {}
         for name, text in declared.items():
@@ -202,7 +221,7 @@ class Meta:
                 last = max(self.episodes, default=len(self.tables) - 1)
                 spans[name] = range(int(match[1] or 0), int(match[2] or last + 1))
             else:
-                self._request.note(f"the split {name!r} is {text!r:.40}, not a range such as '0:50', and is left out")
+                self.request.note(f"the split {name!r} is {text!r:.40}, not a range such as '0:50', and is left out")
         return spans
 
     def _side_file(self, name: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Where the metadata says that an episode's table and videos are."""
 
+import functools
 import re
 import string
 from pathlib import Path
@@ -74,23 +75,36 @@ class PathTemplate:
     def _unusable(self, cause: object) -> CorruptDataError:
         return CorruptDataError(f"cannot use {self._name} {self._template!r}: {cause}", self._meta.info_path)
 
-    def path(self, episode: int, key: str | None = None) -> Path | None:
-        """None if the table of episodes lacks a number that the template needs."""
-        values: dict[str, Any] = {"video_key": key or "", "episode_index": episode}
-        if self._meta.is_v3:
-            entry = self._meta.episodes.get(episode, {})
-            prefix = "data" if key is None else f"videos/{key}"
-            values |= dict.fromkeys(_CHUNK_FIELDS, as_whole(entry.get(f"{prefix}/chunk_index")))
-            values["file_index"] = as_whole(entry.get(f"{prefix}/file_index"))
-            if any(values[field] is None for field in self._fields):
-                return None
-        else:
-            values |= dict.fromkeys(_CHUNK_FIELDS, episode // self._chunk_size)
-            values["file_index"] = episode
+    def names(self, episodes: list[int], key: str | None = None) -> list[str]:
+        """The files of these episodes of a v2 dataset, below its root. Text is much quicker to make than paths."""
+        size = self._chunk_size
+        fill = functools.partial(self._template.format, video_key=key or "")
         try:
-            name = self._template.format(**values)
+            return [
+                fill(episode_index=n, file_index=n, episode_chunk=n // size, chunk_index=n // size, chunk=n // size)
+                for n in episodes
+            ]
         except ValueError as error:
             raise self._unusable(error) from None
+
+    def path(self, episode: int, key: str | None = None) -> Path | None:
+        """None if the table of episodes lacks a number that the template needs."""
+        name = self._shared_file(episode, key) if self._meta.is_v3 else self.names([episode], key)[0]
+        if name is None:
+            return None
         if name not in self._paths:
             self._paths[name] = inside(self._meta.root, name, self._meta.info_path)
         return self._paths[name]
+
+    def _shared_file(self, episode: int, key: str | None) -> str | None:
+        values: dict[str, Any] = {"video_key": key or "", "episode_index": episode}
+        entry = self._meta.episodes.get(episode, {})
+        prefix = "data" if key is None else f"videos/{key}"
+        values |= dict.fromkeys(_CHUNK_FIELDS, as_whole(entry.get(f"{prefix}/chunk_index")))
+        values["file_index"] = as_whole(entry.get(f"{prefix}/file_index"))
+        if any(values[field] is None for field in self._fields):
+            return None
+        try:
+            return str(self._template.format(**values))
+        except ValueError as error:
+            raise self._unusable(error) from None

@@ -1,5 +1,7 @@
 """Finds each episode's rows in the parquet files."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ from uniframe_interface import BoxSpace
 from uniframe_interface.arrays import Host
 
 from ...common import CorruptDataError, MissingFileError, Rows, UniframeError, run_parallel, run_starts, some_of
-from ...files import SourceFile
+from ...files import SourceFile, is_remote
 from ...storages.arrow.tables import Footer, Range, element_type, opened, to_numpy
 from .._base import OpenRequest
 from ._meta import DATA_FAULTS, Meta
@@ -84,6 +86,37 @@ def _episode_rows(footer: Footer, starts: Rows, columns: dict[str, Host], fps: f
     return found
 
 
+def scan_table(
+    file: SourceFile, fps: float | None, only: int | None, declared: Callable[[int], Host] | None = None
+) -> dict[int, EpisodeRows]:
+    """The episodes in one file. In v2 a file is `only` one episode, whatever its column says.
+
+    `declared(count)` gives the episode of each row of a file that does not say so itself.
+    """
+    with opened(file) as handle:
+        footer = Footer.of(file, handle)
+        names = [name for name in _SCANNED if name in footer.types and name not in footer.repeated_names]
+        table = handle.read(names)
+        read = {name: _numbers(table[name], _SCANNED[name]) for name in names}
+    columns = {name: values for name, values in read.items() if values is not None}
+    count = sum(footer.group_lengths)
+    if not count:
+        return {}
+    episodes = columns.get("episode_index")
+    if episodes is None:
+        episodes = declared(count) if only is None and declared else np.zeros(1, np.int64)
+    starts = run_starts(episodes, 0)
+    if only is not None and len(starts) > 1:
+        raise CorruptDataError(f"should be one episode, but its episode_index changes at row {starts[1]}", file.path)
+    numbers = episodes[starts].tolist() if only is None else [only]
+    found = {}
+    for number, rows in zip(numbers, _episode_rows(footer, starts, columns, fps), strict=True):
+        if number in found:
+            raise CorruptDataError(f"the rows of episode {number} are not together", file.path)
+        found[number] = rows
+    return found
+
+
 class RowFinder:
     """Knows which episodes there are, from the metadata and the files together, and reads only the files needed."""
 
@@ -112,32 +145,6 @@ class RowFinder:
         if not self.numbers:
             raise MissingFileError("has no parquet files with episodes", meta.root / "data")
 
-    def _scan(self, path: Path, only: int | None) -> dict[int, EpisodeRows]:
-        """The episodes in one file. In v2 a file is `only` one episode, whatever its column says."""
-        file = SourceFile.at(path)
-        with opened(file) as handle:
-            footer = Footer.of(file, handle)
-            names = [name for name in _SCANNED if name in footer.types and name not in footer.repeated_names]
-            table = handle.read(names)
-            read = {name: _numbers(table[name], _SCANNED[name]) for name in names}
-        columns = {name: values for name, values in read.items() if values is not None}
-        count = sum(footer.group_lengths)
-        if not count:
-            return {}
-        episodes = columns.get("episode_index")
-        if episodes is None:
-            episodes = self._declared_episodes(path, count) if only is None else np.zeros(1, np.int64)
-        starts = run_starts(episodes, 0)
-        if only is not None and len(starts) > 1:
-            raise CorruptDataError(f"should be one episode, but its episode_index changes at row {starts[1]}", path)
-        numbers = episodes[starts].tolist() if only is None else [only]
-        found = {}
-        for number, rows in zip(numbers, _episode_rows(footer, starts, columns, self._meta.fps), strict=True):
-            if number in found:
-                raise CorruptDataError(f"the rows of episode {number} are not together", path)
-            found[number] = rows
-        return found
-
     def _declared_episodes(self, path: Path, count: int) -> Host:
         """The episode of each row of a file that does not say so itself, if the declared lengths fill it exactly."""
         is_only_file = self._meta.tables == [path]
@@ -151,11 +158,12 @@ class RowFinder:
     def _scan_all(self, files: dict[Path, int | None]) -> None:
         def scan(path: Path) -> None:
             try:
-                self._scans[path] = self._scan(path, files[path])
+                declared = functools.partial(self._declared_episodes, path)
+                self._scans[path] = scan_table(SourceFile.at(path), self._meta.fps, files[path], declared)
             except DATA_FAULTS as error:
                 self._scans[path] = error
 
-        run_parallel(scan, [path for path in files if path not in self._scans])
+        run_parallel(scan, [path for path in files if path not in self._scans], waits=is_remote(self._meta.root))
 
     def _path(self, number: int) -> Path | None:
         declared = self._declared.get(number) or self._template.path(number)

@@ -1,11 +1,12 @@
 """Finds each episode's frames in the video files."""
 
 import functools
+from contextlib import suppress
 from pathlib import Path
 
-from ...common import MissingFileError, UniframeError, some_of
-from ...files import SourceFile, walk
-from ...storages.video import VIDEO_SUFFIXES, Clip
+from ...common import MissingFileError, UniframeError, run_parallel, some_of
+from ...files import SourceFile, is_remote
+from ...storages.video import Clip, track_tables
 from .._base import OpenRequest
 from ._clips import Remarks, VideoFile, timing_of
 from ._meta import DATA_FAULTS, Meta
@@ -17,6 +18,11 @@ from ._values import as_number
 Found = dict[int, list[Clip] | UniframeError]
 
 
+def _fetch_header(path: Path) -> None:
+    with suppress(*DATA_FAULTS):  # It comes again when the file is looked at.
+        track_tables(SourceFile.at(path))
+
+
 class VideoFinder:
     """Knows which files hold each camera."""
 
@@ -24,23 +30,20 @@ class VideoFinder:
         self._request = request
         self._meta = meta
         self._rows = rows
+        self.remarks: set[tuple[str, str]] = set()  # Each that has been noted, with its key.
 
     @functools.cached_property
     def _template(self) -> PathTemplate:
         return PathTemplate(self._request, self._meta, "video_path")
 
-    @functools.cached_property
-    def _on_disk(self) -> list[Path]:
-        return walk(self._meta.root / "videos", *VIDEO_SUFFIXES)
-
     def _files_of(self, key: str) -> list[Path]:
         depth = len(self._meta.root.parts)
-        return [path for path in self._on_disk if key in path.parts[depth:-1]]
+        return [path for path in self._meta.videos if key in path.parts[depth:-1]]
 
     def cameras_on_disk(self) -> list[str]:
         """The names of the folders of videos, other than those of chunks."""
         depth = len(self._meta.root.parts) + 1
-        folders = (name for path in self._on_disk for name in path.parts[depth:-1])
+        folders = (name for path in self._meta.videos for name in path.parts[depth:-1])
         return [name for name in dict.fromkeys(folders) if not name.startswith("chunk")]
 
     def has_files(self, key: str, numbers: list[int]) -> bool:
@@ -52,12 +55,14 @@ class VideoFinder:
         unplaced = MissingFileError("does not say which video holds them", self._meta.root / "meta" / "episodes")
         found: Found = dict.fromkeys(episodes, unplaced)
         remarks: Remarks = {}
-        for path, numbers in self._sharing(key, episodes).items():
-            wanted = [number for number in numbers if number in episodes]
-            if not wanted:
-                continue
+        sharing = self._sharing(key, episodes)
+        needed = [path for path, numbers in sharing.items() if any(number in episodes for number in numbers)]
+        if is_remote(self._meta.root):
+            run_parallel(_fetch_header, needed, waits=True)
+        for path in needed:
+            wanted = [number for number in sharing[path] if number in episodes]
             try:
-                claims = self._claims(key, path, numbers, episodes)
+                claims = self._claims(key, path, sharing[path], episodes)
                 video = VideoFile(SourceFile.at(path), claims, self._meta.fps, remarks)
             except DATA_FAULTS as error:
                 found |= dict.fromkeys(wanted, error)
@@ -71,6 +76,7 @@ class VideoFinder:
             if isinstance(fault, UniframeError):
                 fault.key = key
         for remark, places in remarks.items():
+            self.remarks.add((key, remark))
             self._request.note(f"videos of {key!r} {remark}: {some_of(places, 3)}")
         return found
 

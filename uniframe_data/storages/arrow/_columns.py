@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from uniframe_interface import BoxSpace, RaggedSpace, TextSpace
 from uniframe_interface.arrays import DType, Host, empty, object_array
-from uniframe_interface.backends import NUMPY
 from uniframe_interface.spaces import LeafSpace
 
 from ...common import CorruptDataError, Rows, UnknownFormatError
@@ -20,7 +19,8 @@ from .._base import Storage
 from .._image import ImageStorage
 from . import _convert as convert
 from ._file import opened
-from ._table import Footer, Table
+from ._layout import Footer
+from ._table import Table
 
 _SAMPLE_ROWS = 256
 _SAMPLE_VALUES = 1 << 16
@@ -35,14 +35,14 @@ class ArrowColumn(Storage):
         self.space = space
         self._table = table
         self._name = name
-        self._is_resident = not isinstance(space, RaggedSpace) and table.keep_resident(name, space)
+        self._is_small = not isinstance(space, RaggedSpace) and table.small_columns.add(name, space)
 
     def __len__(self) -> int:
         return len(self._table)
 
     def read(self, rows: Rows) -> Host:
-        if self._is_resident:
-            return NUMPY.take_rows(self._table.resident(self._name), rows)
+        if self._is_small:
+            return self._table.small_columns.read(self._name, rows)
         out = empty((len(rows), *self.space.shape), self.space.dtype)
         for file, positions, array in self._table.take(self._name, rows):
             try:

@@ -16,7 +16,8 @@ from ._convert import null_count
 class TableFile:
     """An open file. A group is a row group of a parquet file, or the whole of an Arrow file."""
 
-    def __init__(self, handle: Any) -> None:
+    def __init__(self, handle: Any, file: SourceFile) -> None:
+        self._file = file
         magic = handle.read(6)
         handle.seek(0)
         self._table: Any = None
@@ -48,12 +49,22 @@ class TableFile:
         if self._table is not None:
             return self._table if names is None else self._table.select(names)
         groups = range(len(self._groups)) if groups is None else groups
+        self._file.prefetch(lambda: self._byte_ranges(names, groups))
         # Arrow's own threads would not survive a fork.
         table = self._parquet.read_row_groups(groups, names, use_threads=False)
         declared = sum(self.group_lengths[group] for group in groups)
         if table.num_columns and table.num_rows != declared:
             raise pa.ArrowInvalid(f"its footer counts {declared} rows, but it holds {table.num_rows}")
         return table
+
+    def _byte_ranges(self, names: Sequence[str] | None, groups: Sequence[int]) -> tuple[list[int], list[int]]:
+        """Where these columns of these row groups lie. Arrow would ask for each in turn."""
+        paths = [self._parquet.schema.column(number).path for number in range(self._parquet.metadata.num_columns)]
+        prefixes = ("",) if names is None else tuple(f"{name}." for name in names)
+        numbers = [number for number, path in enumerate(paths) if f"{path}.".startswith(prefixes)]
+        chunks = [self._groups[group].column(number) for group in groups for number in numbers]
+        starts = [chunk.dictionary_page_offset or chunk.data_page_offset for chunk in chunks]
+        return starts, [start + chunk.total_compressed_size for start, chunk in zip(starts, chunks, strict=True)]
 
     def first_rows(self, name: str, count: int) -> Any:
         if self._table is not None:
@@ -108,7 +119,7 @@ def opened(file: SourceFile) -> Iterator[TableFile]:
     path = file.on_disk()
     try:
         with file.unchanged(), _handle(file, path) as handle:
-            yield TableFile(handle)
+            yield TableFile(handle, file)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         if isinstance(error, UniframeError):
             raise

@@ -4,10 +4,12 @@ from ._build import check_fits_arrow, encode_pictures, encoded_files, to_arrow
 from ._columns import open_column
 from ._convert import bare, column_space, element_type, first_shape, is_encoded, to_numpy
 from ._file import opened
-from ._table import Footer, Range, Table
+from ._layout import Footer, Layout, Range
+from ._table import Table
 
 __all__ = [
     "Footer",
+    "Layout",
     "Range",
     "Table",
     "bare",

@@ -42,6 +42,8 @@ class Dataset(NamedTuple):
 def is_hdf5(file: SourceFile) -> bool:
     # A user block, whose size is a power of two, may come first.
     offsets = [0, *(1 << power for power in range(9, file.size.bit_length()))]
+    if file.read(0, 8) != _SIGNATURE:
+        file.prefetch(lambda: (offsets, [offset + 8 for offset in offsets]))
     return any(file.read(offset, 8) == _SIGNATURE for offset in offsets)
 
 

@@ -1,6 +1,7 @@
 """Puts a LeRobot dataset's tables, videos and tasks together."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from uniframe_interface.spaces import LeafSpace
 from ...common import CorruptDataError, UniframeError, UnknownFormatError, naming_key, some_of
 from ...storages import CodedText, DictStorage, EpisodeText, ImageStorage, Storage, VideoStorage, picture_space
 from ...storages.arrow.tables import Table, is_encoded, open_column
-from ...storages.video import Clip, frames_in
+from ...storages.video import Clip, Frames, frames_in
 from .._base import DatasetParts, OpenRequest
 from ._depth import DepthVideo
 from ._meta import DATA_FAULTS, Meta, only_text
@@ -22,7 +23,7 @@ from ._videos import VideoFinder
 _BOOKKEEPING = ("data/", "videos/", "meta/", "stats", "dataset_from_index", "dataset_to_index")
 
 
-def _splits(request: OpenRequest, meta: Meta, numbers: list[int]) -> dict[str, list[int]]:
+def splits_of(request: OpenRequest, meta: Meta, numbers: list[int]) -> dict[str, list[int]]:
     splits = {}
     for name, span in meta.splits().items():
         members = [position for position, number in enumerate(numbers) if number in span]
@@ -84,8 +85,8 @@ def _declare(request: OpenRequest, meta: Meta, key: str, storage: Storage) -> St
     return storage
 
 
-def _open_video(request: OpenRequest, meta: Meta, key: str, clips: list[Clip]) -> Storage:
-    video = VideoStorage(frames_in(clips, request.hwaccel, not request.is_thorough), request.video_size)
+def _open_video(request: OpenRequest, meta: Meta, key: str, frames: Frames) -> Storage:
+    video = VideoStorage(frames, request.video_size)
     settings = meta.settings(key)
     if not (settings.get("is_depth_map") or settings.get("video.is_depth_map")):
         return video
@@ -95,28 +96,35 @@ def _open_video(request: OpenRequest, meta: Meta, key: str, clips: list[Clip]) -
     return DepthVideo(video, meta, key)
 
 
-def _episode_task(meta: Meta, number: int) -> str | None:
+def episode_task(meta: Meta, number: int) -> str | None:
     """An episode's task, if it lists only one."""
     entry = meta.episodes.get(number, {})
     return only_text(entry.get("tasks", entry.get("task")))
+
+
+def _without_bookkeeping(entry: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in entry.items() if not name.startswith(_BOOKKEEPING)}
 
 
 class _EpisodeMetadata:
     """Gives the metadata of an episode by its position."""
 
     def __init__(self, meta: Meta, numbers: list[int], tasks: Storage | None, lengths: list[int]) -> None:
-        self._entries = []
-        for number in numbers:
-            entry = meta.episodes.get(number, {})
-            shown = {name: value for name, value in entry.items() if not name.startswith(_BOOKKEEPING)}
-            self._entries.append(shown | meta.extras["episodes"].get(number, {}) | {"episode_index": number})
+        self._numbers = np.array(numbers)
+        entries = (meta.episodes.get(number, {}) for number in numbers)
+        if meta.is_v3:  # Most of its columns say where things are, and need not go to each worker.
+            entries = (_without_bookkeeping(entry) for entry in entries)
+        self._entries = list(entries)
+        self._extras = meta.extras["episodes"]
         self._tasks = tasks
         self._lengths = lengths
         self._starts = np.cumsum(lengths) - lengths
 
     def __call__(self, number: int) -> dict[str, Any]:
         task = {} if self._tasks is None else {"task": self._tasks.read(self._starts[number : number + 1])[0]}
-        return self._entries[number] | {"length": self._lengths[number]} | task
+        own_number = int(self._numbers[number])
+        stated = _without_bookkeeping(self._entries[number]) | self._extras.get(own_number, {})
+        return stated | {"episode_index": own_number, "length": self._lengths[number]} | task
 
 
 def _columns(request: OpenRequest, meta: Meta, rows: dict[int, EpisodeRows], cameras: list[str]) -> list[str]:
@@ -135,14 +143,14 @@ def _columns(request: OpenRequest, meta: Meta, rows: dict[int, EpisodeRows], cam
     return [name for name in present if not name.startswith("__index_level_")]
 
 
-class _Opening:
+class Opening:
     """The steps of opening, which share what was found so far."""
 
-    def __init__(self, request: OpenRequest) -> None:
+    def __init__(self, request: OpenRequest, meta: Meta) -> None:
         self.request = request
-        self.meta = Meta(request)
+        self.meta = meta
         finder = RowFinder(request, self.meta)
-        self.splits = _splits(request, self.meta, finder.numbers)
+        self.splits = splits_of(request, self.meta, finder.numbers)
         self.chosen = [finder.numbers[at] for at in request.choose_episodes(len(finder.numbers), self.splits)]
         found = finder.find(self.chosen)
         self.rows = {number: value for number, value in found.items() if isinstance(value, EpisodeRows)}
@@ -193,7 +201,7 @@ class _Opening:
         stored = self.columns + self.cameras
         available = [key for key in meta.features if key in stored] + stored
         self.has_coded_tasks = self._has_coded_tasks()
-        self.has_listed_tasks = all(_episode_task(meta, number) is not None for number in self.rows)
+        self.has_listed_tasks = all(episode_task(meta, number) is not None for number in self.rows)
         if self.has_coded_tasks or self.has_listed_tasks:
             available.append("task")
         elif "task_index" in self.columns and "task" not in self.columns:
@@ -213,20 +221,35 @@ class _Opening:
         return self.request.drop_incomplete(self.chosen, self.faults)
 
     def contents(self, keys: list[str], numbers: list[int]) -> DatasetParts:
-        request = self.request
-        meta = self.meta
+        def frames_of_camera(key: str) -> Frames:
+            clips = [clip for number in numbers for clip in self.clips[key][number]]
+            return frames_in(clips, self.request.hwaccel, trusts_tables=not self.request.is_thorough)
+
         pieces = [self.rows[number].range for number in numbers]
-        table = Table(pieces)
         lengths = [piece.length for piece in pieces]
+        return self.assemble(self.meta, keys, numbers, lengths, Table(pieces), frames_of_camera, list(self.splits))
+
+    def assemble(
+        self,
+        meta: Meta,
+        keys: list[str],
+        numbers: list[int],
+        lengths: list[int],
+        table: Table,
+        frames_of_camera: Callable[[str], Frames],
+        splits: list[str],
+    ) -> DatasetParts:
+        """The dataset of these episodes, which may be more than were opened here."""
+        request = self.request
         tasks: Storage | None = None
         if self.has_coded_tasks:
             tasks = CodedText(open_column(table, "task_index", meta.root, request.note), *meta.tasks)
         elif self.has_listed_tasks:
-            tasks = EpisodeText([_episode_task(meta, number) or "" for number in numbers], lengths)
+            tasks = EpisodeText([episode_task(meta, number) or "" for number in numbers], lengths)
 
         def open_key(key: str) -> Storage:
             if key in self.clips:
-                return _open_video(request, meta, key, [clip for number in numbers for clip in self.clips[key][number]])
+                return _open_video(request, meta, key, frames_of_camera(key))
             if key in self.columns or tasks is None:
                 return open_column(table, key, meta.root, request.note, meta.kind(key) in ("image", "video"))
             return tasks
@@ -244,10 +267,4 @@ class _Opening:
                 else:
                     meta.pass_over(error, repr(key))
         describe = _EpisodeMetadata(meta, numbers, tasks, lengths)
-        return DatasetParts(DictStorage(parts), lengths, describe, meta.of_dataset() | {"splits": list(self.splits)})
-
-
-def open_lerobot(request: OpenRequest) -> DatasetParts:
-    opening = _Opening(request)
-    keys = opening.choose_keys()
-    return opening.contents(keys, opening.complete_episodes(keys))
+        return DatasetParts(DictStorage(parts), lengths, describe, meta.of_dataset() | {"splits": splits})
