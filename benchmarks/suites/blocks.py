@@ -70,6 +70,6 @@ def run() -> Iterator[Row]:
         yield compare("Long-GOP H.264, 64 frames", ours, {"torchcodec, 2 workers": torchcodec}, 20, floor, rounds=3)
     ours, floor = whole_epoch(windows(native(), "blocks")), batches(windows(native(), False), 2)
     yield against_lerobot(
-        "Native format, two cameras, 64 windows", ours, written_by_lerobot(CAMERAS), 8, floor, rounds=3
+        "Native format, two cameras, 64 windows", ours, written_by_lerobot(CAMERAS), 10, floor, rounds=3
     )
     yield from _randomness(dataset.to("numpy"))

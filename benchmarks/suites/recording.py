@@ -87,5 +87,5 @@ def run() -> Iterator[Row]:
         yield compare("Record a step", lambda: record(scratch("timed"), CAMERAS, TIMED_STEPS), peers, 3, rounds=3)
     root = written_by_uniframe(CAMERAS)
     ours, floor = batches(windows(root), 2), codec_alone(root, 64 * 3.8)  # Two keyframes, and the pair between them.
-    yield against_lerobot("Shuffled windows, each from its own format", ours, written_by_lerobot(CAMERAS), 3.5, floor)
+    yield against_lerobot("Shuffled windows, each from its own format", ours, written_by_lerobot(CAMERAS), 5, floor)
     yield _real_time()
