@@ -67,7 +67,7 @@ def test_a_pass_equals_plain_numpy():
 
 
 def test_resize_equals_pillow():
-    """One axis at a time. Left to itself, Pillow chooses the order, which moves values by up to a level."""
+    """Across and then down. Left to itself, Pillow chooses the order, which moves values by up to a level."""
     rng = np.random.default_rng(1)
     for height, width, new_height, new_width in [*rng.integers(1, 90, (40, 4)).tolist(), (1, 1, 5, 5), (300, 7, 1, 1)]:
         for channels in (1, 3):
@@ -75,9 +75,8 @@ def test_resize_equals_pillow():
             view = ud.from_arrays({"cam": pictures}).map(ui.Resize((new_height, new_width)), "cam")
             for picture, resized in zip(pictures, view[:]["cam"], strict=True):
                 image = Image.fromarray(picture if channels == 3 else picture[..., 0])
-                between = (width, new_height) if new_height < height else (new_width, height)
-                halfway = image.resize(between, Image.Resampling.BILINEAR)
-                expected = np.asarray(halfway.resize((new_width, new_height), Image.Resampling.BILINEAR))
+                narrowed = image.resize((new_width, height), Image.Resampling.BILINEAR)
+                expected = np.asarray(narrowed.resize((new_width, new_height), Image.Resampling.BILINEAR))
                 assert np.array_equal(resized, expected.reshape(resized.shape)), pictures.shape
 
 

@@ -1,6 +1,6 @@
 """The filter with which pictures are scaled: a triangle, as wide as an output pixel where that is the wider one.
 
-For uint8 it has Pillow's weights and rounding along each axis.
+For uint8 it has Pillow's weights and rounding, and scales across before it scales down.
 """
 
 import functools

@@ -21,13 +21,14 @@ from ..compiled import (
     load_repeated,
     load_vector,
     pick_lanes,
+    prefetch,
     released_kernel,
     store_vector,
 )
 from ._filters import WEIGHT_BITS, Filter
 
-_LANES = 32
-_STRIP_VALUES = 192
+_LANES = 64
+_STRIP_VALUES = 64
 _TILE = 4
 
 
@@ -132,6 +133,7 @@ def _transpose(
             if top + (_TILE - 1) * stride + 3 * (width - _TILE) > last_start:
                 break
             for tile in range(-(-width // _TILE)):
+                prefetch(source, top + _TILE * (stride + 3 * _TILE * tile))  # The next lines, while these are turned.
                 x = min(tile * _TILE, width - _TILE)
                 _turn_tile(target, at + x * step + 3 * tiled_height, step, source, top + 3 * x, stride)
             tiled_height += _TILE
@@ -152,49 +154,30 @@ def _transpose(
 
 
 @released_kernel
-def _scale_across(
-    target: Host, step: int, source: Host, start: int, stride: int, height: int, channels: int, across: Filter
-) -> None:
-    """Strips of lines are turned on their side, so that scaling across is the same quick loop as scaling down.
-
-    The lines of `target` are `step` values apart, and need room to spare.
-    """
-    width = across.source_size
-    new_width = len(across.starts)
-    item = target.itemsize
-    pixel = channels * item
-    column = _STRIP_VALUES
-    strip_lines = (column - 4) // channels // _TILE * _TILE
-    turned = np.empty(width * column, target.dtype)
-    narrowed = np.zeros(new_width * column, target.dtype)
-    for top in range(0, height, strip_lines):
-        lines = min(strip_lines, height - top)
-        _transpose(turned, 0, column * item, source, (start + top * stride) * item, stride * item, lines, width, pixel)
-        _filter_lines(narrowed, column, turned, column, lines * channels, across)
-        _transpose(target, top * step * item, step * item, narrowed, 0, column * item, new_width, lines, pixel)
-
-
-@released_kernel
 def resize_pictures(
     source: Host, starts: Host, stride: int, channels: int, down: Filter, across: Filter, out: Host
 ) -> None:
     """Fills each row of `out` with the picture that begins at one of `starts`, scaled by the two filters.
 
-    Scaling across costs more, so it is done while the picture has fewer lines.
+    Strips of lines are turned on their side, so that scaling across is the same quick loop as scaling down.
     """
     height = down.source_size
-    new_height = len(down.starts)
-    old_line = across.source_size * channels
-    line = len(across.starts) * channels
-    step = line + _LANES
-    narrow = np.empty(min(height, new_height) * step, out.dtype)
-    short = np.empty(new_height * old_line + _LANES, out.dtype)
+    width = across.source_size
+    new_width = len(across.starts)
+    item = out.itemsize
+    pixel = channels * item
+    column = _STRIP_VALUES
+    strip_lines = (column - 4) // channels // _TILE * _TILE
+    line = new_width * channels
+    turned = np.zeros(width * column, out.dtype)
+    narrowed = np.zeros(new_width * column, out.dtype)
+    halfway = np.empty(height * (line + _LANES), out.dtype)
     for number in range(len(out)):
-        if new_height < height:
-            _filter_lines(short, old_line, source[starts[number] :], stride, old_line, down)
-            _scale_across(narrow, step, short, 0, old_line, new_height, channels, across)
-            for y in range(new_height):
-                copy_bytes(out[number], y * line * out.itemsize, narrow, y * step * out.itemsize, line * out.itemsize)
-        else:
-            _scale_across(narrow, step, source, starts[number], stride, height, channels, across)
-            _filter_lines(out[number], line, narrow, step, line, down)
+        for top in range(0, height, strip_lines):
+            lines = min(strip_lines, height - top)
+            start = (starts[number] + top * stride) * item
+            _transpose(turned, 0, column * item, source, start, stride * item, lines, width, pixel)
+            _filter_lines(narrowed, column, turned, column, -(-lines * channels // _LANES) * _LANES, across)
+            step = (line + _LANES) * item
+            _transpose(halfway, top * step, step, narrowed, 0, column * item, new_width, lines, pixel)
+        _filter_lines(out[number], line, halfway, line + _LANES, line, down)
