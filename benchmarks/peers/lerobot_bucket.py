@@ -1,18 +1,20 @@
 """Windows from a bucket, by LeRobot's streaming or its Lance layout: KIND ROOT URL ENDPOINT.
 
-A round starts new workers, and gives the time of a batch after the first few.
+A round gives the time of a batch, after those that the workers have read ahead.
 """
 
+import functools
 import os
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 from harness import serve
 
-BATCHES = 30
+BATCHES = 24
 
 
 def dataset_at(kind: str, root: Path, url: str, endpoint: str) -> torch.utils.data.Dataset:
@@ -40,16 +42,22 @@ if __name__ == "__main__":
     os.environ.update(AWS_ENDPOINT_URL=endpoint, AWS_EC2_METADATA_DISABLED="true", HF_LEROBOT_HOME=home.name)
     dataset = dataset_at(kind, Path(root), url, endpoint)
 
-    def measure(workers: str) -> float:
+    @functools.cache
+    def batches_from(workers: int) -> Iterator[object]:
         shuffle = None if kind == "streaming" else True
-        batches = iter(
-            torch.utils.data.DataLoader(dataset, 64, shuffle, num_workers=int(workers), multiprocessing_context="spawn")
+        return iter(
+            torch.utils.data.DataLoader(dataset, 64, shuffle, num_workers=workers, multiprocessing_context="spawn")
         )
-        for _ in range(2 * int(workers)):
+
+    def measure(workers: str) -> float:
+        batches = batches_from(int(workers))
+        for _ in range(3 * int(workers)):
             next(batches)
         began = time.perf_counter()
         for _ in range(BATCHES):
             next(batches)
-        return (time.perf_counter() - began) / BATCHES
+        cost = (time.perf_counter() - began) / BATCHES
+        time.sleep(2.5 * int(workers) * cost)  # Lets the workers finish what they have begun.
+        return cost
 
     serve(measure)

@@ -53,6 +53,7 @@ def run() -> Iterator[Row]:
     yield from _augmented()
     yield _resize(240, 320)
     yield _resize(480, 640)
+    yield _resize(720, 1280)
     yield _clips("long-GOP H.264", long_groups(), ud.open_dataset(long_groups(), "torch"))
     pancake = real_data() / CLIPS["pancake"]
     yield _clips("a video from the web", pancake, ud.open_dataset(pancake, "torch"))

@@ -16,8 +16,8 @@ _TURN_SECONDS = 0.004
 # Tasks as quick as this hold the interpreter nearly throughout. In a thread they would only take it from the consumer.
 # They also run up to twice as slowly there, so a lower limit would keep tasks in threads once a slow moment sent them.
 _INLINE_SECONDS = 0.002
-# The first result comes sooner while it shares the cores and the network with few later ones.
-_FIRST_DEPTH = 2
+# The first result comes sooner while it shares the cores and the network with no later one.
+_FIRST_DEPTH = 1
 
 
 Work = Callable[[range], Iterable[Any]]  # Gives the result of each task of a turn.

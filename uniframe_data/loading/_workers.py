@@ -12,7 +12,7 @@ _PREFETCH = 3
 _MOST_PER_TURN = 64
 _TURN_BYTES = 2 << 20  # A batch keeps alive those that were read with it.
 # Remote batches mostly wait for the server, so many are read at once.
-_MOST_REMOTE_BATCHES = 12
+_MOST_REMOTE_BATCHES = 8
 _REMOTE_BYTES = 512 << 20
 _FEW_CORES = 4  # With more than these, one is left to the trainer.
 

@@ -28,11 +28,12 @@ def timing_of(file: SourceFile) -> Timing:
 class VideoFile:
     """One file of a camera, and the episodes that share it."""
 
-    def __init__(self, file: SourceFile, claims: dict[int, Claim], fps: float | None, remarks: Remarks) -> None:
+    def __init__(
+        self, file: SourceFile, timing: Timing, claims: dict[int, Claim], fps: float | None, remarks: Remarks
+    ) -> None:
         self._file = file
         self._fps = fps
         self._remarks = remarks
-        timing = timing_of(file)
         self._length = timing.length
         self._is_on_the_clock = fps is not None and timing.runs_at(fps)
         begins = [claim.begin for claim in claims.values()]

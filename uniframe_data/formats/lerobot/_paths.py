@@ -1,6 +1,6 @@
 """Where the metadata says that an episode's table and videos are."""
 
-import functools
+import itertools
 import re
 import string
 from pathlib import Path
@@ -41,6 +41,17 @@ def pick_file(request: OpenRequest, declared: Path, found: list[Path], template:
     return found[0]
 
 
+def _with_positions(template: str) -> str:
+    """A v2 template that takes the episode, its chunk and the key by position, which is twice as quick to fill in."""
+    positions = {"episode_index": 0, "file_index": 0, **dict.fromkeys(_CHUNK_FIELDS, 1), "video_key": 2}
+    parts = []
+    for text, name, spec, conversion in string.Formatter().parse(template):
+        parts.append(text.replace("{", "{{").replace("}", "}}"))
+        if name is not None:
+            parts.append(f"{{{positions[name]}{'!' + conversion if conversion else ''}:{spec}}}")
+    return "".join(parts)
+
+
 class PathTemplate:
     """The `data_path` or the `video_path` of info.json. One that cannot be filled in gives way to the usual one."""
 
@@ -55,6 +66,7 @@ class PathTemplate:
             self._template = usual
             fields = self._checked_fields()
         self._fields = fields or set()
+        self._by_position = _with_positions(self._template)
         self._paths: dict[str, Path] = {}  # Many episodes share a file, and a path is slow to make.
         self._chunk_size = max(as_whole(meta.info.get("chunks_size")) or 1000, 1)
 
@@ -77,13 +89,9 @@ class PathTemplate:
 
     def names(self, episodes: list[int], key: str | None = None) -> list[str]:
         """The files of these episodes of a v2 dataset, below its root. Text is much quicker to make than paths."""
-        size = self._chunk_size
-        fill = functools.partial(self._template.format, video_key=key or "")
+        chunks = [episode // self._chunk_size for episode in episodes]
         try:
-            return [
-                fill(episode_index=n, file_index=n, episode_chunk=n // size, chunk_index=n // size, chunk=n // size)
-                for n in episodes
-            ]
+            return list(map(self._by_position.format, episodes, chunks, itertools.repeat(key or "")))
         except ValueError as error:
             raise self._unusable(error) from None
 

@@ -47,7 +47,7 @@ class _Listings:
 
     def _list(self, folder: str) -> None:
         path = inside(self._meta.root, folder, self._meta.info_path)
-        self._names[folder] = {f"{folder}/{name}" for name in names_in(path)} if path.is_dir() else set()
+        self._names[folder] = set(map(f"{folder}/".__add__, names_in(path))) if path.is_dir() else set()
 
     def in_folders(self, folders: set[str]) -> set[str]:
         run_parallel(self._list, sorted(folders - self._names.keys()), waits=is_remote(self._meta.root))

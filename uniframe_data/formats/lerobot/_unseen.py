@@ -12,11 +12,12 @@ from ...common import CorruptDataError, DataWarning, Rows, changed, ranges
 from ...files import Pool, SourceFile, inside, is_remote, shelved, status_of
 from ...storages.arrow.tables import Footer, element_type
 from ...storages.video import PacketIndex, index_of
-from ._clips import Remarks, VideoFile
+from ._clips import Remarks, VideoFile, timing_of
 from ._meta import Meta
 from ._paths import PathTemplate
 from ._rows import EpisodeRows, scan_table
 from ._spans import Claim
+from ._timing import Timing
 
 _REMEDY = "open the dataset with check_files=True, which goes by the files and not by the metadata"
 _MOST_KEPT = 1 << 19
@@ -115,7 +116,9 @@ class UnseenEpisodes:
         file = self._file(position, key)
         remarks: Remarks = {}
         claims = {number: Claim(0.0, None, rows.range.length)}
-        clips = VideoFile(file, claims, self._meta.fps, remarks).clips(number, rows)
+        index = index_of(file, trusts_tables=True)  # The read needs it next, so the header is read only once.
+        timing = timing_of(file) if index.unchecked is None else Timing.of(index.frames["time"])
+        clips = VideoFile(file, timing, claims, self._meta.fps, remarks).clips(number, rows)
         for remark, places in remarks.items():
             self._note(key, remark, f"{self._meta.root}: videos of {key!r} {remark}: {places[0]}")
         if len(clips) == 1 and clips[0].start == 0:

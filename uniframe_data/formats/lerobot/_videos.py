@@ -63,7 +63,8 @@ class VideoFinder:
             wanted = [number for number in sharing[path] if number in episodes]
             try:
                 claims = self._claims(key, path, sharing[path], episodes)
-                video = VideoFile(SourceFile.at(path), claims, self._meta.fps, remarks)
+                file = SourceFile.at(path)
+                video = VideoFile(file, timing_of(file), claims, self._meta.fps, remarks)
             except DATA_FAULTS as error:
                 found |= dict.fromkeys(wanted, error)
                 continue

@@ -89,7 +89,7 @@ class Blocks:
 
     def open_runs(self, rows: Rows, rows_of_batch: Callable[[int], Rows], number: int) -> None:
         if self._pool is not None:
-            _read_from(self._pool.runs_for(rows, rows_of_batch(number + BATCHES_AHEAD)))
+            _read_from(self._pool.runs_for(rows, rows_of_batch(number + BATCHES_AHEAD), number))
 
     def open_for_sample(self, number: int) -> None:
         _POSITIONS.set([int(number * drawn.rate) for drawn in self._drawn])
@@ -100,7 +100,7 @@ class Blocks:
                 count = math.ceil(drawn.rate)
                 later = int((number + BATCHES_AHEAD) * drawn.rate)
                 left = drawn.size - now % drawn.size - (later - now)  # Another round would begin with all new runs.
-                runs += drawn.pool.runs_for(drawn.rows_at(now, count), drawn.rows_at(later, min(count, left)))
+                runs += drawn.pool.runs_for(drawn.rows_at(now, count), drawn.rows_at(later, min(count, left)), number)
         _read_from(runs)
 
 

@@ -1,7 +1,10 @@
 """How long the runs of one source are, and the bounded pool that holds those which are open."""
 
 import functools
+import heapq
 import math
+import sys
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -20,6 +23,7 @@ _FEWEST_LANES = 56
 _MOST_LANES = 4096
 _LONG_RUN_ROWS = 256
 _LONG_RUN_BYTES = 1 << 20
+_REQUEST_SECONDS = 0.01
 
 
 class Source(NamedTuple):
@@ -65,20 +69,33 @@ def plan_runs(source: Source, pool_bytes: int, batch_rows: int) -> RunSize:
 class _OwnRuns:
     """Runs in this process's own memory. It has the methods of SharedRuns."""
 
-    def __init__(self, count: int, run_bytes: int, wanted: Callable[[int], list[Wanted]]) -> None:
+    def __init__(self, count: int, wanted: Callable[[int], list[Wanted]]) -> None:
+        self._count = count
         self._wanted = wanted
-        self._runs = Pool(count * (run_bytes + 256), lambda run: run.nbytes + 256)
+        # A Pool's own eviction would take a run that was loaded ahead before one that is used up.
+        self._runs = Pool(sys.maxsize)
+        self._used: dict[int, int] = {}  # The last batch that is known to need each run.
 
     def lacking(self, numbers: list[int]) -> list[int]:
         return [number for number in numbers if not self._runs.has(number)]
 
-    def get(self, numbers: list[int]) -> list[Run]:
-        return [self._runs.get(number, functools.partial(self._read, number)) for number in numbers]
+    def get(self, numbers: list[int], batch: int) -> list[Run]:
+        self._note_use(numbers, batch)
+        runs = [self._runs.get(number, functools.partial(self._read, number)) for number in numbers]
+        self._note_use(numbers, batch)  # Another thread may have evicted one while it was being read.
+        return runs
 
-    def load(self, number: int) -> None:
-        self.get(self.lacking([number]))  # Another thread may have begun it since it was listed.
+    def load(self, number: int, batch: int) -> None:
+        self.get(self.lacking([number]), batch)  # Another thread may have begun it since it was listed.
+
+    def _note_use(self, numbers: list[int], batch: int) -> None:
+        self._used.update({number: max(batch, self._used.get(number, 0)) for number in numbers})
 
     def _read(self, number: int) -> Run:
+        used = self._used.copy()
+        for oldest in heapq.nsmallest(len(used) - self._count, used, used.__getitem__):
+            self._used.pop(oldest, None)
+            self._runs.take(oldest)
         return Run([(wanted, wanted.read()) for wanted in self._wanted(number)])
 
 
@@ -100,27 +117,34 @@ class BlockPool:
         self._is_remote = source.batch.read_node.is_remote
         wanted = functools.partial(_pooled_in, source, order)
         count = min(count, len(source.batch) // size.rows + 2)
-        self._runs = (
-            _OwnRuns(count, size.nbytes, wanted) if shared is None else SharedRuns(shared, count, size.nbytes, wanted)
-        )
+        self._runs = _OwnRuns(count, wanted) if shared is None else SharedRuns(shared, count, size.nbytes, wanted)
 
     @staticmethod
     def helps(batch: Batch) -> bool:
         ends = np.array([0, len(batch) - 1])
         return batch.read_node.is_remote or any(wanted.is_pooled for wanted in wanted_for(batch, ends))
 
-    def runs_for(self, rows: Rows, later: Rows) -> list[Run]:
+    def runs_for(self, rows: Rows, later: Rows, batch: int) -> list[Run]:
         """The runs of `rows`. Those of `later` are loaded too, so that readers seldom wait for each other."""
         now = self._order.runs_of(rows)
         wanted = list(dict.fromkeys(now + self._order.runs_of(later)))
-        run_parallel(self._load_ahead, self._runs.lacking(wanted), waits=self._is_remote)
-        return self._runs.get(now)
+        load = functools.partial(self._load_ahead, batch + BATCHES_AHEAD)
+        run_parallel(load, self._runs.lacking(wanted), waits=self._is_remote)
+        return self._runs.get(now, batch)
 
-    def _load_ahead(self, number: int) -> None:
+    def _fetch_small_keys(self, number: int) -> None:
+        """One large range of each is fetched, in place of many small ones. Threads join in once one has had to wait."""
+        everything = wanted_for(self._source.batch, _rows_of(self._source, self._order, number))
+        small = [wanted for wanted in everything if not wanted.is_pooled]
+        began = time.perf_counter()
+        while small and time.perf_counter() - began < _REQUEST_SECONDS:
+            small.pop().read()
+        run_parallel(Wanted.read, small, waits=True)
+
+    def _load_ahead(self, batch: int, number: int) -> None:
         try:
-            self._runs.load(number)
-            if self._is_remote:  # One large range of each small key is fetched, in place of many small ones.
-                everything = wanted_for(self._source.batch, _rows_of(self._source, self._order, number))
-                run_parallel(Wanted.read, [wanted for wanted in everything if not wanted.is_pooled], waits=True)
+            self._runs.load(number, batch)
+            if self._is_remote:
+                self._fetch_small_keys(number)
         except Exception:  # The fault belongs to the batch that needs the run, and comes again there.
             return

@@ -69,7 +69,6 @@ class Run:
 
     def __init__(self, parts: list[tuple[Wanted, Host]], is_intact: Callable[[], bool] = lambda: True) -> None:
         self.is_intact = is_intact
-        self.nbytes = sum(values.nbytes for _, values in parts)
         self.stretches: dict[Leaf, list[tuple[int, Host]]] = {}
         for (storage, path, rows), values in parts:
             firsts = run_starts(rows)

@@ -28,7 +28,8 @@ def _is_alive(process: int) -> bool:
 class SharedRuns:
     """Slots of one size. A slot names its run (plus one), and the process that is still loading it, if any.
 
-    Readers take no lock. A slot's `version` rises when it goes to another run, so they can tell afterwards.
+    The slot whose last known `used` batch is earliest goes to the next run. Readers take no lock. A slot's
+    `version` rises when it goes to another run, so they can tell afterwards.
     """
 
     def __init__(self, file: SharedFile, count: int, run_bytes: int, wanted: Callable[[int], list[Wanted]]) -> None:
@@ -46,27 +47,26 @@ class SharedRuns:
         there = set(self._slots["run"].tolist())
         return [number for number in numbers if number + 1 not in there]
 
-    def get(self, numbers: list[int]) -> list[Run]:
+    def get(self, numbers: list[int], batch: int) -> list[Run]:
         """The runs. This process loads those that no other has begun, and waits for the rest."""
-        found = self._file.holding(self._find_loaded, numbers)
-        return [self._run_in(*found[number], number) if number in found else self._get(number) for number in numbers]
+        found = self._file.holding(self._find_loaded, numbers, batch)
+        return [self._run_in(*found[n], n) if n in found else self._wait_for(n, batch) for n in numbers]
 
-    def _find_loaded(self, numbers: list[int]) -> dict[int, tuple[int, int]]:
+    def _find_loaded(self, numbers: list[int], batch: int) -> dict[int, tuple[int, int]]:
         slots = np.flatnonzero(np.isin(self._slots["run"] - 1, numbers) & (self._slots["loader"] == 0))
-        self._slots["used"][slots] = time.time_ns()
+        self._slots["used"][slots] = np.maximum(self._slots["used"][slots], batch + 1)
         columns = slots.tolist(), self._slots["run"][slots].tolist(), self._versions[slots].tolist()
         return {run - 1: (slot, version) for slot, run, version in zip(*columns, strict=True)}
 
-    def _get(self, number: int) -> Run:
-        while not self.load(number):
-            found = self._file.holding(self._find_loaded, [number])
-            if found:
-                return self._run_in(*found[number], number)
+    def _wait_for(self, number: int, batch: int) -> Run:
+        while True:
+            has_loaded = self.load(number, batch)
+            found = self._file.holding(self._find_loaded, [number], batch)
+            if found or has_loaded:
+                return self._run_in(*found[number], number) if found else Run([])
             time.sleep(_POLL_SECONDS)
-        found = self._file.holding(self._find_loaded, [number])
-        return self._run_in(*found[number], number) if found else Run([])
 
-    def load(self, number: int) -> bool:
+    def load(self, number: int, batch: int) -> bool:
         """Loads the run, unless it is there or on its way."""
         slot = self._file.holding(self._claim, number)
         if slot is None:
@@ -75,16 +75,16 @@ class SharedRuns:
             for wanted, values in self._lay_out(slot, number):
                 values[...] = wanted.read()
         except BaseException:
-            self._file.holding(self._release, slot, 0)
+            self._file.holding(self._release, slot, 0, 0)
             raise
-        self._file.holding(self._release, slot, number + 1)
+        self._file.holding(self._release, slot, number + 1, batch + 1)
         return True
 
     def _claim(self, number: int) -> int | None:
         slots = self._slots
         for slot in np.flatnonzero(slots["loader"]).tolist():
             if not _is_alive(int(slots["loader"][slot])):
-                self._release(slot, 0)
+                self._release(slot, 0, 0)
         idle = np.flatnonzero(slots["loader"] == 0)
         if (slots["run"] == number + 1).any() or not len(idle):
             return None
@@ -95,9 +95,9 @@ class SharedRuns:
         slots["run"][slot] = number + 1
         return slot
 
-    def _release(self, slot: int, run: int) -> None:
+    def _release(self, slot: int, run: int, used: int) -> None:
         self._slots["run"][slot] = run
-        self._slots["used"][slot] = time.time_ns() if run else 0
+        self._slots["used"][slot] = used
         self._slots["loader"][slot] = 0
 
     def _lay_out(self, slot: int, number: int) -> list[tuple[Wanted, Host]]:
