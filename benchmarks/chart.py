@@ -9,7 +9,8 @@ from report import PAGE
 ROW = re.compile(
     r"^\| (.+?) \| .+? \| (.+?) \| .+? \| \*\*([\d.,]+)x\*\*.*? \| ([\d.]+)x(, \*\*missed\*\*)? \|", re.MULTILINE
 )
-OUR_OWN = ("a budget", "uncompressed", "import numpy", "1e6 steps", "1,000 sources")
+OUR_OWN = ("all its CPU time", "the workers'", "two batches", "the dataset", "checking every file", "without them")
+OUR_OWN += ("the local disk", "a budget", "uncompressed", "import numpy", "1e6 steps", "1,000 sources")
 
 
 def draw() -> None:

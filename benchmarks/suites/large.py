@@ -117,8 +117,8 @@ def run() -> Iterator[Row]:
     firsts, agains = map(list, zip(*(_twice(root, "") for _ in range(3)), strict=True))
     name = "50,000 LeRobot v2.1 episodes, opening and the first batch"
     yield Row(name, firsts, "checking every file", [checked] * 3, 10)
-    yield Row("The same again", agains, "checking every file", [checked] * 3, 100)
-    yield Row("The same again, with `check_files`", [remembered], "checking every file", [checked])
+    yield Row(f"{name}, again", agains, "checking every file", [checked] * 3, 100)
+    yield Row(f"{name}, again, with `check_files`", [remembered], "checking every file", [checked])
     first, again = _twice(many_demos(), "")
     yield Row("20,000 robomimic demos, opening and the first batch, again", [again], "the first time", [first])
     ours, theirs = map(list, zip(*(in_new_process(first_frame, large_videos()) for _ in range(ROUNDS)), strict=True))

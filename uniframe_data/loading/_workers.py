@@ -12,7 +12,7 @@ _PREFETCH = 3
 _MOST_PER_TURN = 64
 _TURN_BYTES = 2 << 20  # A batch keeps alive those that were read with it.
 # Remote batches mostly wait for the server, so many are read at once.
-_MOST_REMOTE_BATCHES = 8
+_MOST_REMOTE_BATCHES = 12
 _REMOTE_BYTES = 512 << 20
 _FEW_CORES = 4  # With more than these, one is left to the trainer.
 
@@ -41,7 +41,9 @@ def plan_workers(
     is_remote = batch.read_node.is_remote
     is_for_device = is_on_device(batch.backend)
     is_sent = pin or is_for_device
-    depth = prefetch or max(_PREFETCH, min(_MOST_REMOTE_BATCHES, _REMOTE_BYTES // batch_bytes) * is_remote)
+    # Blocks are loaded ahead in any case, and more threads would only compete with them.
+    remote_depth = min(_MOST_REMOTE_BATCHES, _REMOTE_BYTES // batch_bytes) if is_remote and not blocks else 0
+    depth = prefetch or max(_PREFETCH, remote_depth)
     depth = max(depth, BATCHES_UNDER_WAY * blocks)
     if processes and count != 0:
         cores = cores_of_rank()

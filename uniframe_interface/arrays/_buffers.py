@@ -70,7 +70,7 @@ def use_allocator(allocate: Callable[[int], Host | None]) -> None:
 
 def empty(shape: tuple[int, ...], dtype: DType) -> Host:
     """An uninitialised array that every backend can adopt without a copy."""
-    size = math.prod(shape) * dtype.itemsize
+    size = int(math.prod(shape)) * dtype.itemsize
     if size < LARGE_BYTES or dtype.hasobject:
         return np.empty(shape, dtype)
     block = None if _allocate is None else _allocate(size)

@@ -77,7 +77,10 @@ class Frames:
         self._index_of = index
         self.parts = Parts(lengths)
         self._shifts = starts - self.parts.starts
-        self._was_opened = np.zeros(self._files.max(initial=0) + 1, bool)
+        self._opened: set[int] = set()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_opened": set()}
 
     def resized(self, size: tuple[int, int]) -> "Frames":
         other = copy.copy(self)
@@ -112,8 +115,9 @@ class Frames:
         clips = self.parts.find(rows)
         frames = rows + self._shifts[clips]
         numbers, files = np.unique(self._files[clips], return_inverse=True)
-        run_parallel(self._index_of, numbers[~self._was_opened[numbers]].tolist(), waits=self.is_remote)
-        self._was_opened[numbers] = True
+        unopened = [number for number in numbers.tolist() if number not in self._opened]
+        run_parallel(self._index_of, unopened, waits=self.is_remote)
+        self._opened.update(unopened)
         for place, meant in enumerate(map(self.renumber, numbers.tolist()) if self.renumber else ()):
             if meant is not None:
                 frames[files == place] = meant[frames[files == place]]
