@@ -168,3 +168,17 @@ def test_a_memory_that_others_could_have_written_is_not_loaded(tmp_path, remembe
         file.write(b"cos\nmkdir\n(V" + json.dumps(str(tmp_path / "ran")).strip('"').encode() + b"\ntR.")
     memory.chmod(0o666)
     assert len(ud.open_dataset(path).episodes) == 3 and not (tmp_path / "ran").exists()
+
+
+@pytest.mark.filterwarnings("ignore::uniframe_data.DataWarning")
+def test_real_datasets_give_the_same_rows_when_they_are_trusted(real_data, monkeypatch):
+    monkeypatch.setattr(_trusting, "_FEW_LOCAL", 0)
+    monkeypatch.setattr(_trusting, "_SAMPLE", 1)
+    trusted = 0
+    for root in sorted(real_data.glob("lerobot/*")):
+        dataset = ud.open_dataset(root)
+        checked = ud.open_dataset(root, check_files=True)
+        rows = np.random.default_rng(0).integers(len(checked), size=12)
+        assert_same(dataset[rows], checked[rows], root.name)
+        trusted += b"UnseenEpisodes" in pickle.dumps(dataset)
+    assert trusted

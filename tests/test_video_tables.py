@@ -4,20 +4,20 @@ import av
 import numpy as np
 import pytest
 from helpers import assert_same, decode_in_order, frame_numbers, numbered_frames, write_video
-from stores import FlakyFileSystem
 from test_video import FRAMES, H264_B, STREAMS, check_every_way_of_reading, packets_read, x264  # noqa: F401
 
 import uniframe_data as ud
 from uniframe_data.files import SourceFile
-from uniframe_data.storages.video import _indexing, index_of
+from uniframe_data.storages.video import Clip, _indexing, frames_in, index_of
 
 IN_MP4 = [name for name in STREAMS if name.endswith((".mp4", ".mov")) and name.startswith(("h264", "hevc", "av1"))]
 PLAIN = ["h264.mp4", "h264.mov", "h264-open.mp4", "hevc-open.mp4", "av1.mp4"]
 
 
-@pytest.fixture(autouse=True)
-def store_without_faults(monkeypatch):
-    monkeypatch.setattr(FlakyFileSystem, "on_request", lambda kind, path: None)
+def by_tables(path):
+    file = SourceFile.at(path)
+    whole = Clip(file, 0, len(index_of(file, trusts_tables=True)))
+    return ud.StorageBatch(ud.VideoStorage(frames_in([whole], None, trusts_tables=True)))
 
 
 @pytest.mark.parametrize("name", IN_MP4)
@@ -25,15 +25,13 @@ def test_any_frame_equals_a_sequential_decode(tmp_path, name, monkeypatch):
     path = write_video(tmp_path / name, FRAMES, **STREAMS[name])
     if name in PLAIN:
         monkeypatch.setattr(_indexing, "_Scan", lambda file: pytest.fail("the whole file was read"))
-    check_every_way_of_reading(
-        ud.open_dataset(f"flaky://{path}").map(lambda rows: rows["video"]), decode_in_order(path)
-    )
+    check_every_way_of_reading(by_tables(path), decode_in_order(path))
 
 
 @pytest.mark.parametrize("row", range(6))
 def test_times_that_hide_b_frames_are_found_out_by_the_first_read(tmp_path, row):
     path = write_video(tmp_path / "a.mp4", FRAMES[:14], **STREAMS["h264-wrong-times.mp4"])
-    assert frame_numbers(ud.open_dataset(f"flaky://{path}")[row]["video"]) == row
+    assert frame_numbers(by_tables(path)[row]) == row
 
 
 def test_the_tables_of_real_files_say_what_a_demuxer_finds(real_data):
@@ -57,10 +55,11 @@ def test_the_tables_of_real_files_say_what_a_demuxer_finds(real_data):
 
 def test_packets_that_nothing_depends_on_are_still_skipped(tmp_path, packets_read):  # noqa: F811
     layout = x264("keyint=16:min-keyint=16:bframes=14:b-pyramid=none:ref=1")
-    video = ud.open_dataset(f"flaky://{write_video(tmp_path / 'a.mp4', numbered_frames(64), **layout)}")
-    assert frame_numbers(video[25]["video"]) == 25 and len(packets_read) == 3
+    video = by_tables(write_video(tmp_path / "a.mp4", numbered_frames(64), **layout))
+    assert frame_numbers(video[25]) == 25 and len(packets_read) == 3
 
 
+@pytest.mark.filterwarnings("ignore::uniframe_data.DataWarning")
 @pytest.mark.parametrize("table", [b"stsz", b"stco", b"stsc", b"stts", b"ctts", b"stss", b"elst"])
 def test_a_damaged_table_gives_what_a_full_pass_gives_or_an_error(tmp_path, table):
     content = write_video(tmp_path / "whole.mp4", FRAMES[:30], **H264_B).read_bytes()
@@ -69,7 +68,7 @@ def test_a_damaged_table_gives_what_a_full_pass_gives_or_an_error(tmp_path, tabl
         damaged[content.rindex(table) + offset] = value
         (path := tmp_path / f"{number}.mp4").write_bytes(damaged)
         try:
-            frames = ud.open_dataset(f"flaky://{path}")[:]["video"]
-        except (ud.CorruptDataError, ud.DataWarning):
+            frames = by_tables(path)[:]
+        except ud.CorruptDataError:
             continue
         assert_same(frames, ud.open_dataset(path)[:]["video"])
