@@ -30,7 +30,7 @@ from helpers import (
     write_table,
     write_video,
 )
-from stores import web_server
+from stores import WRITERS, FlakyFileSystem, web_server
 
 import uniframe_data as ud
 from uniframe_data.files import HANDLES, _retry
@@ -493,3 +493,26 @@ def test_a_block_that_a_crash_left_half_written_is_fetched_again(pauses, served,
         file.write(bytes(4096))
     HANDLES.take(str(mirror))
     assert_same(dataset[:]["cam"], frames)
+
+
+@pytest.mark.parametrize("name", ["images", "video", "lerobot-2", "lerobot-3"])
+def test_small_files_are_asked_for_at_once(tmp_path, pauses, monkeypatch, name):
+    """The first request for an episode's file is answered only when one for another has come."""
+    path = WRITERS[name](tmp_path)
+    waiting = set()
+    has_company = threading.Event()
+
+    def on_request(kind, file):
+        if kind == "read" and file.endswith((".png", ".jpg", ".mp4")) and is_armed:
+            waiting.add(file)
+            if len(waiting) > 1:
+                has_company.set()
+            assert has_company.wait(20)
+
+    monkeypatch.setenv("UNIFRAME_THREADS", "1")
+    monkeypatch.setattr(FlakyFileSystem, "on_request", on_request)
+    is_armed = name != "images"  # Of pictures, opening reads only the first.
+    dataset = ud.open_dataset(f"flaky://{path}")
+    is_armed = True
+    assert_same(dataset[:], ud.open_dataset(path)[:])
+    assert has_company.is_set()

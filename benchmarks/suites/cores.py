@@ -12,7 +12,7 @@ import psutil
 from footage import scratch
 from fresh import in_new_process
 from harness import ROUNDS, Row, batches, compare
-from suites.blocks import native, whole_epoch
+from suites.blocks import native
 from suites.lerobot import CAMERAS, windows, written_by_lerobot
 
 
@@ -80,9 +80,6 @@ def run() -> Iterator[Row]:
             return batches(loader, 2, 8)()
 
     yield compare("Shuffled windows with processes", in_processes, {"threads": batches(windows(root), 2)}, rounds=3)
-    with windows(native(), "blocks", processes=True) as loader:
-        threads = {"threads": whole_epoch(windows(native(), "blocks"))}
-        yield compare("Blocks with processes", whole_epoch(loader), threads, rounds=3)
     for kind in ("threads", "processes"):
         peaks = in_new_process(memory_by_epoch, root, kind)
         name = f"Most memory in epochs 16 to 20, with {kind}"

@@ -25,7 +25,7 @@ from ._errors import (
 from ._extras import need
 from ._permutation import Permutation
 from ._rows import Parts, Request, Rows, groups, map_shared, ranges, run_starts, spans
-from ._threads import NO_COLLECTION, ThreadPool, retire_helpers, run_parallel, thread_count
+from ._threads import NO_COLLECTION, ThreadPool, map_waiting, retire_helpers, run_parallel, thread_count
 
 __all__ = [
     "NO_COLLECTION",
@@ -52,6 +52,7 @@ __all__ = [
     "groups",
     "locked",
     "map_shared",
+    "map_waiting",
     "naming_key",
     "need",
     "ranges",

@@ -13,6 +13,7 @@ from uniframe_interface.interrupts import Latch, Lock, completely, locked, unint
 from ._cores import cores_of_rank
 
 T = TypeVar("T")
+U = TypeVar("U")
 Task: TypeAlias = Callable[[], object]
 
 _MAX_DEFAULT_THREADS = 16
@@ -242,6 +243,15 @@ def run_parallel(function: Callable[[T], object], items: Sequence[T], waits: boo
     if job.errors:
         del job.errors[1:]
         raise job.errors.pop()
+
+
+def map_waiting(function: Callable[[T], U], items: Sequence[T], is_remote: bool) -> list[U]:
+    """The result for each item. If they come from a server, they are asked for all at once."""
+    if not is_remote:
+        return list(map(function, items))
+    results: dict[int, U] = {}
+    run_parallel(lambda number: results.update({number: function(items[number])}), range(len(items)), waits=True)
+    return [results[number] for number in range(len(items))]
 
 
 def _reset_after_fork() -> None:

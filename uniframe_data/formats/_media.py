@@ -3,16 +3,17 @@
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from uniframe_interface.arrays import KeyPath
 
-from ..common import CorruptDataError, MissingFileError, ReadError, UniframeError, naming_key, some_of
-from ..files import Snapshot, SourceFile, files_below
+from ..common import CorruptDataError, MissingFileError, ReadError, UniframeError, naming_key, run_parallel, some_of
+from ..files import Snapshot, SourceFile, files_below, is_remote
 from ..storages import ImageStorage, ListedBlobs, Storage, VideoStorage
 from ..storages.video import HEAD_BYTES, VIDEO_SUFFIXES, Clip, index_of, is_video, whole_clip
-from ._base import DatasetParts, Format, OpenRequest, side_by_side
+from ._base import DATA_FAULTS, DatasetParts, Format, OpenRequest, side_by_side
 from ._media_files import PICTURE_SUFFIXES, Files, MediaFolder, is_named_as_video
 from ._media_pattern import Step
 
@@ -23,6 +24,12 @@ def _describe(names: list[str], number: int) -> dict[str, Any]:
 
 def _step_text(step: Step | int) -> str:
     return str(step) if isinstance(step, int) else "_".join(map(str, step))
+
+
+def _measure_ahead(measure: Callable[[Any], object], files: Mapping[Step, Path]) -> None:
+    """Fetches what measuring will read. What is wrong with a file comes up again then."""
+    with suppress(*DATA_FAULTS):
+        measure(files)
 
 
 def _assemble(
@@ -38,6 +45,9 @@ def _assemble(
     keys = request.choose_keys(dict.fromkeys((key,) for number in chosen for key in episodes[number]))
     faults: dict[int, UniframeError] = {}
     measured: dict[int, dict[KeyPath, tuple[Sequence[Any], Any]]] = {}
+    if is_remote(request.path):
+        wanted = [episodes[number][key[0]] for number in chosen for key in keys if key[0] in episodes[number]]
+        run_parallel(functools.partial(_measure_ahead, measure), wanted, waits=True)
     for number, key in itertools.product(chosen, keys):
         try:
             with naming_key(key[0]):

@@ -77,7 +77,7 @@ class _StepColumn(Storage):
         def fill(position: int) -> None:
             out[position : position + 1] = self._value(self._files[rows[position]])[None]
 
-        run_parallel(fill, list(range(len(rows))))
+        run_parallel(fill, list(range(len(rows))), waits=self._files[0].is_remote)
         return out
 
     def _value(self, file: SourceFile) -> Host:

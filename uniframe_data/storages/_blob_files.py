@@ -8,8 +8,8 @@ import numpy as np
 
 from uniframe_interface.arrays import Host, object_array
 
-from ..common import CorruptDataError, MissingFileError, Rows
-from ..files import Folder, GrowingArray, replacing
+from ..common import CorruptDataError, MissingFileError, Rows, map_waiting
+from ..files import Folder, GrowingArray, is_remote, replacing
 
 EXTENT = np.dtype([("offset", "<u8"), ("size", "<u4")])
 _DATA = "rows.bin"
@@ -132,8 +132,12 @@ class FileBlobs:
         self.table.overwrite(rows, np.array(list(map(len, items))))
 
     def fetch(self, rows: Rows) -> list[Any]:
-        sizes = zip(rows.tolist(), self.table.array(rows)[rows].tolist(), strict=True)
-        return [self._folder.source(self._name(row), size).read() for row, size in sizes]
+        def content(row_and_size: tuple[int, int]) -> bytes:
+            row, size = row_and_size
+            return self._folder.source(self._name(row), size).read()
+
+        sizes = list(zip(rows.tolist(), self.table.array(rows)[rows].tolist(), strict=True))
+        return map_waiting(content, sizes, is_remote(self._folder.path))
 
     def count_stored_bytes(self, rows: Rows) -> int:
         sizes = self.table.array(rows)[rows]

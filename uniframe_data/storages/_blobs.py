@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from ..common import Rows
-from ..files import PathLike, Snapshot, read_whole
+from ..common import Rows, map_waiting
+from ..files import PathLike, Snapshot, is_remote, read_whole
 
 
 class Blobs(Protocol):
@@ -30,8 +30,11 @@ class ListedBlobs:
         return len(self._items)
 
     def fetch(self, rows: Rows) -> list[Any]:
-        items = (self._items[row] for row in rows.tolist())
-        return [item if isinstance(item, bytes) else read_whole(item, self._snapshot) for item in items]
+        items = [self._items[row] for row in rows.tolist()]
+        return map_waiting(self._content, items, any(map(is_remote, items[:1])))
+
+    def _content(self, item: bytes | PathLike) -> bytes:
+        return item if isinstance(item, bytes) else read_whole(item, self._snapshot)
 
     def origin(self, row: int) -> str:
         item = self._items[row]

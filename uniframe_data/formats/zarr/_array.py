@@ -175,7 +175,8 @@ class ZarrArray:
             inside = [slice(size - span.start) for size, span in zip(self.shape[1:], spans, strict=True)]
             out[positions, *spans] = self._chunk_at(place)[:, *inside][rows[positions] - place[0] * chunk[0]]
 
-        run_parallel(fill, [(place, at) for block, at in groups(rows // chunk[0]) for place in self._places(block)])
+        tasks = [(place, at) for block, at in groups(rows // chunk[0]) for place in self._places(block)]
+        run_parallel(fill, tasks, waits=self.store.is_remote)
         return out
 
     def _item(self, item: Any) -> Any:

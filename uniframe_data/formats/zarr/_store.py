@@ -19,6 +19,7 @@ class Directory:
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.is_remote = not isinstance(root, Path)
 
     def origin(self, name: str) -> str:
         return str(self.root / name)
@@ -76,6 +77,7 @@ class Archive:
     """A store whose files are the members of a zip file."""
 
     def __init__(self, file: SourceFile) -> None:
+        self.is_remote = file.is_remote
         self._file = file
 
     @property

@@ -86,9 +86,10 @@ class EpochInWorkers:
         """Sees to it that `count` batches are under way. Returns how many more there would be room for."""
         while self._unassigned and len(self._tasks) < count and not self._assignment.has_ended:
             task = Task(self._assignment, self._unassigned[0])
+            # In this order, Ctrl-C can leave a batch to be read twice, but none that is waited for in vain.
+            min(self._workers, key=lambda worker: worker.load).submit(task)
             self._tasks[task.number] = task
             self._unassigned = self._unassigned[1:]
-            min(self._workers, key=lambda worker: worker.load).submit(task)
         return count - len(self._tasks)
 
     def close(self) -> None:

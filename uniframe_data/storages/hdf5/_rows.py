@@ -69,7 +69,7 @@ class DatasetRows:
         for dataset, positions, local in self._split(distinct):
             tasks += [(first[positions[chosen]], reader) for chosen, reader in read_dataset(dataset, local)]
             mapped.add(dataset.file)
-        run_parallel(run, tasks)
+        run_parallel(run, tasks, waits=any(file.is_remote for file in mapped))
         for file in mapped:  # Chunks were copied out of these maps, which takes a while.
             file.check()
         copy_repeats(out, origins)
