@@ -498,7 +498,8 @@ def test_a_block_that_a_crash_left_half_written_is_fetched_again(pauses, served,
 @pytest.mark.parametrize("name", ["images", "video", "lerobot-2", "lerobot-3"])
 def test_small_files_are_asked_for_at_once(tmp_path, pauses, monkeypatch, name):
     """The first request for an episode's file is answered only when one for another has come."""
-    path = WRITERS[name](tmp_path)
+    (tmp_path / "data").mkdir()
+    path = WRITERS[name](tmp_path / "data")
     waiting = set()
     has_company = threading.Event()
 
