@@ -47,6 +47,14 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
+def no_opening_is_remembered():
+    """Otherwise the load on the machine would decide whether a test opens a dataset or recalls it."""
+    from uniframe_data.formats import _remembered
+
+    _remembered._SLOW_SECONDS = float("inf")
+
+
+@pytest.fixture(scope="session", autouse=True)
 def home_that_keeps_ray_offline(tmp_path_factory):
     """Without this file in the home folder, a Ray head node asks the network which cloud it is on.
 
