@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
-INTEGRATIONS = ("gymnasium", "huggingface", "ray", "sb3", "torch")
+INTEGRATIONS = ("gymnasium", "huggingface", "lerobot", "ray", "sb3", "torch")
 MODULES = (
     "uniframe_data",
     "uniframe_interface",
@@ -22,13 +22,16 @@ INTERNAL = {
     "batches": "read_node",
     "storages": "copy_to_memory count_stored_bytes encoded_pictures equivalent_spec from_parts grow_to origin_of "
     "parts_by_path prepare_append read_uncached scaled_to set_channels_swapped stored_column video_frames",
+    "integrations": "depth_factor depth_unit_given",
     "samplers": "read_summed uniform_slices",
-    "spaces": "blank_rows check_rows children compact_bounds declared_fields flat_size flat_space_in flat_space_with "
-    "flatten_leaf from_json_fields is_within_bounds random_row stacked summary union with_leaves with_only",
+    "spaces": "blank_rows check_rows children compact_bounds declared_fields declaring flat_size flat_space_in "
+    "flat_space_with flatten_leaf from_json_fields is_within_bounds random_row stacked summary union with_leaves "
+    "with_only",
     "backends": "adopt_array capture_settings device_name hand_over is_on_host put_rows receive_sent send_ahead "
-    "take_rows worker_environment",
-    "transforms": "apply_on check_inverse_without_space draw_numbers invert_on leaf_routes note_use_in_view "
-    "output_space_on stream_after",
+    "share_of_batch take_rows unsharded worker_environment",
+    "transforms": "apply_on check_inverse_without_space draw_numbers has_followers_in invert_on is_drawing leaf_routes "
+    "leaves_read leaves_treated_alone note_mapped_space note_use_in_view output_space_on restricted_on restricted_to "
+    "sets_followers_apart sources_of_leaves steps_to_apply stream_after without_followers",
 }
 
 

@@ -58,3 +58,9 @@ def test_the_codec_comparison(demo_dataset, tmp_path):
     pytest.importorskip("matplotlib")
     output = run_example("compare_codecs", demo_dataset, cwd=tmp_path)
     assert min(map(float, re.findall(r"(\S+) dB", output))) > 30 and (tmp_path / "codecs.png").stat().st_size > 10_000
+
+
+def test_many_robots(real_data):
+    output = run_example("many_robots", real_data / "lerobot")
+    assert "(32, 224, 224, 3)" in output and "(32, 50, 32)" in output and "robots: {0, 1, 2}" in output
+    assert float(re.search(r"\(50, 26\) error: (\S+)", output)[1]) < 1e-5

@@ -1,6 +1,5 @@
 """The Loader among other processes, under a trainer or jit, and under Ctrl-C."""
 
-import itertools
 import sys
 import threading
 import types
@@ -73,15 +72,16 @@ def test_a_rank_that_cannot_be_detected(monkeypatch):
         iter(ud.Loader(numbers(), rank="auto"))
 
 
-@pytest.mark.parametrize("stop", [2, 3])
-def test_lightning_goes_on_with_the_next_epoch_after_a_last_batch(stop):
-    trainer = {"__name__": "lightning.pytorch.utilities.combined_loader"}
-    exec("def restore(loader, state): loader.load_state_dict(state)", trainer)
-    whole, first, second = (ud.Loader(numbers(), 4) for _ in range(3))
-    epochs = [seen(whole), seen(whole)]
-    seen(itertools.islice(first, stop))
-    trainer["restore"](second, first.state_dict())
-    assert seen(second) == (epochs[1] if stop == 3 else epochs[0][8:])
+def test_the_epoch_can_be_set_where_trainers_look_for_a_distributed_sampler():
+    whole = ud.Loader(numbers(), 4)
+    epochs = [seen(whole) for _ in range(6)]
+    loader = ud.Loader(numbers(), 4)
+    begun = iter(loader)
+    loader.sampler.set_epoch(3)
+    assert [seen(begun), seen(loader)] == epochs[3:5]
+    iter(loader)
+    loader.sampler.set_epoch(1)
+    assert [seen(loader), seen(loader)] == epochs[1:3]
 
 
 def test_every_torch_tensor_is_pinned(monkeypatch):

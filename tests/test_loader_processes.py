@@ -246,3 +246,12 @@ def test_defaults_follow_the_cores_of_this_rank(monkeypatch, tmp_path, own, laun
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: set(range(launcher if process else own)))
     monkeypatch.setenv("LOCAL_WORLD_SIZE", ranks)
     assert ud.Loader(ud.from_arrays(np.arange(9)), processes=True)._workers.processes == expected - 1
+
+
+def test_workers_share_the_threads_that_the_user_allows(monkeypatch):
+    monkeypatch.setenv("UNIFRAME_THREADS", "12")
+    view = ud.from_arrays({"n": np.arange(4)}).map(
+        lambda rows: {"n": 0 * rows["n"] + int(os.environ["UNIFRAME_THREADS"])}
+    )
+    with ud.Loader(view, 4, workers=2, processes=True) as loader:
+        assert next(iter(loader))["n"].tolist() == [6] * 4

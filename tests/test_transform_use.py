@@ -1,5 +1,6 @@
 """Transforms as people combine and call them: in any order, on one observation, inverted, and printed."""
 
+import copy
 import itertools
 import json
 
@@ -195,9 +196,11 @@ def test_an_inverse_on_windows_of_one_key():
     ids=repr,
 )
 def test_an_inverse_that_cannot_know_the_original_asks_for_it(transform):
+    unused = copy.deepcopy(transform)
     view = ud.from_arrays(ROWS).map(transform)
     with pytest.raises(ValueError, match="the original space"):
-        view.map(transform.inverse())
+        view.map(unused.inverse())
+    assert view.map(transform.inverse()).space == view.map(transform.inverse(SPACE)).space
     restored = view.map(transform.inverse(SPACE))[:]
     assert tree_map(np.shape, restored) == tree_map(np.shape, ROWS)
     assert_close(restored["action"], ACTION)

@@ -20,6 +20,7 @@ from ._functions import (
 from ._stacks import FrameStackBatch, SliceStackBatch
 from ._stored import StorageBatch, from_arrays
 from ._view_base import View
+from .display import as_rgb, camera_paths, encode_film
 from .nodes import (
     ARRIVING,
     CONVENTIONS,
@@ -80,12 +81,15 @@ __all__ = [
     "StorageBatch",
     "View",
     "Write",
+    "as_rgb",
     "batch_of",
     "below_views",
     "blank_out",
+    "camera_paths",
     "check_batch",
     "check_index",
     "common_space",
+    "encode_film",
     "finish_on",
     "first_origin",
     "from_arrays",

@@ -11,7 +11,7 @@ from uniframe_interface import ComputeBackend, Space, Transform, get_backend
 from uniframe_interface.arrays import Pattern, Tree, match_leaves
 from uniframe_interface.backends import backend_of, warn_if_traced
 
-from ._display import as_html, as_text
+from .display import as_html, as_text
 from .nodes import (
     BufferLock,
     Episodes,
@@ -23,7 +23,7 @@ from .nodes import (
     filter_episodes,
     in_backend,
     keys_of,
-    mapped,
+    map_node,
     selected,
     split,
     stats,
@@ -121,9 +121,10 @@ class Batch(ABC):  # Users' subclasses may have abstract methods.
 
         `fn` gets the part of the rows that `keys` names (all by default), in this Batch's backend and with one
         leading axis. What it returns takes that part's place. A plain function is tried on one row now, to learn
-        the space of its output. A built-in transform leaves alone the keys that it has no use for.
+        the space of its output. A built-in transform leaves alone the keys that it has no use for. One that
+        treats each leaf by itself treats `next_obs` as it does `obs`; see `Transform.on`.
         """
-        return Batch(mapped(parent_node(self), fn, keys))
+        return Batch(map_node(parent_node(self), fn, keys))
 
     def transitions(
         self,

@@ -3,16 +3,23 @@
 from collections.abc import Iterable
 
 from ._batch import Batch, parent_node
-from .nodes import CombinedNode
+from .nodes import CombinedNode, padded_alike
 
 
 class CombinedBatch(Batch):
-    """The rows of several Batches, end to end, in the backend of the first. Episodes stay apart."""
+    """The rows of several Batches, end to end, in the backend of the first. Episodes stay apart.
 
-    def __init__(self, batches: Iterable[Batch]) -> None:
+    With `pad`, the Batches may differ in their keys and in the lengths of their vectors and windows, as different
+    robots do. Each is filled with zeros as by `FillMissing(windows=True)`, and `is_present` says what it really has.
+    A row then also has `source`, the number of its Batch, and `source_row`, its row there.
+    """
+
+    def __init__(self, batches: Iterable[Batch], pad: bool = False) -> None:
         if isinstance(batches, Batch):
             raise TypeError("pass a list of Batches")
         sources = [parent_node(batch) for batch in batches]
         if not sources:
             raise ValueError("there is nothing to combine")
-        super().__init__(CombinedNode(sources))
+        node = CombinedNode(padded_alike(sources) if pad else sources)
+        node.numbers_sources = pad
+        super().__init__(node)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..common import DataWarning, UniframeError
-from . import _convert, _demo, _info, _stats, _verify, _view
+from . import _convert, _demo, _info, _lerobot_train, _stats, _verify, _view
 from ._printing import one_line
 
 
@@ -16,9 +16,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="uniframe", description="Robot and reinforcement-learning datasets.")
     parser.add_argument("--version", action="version", version=f"uniframe {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (_demo, _info, _stats, _convert, _verify, _view):
+    for module in (_demo, _info, _stats, _convert, _verify, _view, _lerobot_train):
         module.register(commands)
-    options = parser.parse_args(arguments)
+    options, unknown = parser.parse_known_args(arguments)
+    is_another_program = "passed_on" in options
+    if unknown and not is_another_program:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    options.passed_on = unknown
+    # A fault within another program's code needs its traceback.
+    faults = (UniframeError, ImportError) + (
+        () if is_another_program else (OSError, ValueError, LookupError, TypeError)
+    )
     with warnings.catch_warnings():
         warnings.simplefilter("always", DataWarning)
         warnings.showwarning = lambda message, *_, **__: print(f"warning: {one_line(message)}", file=sys.stderr)
@@ -27,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except BrokenPipeError:  # As in `uniframe info PATH | head`.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 1
-        except (UniframeError, OSError, ValueError, LookupError, TypeError, ImportError) as error:
+        except faults as error:
             print(f"uniframe: {one_line(error)}", file=sys.stderr)
             return 1
         except KeyboardInterrupt:

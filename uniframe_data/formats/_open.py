@@ -18,6 +18,7 @@ from ..storages.video import GpuVideo, for_backend
 from ._base import DatasetParts, OpenRequest
 from ._colours import swap_red_and_blue
 from ._detect import detect, format_named, root_of
+from ._modality import with_named_slices
 from ._remembered import open_or_recall
 
 _OWN_FORMATS = ("uniframe", "replay")
@@ -141,5 +142,6 @@ def _open_quietly(request: OpenRequest, backend: ComputeBackend) -> Batch:
     if unused:
         raise TypeError(f"{location} has the format {name}, for which open_dataset has no use for {unused}")
     batch.metadata = {**batch.metadata, "format": name} | ({"pairing": pairing} if pairing else {})
+    batch.space = with_named_slices(request, batch.space, batch.metadata.get("modality"))
     batch.read_node.is_remote = not isinstance(location, Path)
     return batch

@@ -45,7 +45,8 @@ class _WatchedRequest(OpenRequest):
 
 def open_with_splits(path: PathLike, **options: Any) -> Opened:
     """`options` are those of `open_dataset`."""
-    location = locate(path, options.pop("revision", None), options.pop("storage_options", None))
+    stream = options.pop("stream", False)
+    location = locate(path, options.pop("revision", None), options.pop("storage_options", None), stream)
     backend = get_backend(options.pop("backend", "numpy"), options.pop("device", None))
     shared = {field.name for field in dataclasses.fields(OpenRequest)} - {"options"}
     shared &= inspect.signature(open_dataset).parameters.keys()

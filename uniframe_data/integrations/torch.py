@@ -1,12 +1,10 @@
 """A Batch as a torch Dataset, and a torch Dataset as a Batch."""
 
-import operator
-from collections.abc import Iterator, MutableMapping, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from torch.utils.data import Dataset, IterableDataset, TensorDataset, default_collate
+from torch.utils.data import Dataset, IterableDataset, TensorDataset
 
 from uniframe_interface import DictSpace, infer_space
 from uniframe_interface.arrays import Tree, map_tree
@@ -15,64 +13,9 @@ from uniframe_interface.backends import to_host
 from ..batches import Batch, StorageBatch, check_batch, from_arrays
 from ..common import Rows
 from ..storages import Storage
+from ._torch_rows import lazy_rows, row_of
 
 __all__ = ["as_torch_dataset", "from_torch_dataset"]
-
-
-def _row_of(rows: Tree, position: int) -> Tree:
-    return map_tree(operator.itemgetter(position), rows)
-
-
-class _Row(MutableMapping[str, Any]):
-    """Row `position` of the `count` rows that were read as `whole`. It is cut out only if someone looks at it."""
-
-    __slots__ = ("content", "count", "position", "whole")
-
-    def __init__(self, whole: Tree, count: int, position: int) -> None:
-        self.whole = whole
-        self.count = count
-        self.position = position
-        self.content: dict[str, Any] | None = None
-
-    def _dict(self) -> dict[str, Any]:
-        if self.content is None:
-            self.content = _row_of(self.whole, self.position)
-        return self.content
-
-    def __getitem__(self, key: str) -> Any:
-        return self._dict()[key]
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        self._dict()[key] = value
-
-    def __delitem__(self, key: str) -> None:
-        del self._dict()[key]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._dict())
-
-    def __len__(self) -> int:
-        return len(self._dict())
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (self._dict(),)
-
-
-def _collate(rows: Sequence[_Row], *, collate_fn_map: Any = None) -> Tree:
-    whole = rows[0].whole
-    is_untouched = len(rows) == rows[0].count and all(
-        type(row) is _Row and row.whole is whole and row.position == position and row.content is None
-        for position, row in enumerate(rows)
-    )
-    if not is_untouched:
-        return default_collate(list(map(dict, rows)))
-    return map_tree(lambda values: values.tolist() if isinstance(values, np.ndarray) else values, whole)
-
-
-with suppress(ImportError):  # The table is in a private module. Without it, rows are collated as any mapping is.
-    from torch.utils.data._utils.collate import default_collate_fn_map
-
-    default_collate_fn_map[_Row] = _collate
 
 
 class _BatchDataset(Dataset):
@@ -91,8 +34,8 @@ class _BatchDataset(Dataset):
         rows = self.batch[indices]
         count = len(indices)
         if not isinstance(self.batch.space, DictSpace):
-            return [_row_of(rows, position) for position in range(count)]
-        return [_Row(rows, count, position) for position in range(count)]
+            return [row_of(rows, position) for position in range(count)]
+        return lazy_rows(rows, count)
 
 
 def as_torch_dataset(batch: Batch) -> Dataset:

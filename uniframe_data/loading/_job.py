@@ -1,6 +1,5 @@
 """What a Loader can find out about the training job that it is part of."""
 
-import inspect
 import os
 import sys
 from typing import NamedTuple
@@ -45,14 +44,3 @@ def detected_share() -> tuple[int, int]:
         )
     worker, workers = place_among_workers()
     return rank * workers + worker, world_size * workers
-
-
-def is_restored_by_lightning() -> bool:
-    """Whether Lightning's Trainer is among the callers. It offers a loader no other way to tell."""
-    frame = inspect.currentframe()
-    while frame is not None:
-        module = frame.f_globals.get("__name__")
-        if module in ("lightning.pytorch.utilities.combined_loader", "pytorch_lightning.utilities.combined_loader"):
-            return True
-        frame = frame.f_back
-    return False

@@ -7,19 +7,19 @@ import os
 import sys
 import warnings
 import weakref
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, Self
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from uniframe_interface.arrays import Tree
-from uniframe_interface.backends import warn_if_traced
+from uniframe_interface.backends import BatchShare, warn_if_traced
 
 from ..batches import Batch, check_batch, is_live, is_on_device
 from ..common import completely
 from ..samplers import Reader, Sampler, WithoutReplacementSampler, reader_of
 from ._epoch import Epoch, Settings
-from ._job import detected_share, is_restored_by_lightning, place_among_ranks, place_among_workers
+from ._job import detected_share, place_among_ranks, place_among_workers
 from ._reading import Batches, Reading
 from ._workers import plan_workers
 from .blocks import BlockOptions
@@ -50,6 +50,20 @@ def _at_least(minimum: int, name: str, value: int) -> int:
     return int(value)
 
 
+@dataclass
+class _Start:
+    """The epoch and the position at which an iterator will begin, and whether a trainer has set that epoch since."""
+
+    place: tuple[int, int]
+    was_set: bool = False
+
+
+class _EpochSetter(NamedTuple):
+    """Stands where trainers look for torch's DistributedSampler."""
+
+    set_epoch: Callable[[int], None]
+
+
 class Loader:
     """Batches of rows, read ahead in the background. Each iteration is the next epoch.
 
@@ -64,7 +78,13 @@ class Loader:
     the Batch's device; by default there are two, three batches ahead, and more for remote data. With `processes`, the
     workers are processes, by default one for each core of this rank. They last until `close`, the end of a `with`
     block or that of the Loader. `pin_memory` pins torch's host tensors.
+
+    If the Batch has a jax sharding over several hosts, that decides the ranks. Each host reads `batch_size` rows, and
+    gets global arrays that hold the rows of all.
     """
+
+    batch_sampler = None  # Lightning expects this of whatever has a `sampler`.
+    _unstarted: _Start | None = None
 
     def __init__(
         self,
@@ -109,6 +129,13 @@ class Loader:
         rank = 0 if rank is None or isinstance(rank, str) else rank
         if not _at_least(0, "rank", rank) < _at_least(1, "world_size", world_size):
             raise ValueError(f"rank {rank} is not one of {world_size}")
+        share = batch.backend.share_of_batch()
+        if share is not None and share.spans_processes:
+            if world_size != 1 and (rank, world_size) != share[:2]:
+                raise ValueError(f"the sharding makes this rank {share.rank} of {share.world_size}; leave out rank=")
+            rank, world_size = share.rank, share.world_size
+            self._is_rank_detected = False
+            self._is_rank_given = True
         if shuffle == "blocks" and self._is_live:
             raise ValueError("shuffle='blocks' is for datasets; a replay buffer is sampled by its sampler")
         if type(sampler) is WithoutReplacementSampler and not self._is_live:
@@ -125,6 +152,8 @@ class Loader:
         )
         self._reader: Reader | None = None if sampler is None and not self._is_live else reader_of(batch, sampler)
         self._drop_last = drop_last
+        if share is not None:
+            self._check_sharding(share)
         if shuffle == "blocks" and self._reader is not None and not self._reader.can_draw_in_turn:
             warnings.warn(f"shuffle='blocks' has no effect where {sampler!r} chooses the steps itself", stacklevel=2)
         workers = None if workers is None else _at_least(0, "workers", workers)
@@ -148,6 +177,14 @@ class Loader:
             if name in _MISTAKEN_SETTINGS or (name in arguments and arguments[name] != value):
                 warnings.warn(f"setting `{name}` has no effect on a Loader; make a new Loader", stacklevel=2)
         object.__setattr__(self, name, value)
+
+    def _check_sharding(self, share: BatchShare) -> None:
+        size = self._settings.batch_size
+        if size % share.shards:
+            raise ValueError(f"a batch of {size} rows does not divide among the {share.shards} shards of this host")
+        last = 0 if self._reader or self._drop_last else len(self._batch) // share.world_size % size
+        if share.world_size > 1 and last % share.shards:
+            raise ValueError(f"the last batch, of {last} rows, does not divide among the shards; pass drop_last=True")
 
     def _current_settings(self) -> Settings:
         """A trainer may start its processes after the Loader was made, so a rank is detected when it is needed."""
@@ -203,24 +240,20 @@ class Loader:
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next iteration give the rest of that epoch: nothing, if the state is from its last batch.
-
-        Lightning counts such an epoch as over, so under its Trainer the next iteration is the epoch after.
-        """
+        """Makes the next iteration give the rest of that epoch: nothing, if the state is from its last batch."""
         odd = [f"{name} {state.get(name)!r}, not {v!r}" for name, v in self._fixed().items() if state.get(name) != v]
         if odd:
             raise ValueError(f"the state is that of a Loader with {'; '.join(odd)}")
         epoch = _at_least(0, "the epoch", state["epoch"])
         position = _at_least(0, "the position", state["position"])
         settings = replace(self._settings, seed=_at_least(0, "the seed", state["seed"]))
-        is_at_end = not self._is_live and position >= len(self) > 0
-        place = (epoch + 1, 0) if is_at_end and is_restored_by_lightning() else (epoch, position)
 
         def restore() -> None:
             if self._reader is not None and "sampling" in state:
                 self._reader.restore(copy.deepcopy(state["sampling"]))
             self._settings = settings
-            self._next = self._reached = place
+            self._next = self._reached = epoch, position
+            self._unstarted = None
 
         completely(restore)
 
@@ -228,6 +261,26 @@ class Loader:
         """Makes the next iteration that epoch. If a state from within it has just been loaded, it goes on there."""
         if _at_least(0, "the epoch", epoch) != self._next[0]:
             self._next = self._reached = int(epoch), 0
+
+    @property
+    def sampler(self) -> _EpochSetter:
+        """Has only `set_epoch`, since Lightning and many training loops call `loader.sampler.set_epoch(n)`."""
+        return _EpochSetter(self._set_epoch_of_unstarted)
+
+    @sampler.setter
+    def sampler(self, _: object) -> None:
+        """`__setattr__` has said that this has no effect."""
+
+    def _set_epoch_of_unstarted(self, epoch: int) -> None:
+        """Lightning makes its first iterator before it sets the epoch, and takes no batch in between."""
+        start = self._unstarted
+        if start is None:
+            self.set_epoch(epoch)
+            return
+        if _at_least(0, "the epoch", epoch) != start.place[0]:
+            start.place = int(epoch), 0
+        start.was_set = True
+        self._next = self._reached = start.place
 
     def close(self) -> None:
         """Ends the worker processes, if there are any. Another iteration would start new ones."""
@@ -253,18 +306,25 @@ class Loader:
     def __iter__(self) -> Iterator[Tree]:
         self._check_share()
         before = self._next, self._reached
-        epoch, first = self._next
-        batches = self._batches(self._current_settings(), epoch, first)
+        start = _Start(self._next)
+        batches = self._batches(self._current_settings(), start)
         _unfinished.add(batches)
         try:
-            self._reached = epoch, first
-            self._next = epoch + 1, 0
+            self._reached = start.place
+            self._next = start.place[0] + 1, 0
+            self._unstarted = start
             return batches
         except KeyboardInterrupt:
             self._next, self._reached = before
+            self._unstarted = None
             raise
 
-    def _batches(self, settings: Settings, epoch: int, first: int) -> Generator[Tree, None, None]:
+    def _batches(self, settings: Settings, start: _Start) -> Generator[Tree, None, None]:
+        epoch, first = start.place
+        if self._unstarted is start:
+            self._unstarted = None
+            if start.was_set:
+                self._next = epoch + 1, 0
         positions = range(first, sys.maxsize if self._is_live else self._batch_count(settings))
         reading = Reading(self._epoch(settings, epoch, positions), positions, self._batch.backend, self._workers)
         try:

@@ -40,7 +40,7 @@ def plan_workers(
     batch_bytes = max(1, batch_size * sum(leaf.row_bytes for leaf in batch.space.leaves.values()))
     is_remote = batch.read_node.is_remote
     is_for_device = is_on_device(batch.backend)
-    is_sent = pin or is_for_device
+    is_sent = pin or is_for_device or batch.backend.share_of_batch() is not None
     # Blocks are loaded ahead in any case, and more threads would only compete with them.
     remote_depth = min(_MOST_REMOTE_BATCHES, _REMOTE_BYTES // batch_bytes) if is_remote and not blocks else 0
     depth = prefetch or max(_PREFETCH, remote_depth)

@@ -10,10 +10,10 @@ import numpy as np
 
 from uniframe_interface.arrays import Host, KeyPath, Leaves
 
-from ..batches import READ_KEY, Batch, interleave, split_by_source
+from ..batches import READ_KEY, Batch, below_views, interleave, split_by_source
 from ..common import Rows, completely, groups
 from ._base import Sampler, State, check_finite
-from ._mixture import MixtureSampler, checked_weights
+from ._mixture import MixtureSampler, checked_weights, weights_by_size
 from ._reader import HasSampleReader, Reader, SampleReader, StepsOf, check_added_keys, own_reader
 
 _FIXED = {
@@ -49,16 +49,18 @@ class MixtureReader(Reader):
     def __init__(self, batch: Batch, sampler: MixtureSampler, seed: int | None, n_step: int | None, gamma: float):
         super().__init__(batch, seed)
         sources = split_by_source(batch)
-        if not len(sources) == len(sampler.weights) == len(sampler.samplers):
+        samplers = sampler.samplers or [None] * len(sources)
+        if len(samplers) != len(sources) or len(sampler.weights or sources) != len(sources):
             raise ValueError(f"there are {len(sources)} sources, but the mixture is {sampler}")
-        check_added_keys(batch.space, sampler.extra_keys)
+        has_source = getattr(below_views(batch.read_node), "numbers_sources", False)
+        check_added_keys(batch.space, [name for name in sampler.extra_keys if name != "source" or not has_source])
         self.sampler = sampler
         self.n_step = n_step
         self.gamma = gamma
         self._part_samplers = list(sampler.samplers)
         self._parts = [
             reader_of(source, chosen) if n_step is None else new_reader(source, chosen, None, n_step, gamma)
-            for source, chosen in zip(sources, sampler.samplers, strict=True)
+            for source, chosen in zip(sources, samplers, strict=True)
         ]
         gammas = {part.gamma for part in self._parts if part.n_step is not None}
         if len(gammas) > 1:
@@ -91,7 +93,10 @@ class MixtureReader(Reader):
 
     def _share_bounds(self) -> Host:
         """Where each source's share begins and ends, from 0 to 1, by the weights as they are now."""
-        weights = checked_weights(self.sampler.weights)
+        if self.sampler.weights is None:
+            weights = weights_by_size([len(part.batch) for part in self._parts], self.sampler.temperature)
+        else:
+            weights = checked_weights(self.sampler.weights)
         if len(weights) != len(self._parts):
             raise ValueError(f"there are {len(self._parts)} sources, but the mixture is {self.sampler}")
         if list(self.sampler.samplers) != self._part_samplers:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from uniframe_interface import Space
+from uniframe_interface import Space, Transform
 from uniframe_interface.arrays import KeyPath
 from uniframe_interface.spaces import CompositeSpace
 
@@ -21,9 +21,20 @@ _MAX_ROW_BYTES = 1 << 36
 BAD_DESCRIPTION = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
+def _without_uses(saved: Any) -> Any:
+    """A transform is the same storage option, whatever else it has been mapped over."""
+    if isinstance(saved, dict):
+        return {
+            name: _without_uses(item) for name, item in saved.items() if name != "mapped_over" or "type" not in saved
+        }
+    return list(map(_without_uses, saved)) if isinstance(saved, list) else saved
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, StorageSpec):
         return {"storage": value.name, "options": value.options}
+    if isinstance(value, Transform):
+        return _without_uses(value.without_followers().to_json())
     if hasattr(value, "to_json"):
         return value.to_json()
     if hasattr(value, "tolist"):

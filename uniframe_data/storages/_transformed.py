@@ -55,8 +55,9 @@ class TransformedColumn(Column):
         super().__init__(kind, folder, space, plain_options(options), state)
         if not transform.supports_inverse():
             raise ValueError(f"{type(transform).__name__} has no inverse, so its rows could not be read back")
-        self._transform = transform
-        stored_space = transform.output_space(space)
+        # What is stored depends only on the keys that the transform names.
+        self._transform = transform.without_followers()
+        stored_space = self._transform.output_space(space)
         inner_folder = folder.sub("stored")
         if state:
             self._inner = restore_column(state["inner"], stored_space, inner_folder)

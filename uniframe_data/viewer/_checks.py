@@ -9,9 +9,9 @@ import numpy as np
 from uniframe_interface.arrays import Host, KeyPath, is_float, path_text
 from uniframe_interface.spaces import LeafSpace
 
-from ..batches import Batch
+from ..batches import Batch, as_rgb
 from ..common import run_starts, some_of, spans
-from ._frames import as_rgb, cameras, read_key
+from ._frames import cameras, read_key
 from ._frozen import frozen_frames, patch_means
 
 _BLACK_LEVEL = 8

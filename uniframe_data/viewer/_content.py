@@ -9,12 +9,12 @@ import numpy as np
 from uniframe_interface.arrays import KeyPath, is_numeric, path_text
 from uniframe_interface.image_codecs import encode
 
-from ..batches import Batch, first_origin
+from ..batches import Batch, as_rgb, first_origin
 from ..common import UniframeError
 from ..convert import stored_bytes
 from ..storages import storage_names
 from ._checks import COUNTERS, Finding, check_episode
-from ._frames import as_rgb, cameras, read_key
+from ._frames import cameras, read_key
 
 EPISODES_PER_PAGE = 200
 _MOST_PLOTS = 12

@@ -3,12 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arrays import Array, Host, Leaves, Tree, as_dtype, describe_key, map_tree, object_array
 from ._foreign import foreign_to_numpy
+
+
+class BatchShare(NamedTuple):
+    """A process has the `rank`-th of `world_size` parts of a batch, and cuts that part into `shards` pieces."""
+
+    rank: int
+    world_size: int
+    shards: int
+    spans_processes: bool
 
 
 class ComputeBackend(ABC):
@@ -123,6 +132,15 @@ class ComputeBackend(ABC):
     def capture_settings(self) -> Callable[[], AbstractContextManager[Any]]:
         """Returns a context manager that gives another thread this thread's framework settings."""
         return nullcontext
+
+    @property
+    def unsharded(self) -> "ComputeBackend":
+        """The backend in which views compute. It is this one, unless this one splits its arrays over devices."""
+        return self
+
+    def share_of_batch(self) -> BatchShare | None:
+        """Which part of each batch this process holds, if the backend splits batches over devices."""
+        return None
 
     @property
     def device_name(self) -> str | None:

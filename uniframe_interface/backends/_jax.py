@@ -57,7 +57,7 @@ def _find_device(name: str) -> Any:
         raise ValueError(f"jax cannot use the device {name!r}: {error}") from None
 
 
-def _narrow(array: Host) -> Host:
+def narrow(array: Host) -> Host:
     """Narrows as jax would without x64, but refuses the integers that jax would wrap."""
     dtype = jax.dtypes.canonicalize_dtype(array.dtype if array.dtype.isnative else as_dtype(array.dtype))
     if dtype == array.dtype:
@@ -85,7 +85,7 @@ class JaxBackend(ComputeBackend):
     def __init__(self, device: Any = None) -> None:
         self.device = _find_device(device) if isinstance(device, str) else device
         if device is not None and not isinstance(self.device, jax.Device):
-            raise ValueError(f"{device!r} is no jax device; pass one of jax.devices(), or a name such as 'gpu:0'")
+            raise ValueError(f"{device!r} is no jax device; pass one of jax.devices(), its name or a NamedSharding")
         sharding = None if device is None else _single_device_sharding(self.device)
         self._identity = jax.jit(lambda *arrays: arrays, out_shardings=sharding)
         self._shape_uses: Counter[Any] = Counter()
@@ -102,7 +102,7 @@ class JaxBackend(ComputeBackend):
         return isinstance(array, jax.Array)
 
     def from_numpy(self, array: Host) -> Array:
-        return jax.device_put(_narrow(array), self.device)
+        return jax.device_put(narrow(array), self.device)
 
     def to_numpy(self, array: Array) -> Host:
         return np.asarray(array)
@@ -118,7 +118,7 @@ class JaxBackend(ComputeBackend):
 
     def take_rows(self, array: Array, rows: Array) -> Array:
         # The copy lets the caller reuse its index array while jax is still working.
-        return _take(array, _narrow(rows.copy()) if isinstance(rows, np.ndarray) else rows)
+        return _take(array, narrow(rows.copy()) if isinstance(rows, np.ndarray) else rows)
 
     def put_rows(self, array: Array, rows: Array, values: Array) -> Array:
         # jax reads host memory asynchronously; waiting lets the caller reuse `values`.
@@ -141,7 +141,7 @@ class JaxBackend(ComputeBackend):
         for path, value in leaves.items():
             if type(value) is np.ndarray and value.nbytes < LARGE_BYTES and not value.dtype.hasobject:
                 try:
-                    small[path] = _narrow(value)
+                    small[path] = narrow(value)
                 except ValueError as error:
                     raise ValueError(f"{describe_key(path)}: {error}") from None
         result = dict(zip(small, self._put_small(tuple(small.values())), strict=True))

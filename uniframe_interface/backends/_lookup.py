@@ -18,7 +18,10 @@ NUMPY = NumpyBackend()
 
 
 def get_backend(backend: str | ComputeBackend = "numpy", device: Any = None) -> ComputeBackend:
-    """The backend "numpy", "torch" or "jax" on `device`: a name such as "cuda:1", or the framework's own object."""
+    """The backend "numpy", "torch" or "jax" on `device`: a name such as "cuda:1", or the framework's own object.
+
+    For jax that may be a NamedSharding, over which arrays are then split.
+    """
     if isinstance(backend, ComputeBackend):
         if device is not None:
             raise ValueError("a ComputeBackend has its device already; name the backend to choose another device")
@@ -52,12 +55,23 @@ def _load(name: str, device: Any) -> ComputeBackend:
         from ._torch import TorchBackend
 
         backend = TorchBackend(device)
+    elif type(device).__name__ == "NamedSharding":
+        from ._jax_sharded import ShardedJaxBackend
+
+        copyreg.pickle(ShardedJaxBackend, lambda sharded: (_load_sharded, sharded.description()))
+        return ShardedJaxBackend(device, _load("jax", None))
     else:
         from ._jax import JaxBackend
 
         backend = JaxBackend(device)
     copyreg.pickle(type(backend), _pickle_by_name)
     return backend
+
+
+def _load_sharded(*description: Any) -> Any:
+    from ._jax_sharded import named_sharding
+
+    return _load("jax", named_sharding(*description))
 
 
 def framework_of(value: Any) -> ComputeBackend | None:

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -148,8 +148,11 @@ class BoxSpace(NumericSpace, tag="box"):
     """An array of numbers, within bounds that broadcast to its shape. A bound of None is the dtype's whole range.
 
     The rest is what a source declares: `kind` says what the array is ("rgb", "depth"), `names` names the entries of
-    its last axis, and `units` is the unit of its values ("mm").
+    its last axis, `slices` gives the start and stop of named parts of that axis ("left_arm"), and `units` is the unit
+    of its values ("mm").
     """
+
+    slices: dict[str, tuple[int, int]] | None = None
 
     def __init__(
         self,
@@ -161,6 +164,7 @@ class BoxSpace(NumericSpace, tag="box"):
         kind: str | None = None,
         names: Sequence[str] | None = None,
         units: str | None = None,
+        slices: Mapping[str, Sequence[int]] | None = None,
     ) -> None:
         if shape is None:
             shape = np.broadcast_shapes(np.shape(low), np.shape(high))
@@ -170,11 +174,23 @@ class BoxSpace(NumericSpace, tag="box"):
         self.names = None if names is None else tuple(names)
         if self.names is not None and len(self.names) != (self.shape[-1] if self.shape else 1):
             raise ValueError(f"{len(self.names)} names do not fit the last axis of shape {self.shape}")
+        if slices:
+            self.slices = {name: self._checked_slice(name, *ends) for name, ends in slices.items()}
+
+    def _checked_slice(self, name: str, start: int, stop: int) -> tuple[int, int]:
+        if not (self.shape and 0 <= operator.index(start) < operator.index(stop) <= self.shape[-1]):
+            raise ValueError(f"the slice {name!r}, {start}:{stop}, does not fit the last axis of shape {self.shape}")
+        return int(start), int(stop)
 
     def declared_fields(self) -> dict[str, Any]:
-        """Those of `kind`, `names` and `units` that are set, as arguments for another BoxSpace."""
-        declared = {"kind": self.kind, "names": self.names and list(self.names), "units": self.units}
+        """Those of `kind`, `names`, `units` and `slices` that are set, as arguments for another BoxSpace."""
+        declared: dict[str, Any] = {"kind": self.kind, "names": self.names and list(self.names), "units": self.units}
+        declared["slices"] = self.slices and {name: list(ends) for name, ends in self.slices.items()}
         return {name: value for name, value in declared.items() if value}
+
+    def declaring(self, **declared: Any) -> "BoxSpace":
+        """This space with another `kind`, `names`, `units` or `slices`."""
+        return BoxSpace(self._low, self._high, self.shape, self.dtype, **self.declared_fields() | declared)
 
     def _fields(self) -> dict[str, Any]:
         bounds = {"low": _bound_to_json(self.low), "high": _bound_to_json(self.high)}
@@ -199,6 +215,8 @@ class BoxSpace(NumericSpace, tag="box"):
             raise ValueError(f"{self} against {other}")
         ours = self.declared_fields()
         theirs = other.declared_fields()
+        if ours.get("slices") != theirs.get("slices"):  # They are only other words for positions.
+            ours["slices"] = theirs["slices"] = None
         for field in ours.keys() & theirs.keys():
             if ours[field] != theirs[field]:
                 raise ValueError(f"its declared {field}, {ours[field]!r} against {theirs[field]!r}")

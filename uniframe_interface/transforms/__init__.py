@@ -5,11 +5,13 @@ that the built-in transforms and users' own share. Built-in steps on pictures ar
 share a `PicturePass`. It uses `arrays`, `backends`, `spaces`, `image_codecs` and `compiled`.
 """
 
+from ._actions import ConvertRotation, RelativeActions
 from ._base import On, Transform, is_built_in, treats_keys_itself
 from ._chance import Stream
 from ._compose import Chain
 from ._dimensions import Concatenate, Pad, Slice
 from ._flatten import Flatten
+from ._following import names_a_follower_alone
 from ._keys import FillMissing, Rename
 from ._layout import is_channels_first, is_picture, still_a_picture
 from ._pictures import (
@@ -24,6 +26,7 @@ from ._pictures import (
 )
 from ._random import ColorJitter, RandomCrop, RandomShift, RandomTransform
 from ._resize import Resize, resize
+from ._resized_crop import RandomResizedCrop
 from ._routed import LeafTransform, Route, RoutedTransform, space_of
 from ._scaling import scale_into
 from ._steps import PendingPictures, PictureStep, finished, pending
@@ -35,6 +38,7 @@ __all__ = [
     "ChannelsFirst",
     "ColorJitter",
     "Concatenate",
+    "ConvertRotation",
     "Crop",
     "DecodeImage",
     "EncodeImage",
@@ -48,8 +52,10 @@ __all__ = [
     "PictureStep",
     "PictureTransform",
     "RandomCrop",
+    "RandomResizedCrop",
     "RandomShift",
     "RandomTransform",
+    "RelativeActions",
     "Rename",
     "Rescale",
     "Resize",
@@ -64,6 +70,7 @@ __all__ = [
     "is_channels_first",
     "is_picture",
     "looks_like_pictures",
+    "names_a_follower_alone",
     "pending",
     "resize",
     "scale_into",

@@ -1,10 +1,13 @@
-"""Keeps the random steps of one chain, or of one stack of views, from drawing the same numbers."""
+"""Keeps the random steps of one chain or stack of views, and on request their keys, from drawing alike."""
 
 import contextvars
+import zlib
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..arrays import Tree
+import numpy as np
+
+from ..arrays import Host, Tree
 
 
 class Stream(NamedTuple):
@@ -30,3 +33,11 @@ def as_one_chain(apply_steps: Callable[[], Tree]) -> Tree:
     context = contextvars.copy_context()
     context.run(_used.set, set())
     return context.run(apply_steps)
+
+
+def draws_of_key(draws: Host, key: str) -> Host:
+    """Other uniform numbers for each key. Equal draws stay equal, so the frames of a window still share theirs."""
+    bits = (draws * 2**53).astype(np.uint64) + np.uint64(zlib.crc32(key.encode(errors="surrogatepass")) << 32)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):  # SplitMix64's mixing.
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return (bits >> np.uint64(11)) / 2**53

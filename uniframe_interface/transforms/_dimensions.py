@@ -1,7 +1,6 @@
 """Transforms of the last axis: the joints of a state or an action."""
 
 import operator
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,23 +10,12 @@ from ..spaces import BoxSpace, DictSpace, LeafSpace, Space, as_array
 from ._axes import leading_shape
 from ._base import Transform, needs_original_space
 from ._layout import is_channels_first, is_picture, still_a_picture
+from ._positions import Dimensions, kept_dimensions, positions_in, slices_after, take_dimensions, vector_size
 from ._routed import LeafTransform, box_like, numeric
 from ._values import checked_cast
 
 
-def take_dimensions(values: Array, positions: Host) -> Array:
-    """These positions of the last axis. Position -1 gives zeros."""
-    backend = backend_of(values)
-    size = values.shape[-1]
-    if (positions < 0).any():
-        values = backend.concatenate([values, backend.zeros((*values.shape[:-1], 1), values.dtype)], -1)
-    positions = np.where(positions < 0, size, positions)
-    if isinstance(values, np.ndarray):
-        return values.take(positions, -1)
-    return backend.take_rows(values.swapaxes(0, -1), positions).swapaxes(0, -1)
-
-
-class _OfVectors(LeafTransform):
+class VectorTransform(LeafTransform):
     """A transform of the last axis, which takes vectors of floats and windows of them."""
 
     def takes_leaf(self, space: LeafSpace, path: KeyPath) -> bool:
@@ -35,51 +23,38 @@ class _OfVectors(LeafTransform):
             super().takes_leaf(space, path) and bool(space.shape) and space.dtype.kind == "f" and len(space.shape) < 3
         )
 
-    def _size(self, space: LeafSpace) -> int:
-        if not numeric(space).shape:
-            raise ValueError("is a single number, which has no dimensions")
-        return space.shape[-1]
 
+class Slice(VectorTransform):
+    """Keeps these dimensions of the last axis: a slice, or a list of positions, slices and declared names.
 
-class Slice(_OfVectors):
-    """Keeps these dimensions of the last axis: a slice, or a list of positions or of declared names."""
+    A name is that of one dimension, or of a slice such as those in GR00T's modality.json.
+    """
 
-    def __init__(self, dimensions: slice | Sequence[int | str]) -> None:
-        self.dimensions = dimensions if isinstance(dimensions, slice) else list(dimensions)
-
-    def _positions(self, space: LeafSpace) -> Host:
-        size = self._size(space)
-        names = getattr(space, "names", None) or ()
-        if isinstance(self.dimensions, slice):
-            return np.arange(size)[self.dimensions]
-        odd = [d for d in self.dimensions if (d not in names if isinstance(d, str) else not -size <= d < size)]
-        if odd:
-            raise ValueError(f"has no dimension {odd[0]!r} among its {size} {list(names) or ''}")
-        return np.array(
-            [names.index(d) if isinstance(d, str) else operator.index(d) % size for d in self.dimensions], int
-        )
+    def __init__(self, dimensions: Dimensions) -> None:
+        self.dimensions = kept_dimensions(dimensions)
 
     def leaf_output_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
-        positions = self._positions(space)
+        positions = positions_in(space, self.dimensions)
         names = getattr(space, "names", None)
         low = numeric(space).low[..., positions]
         high = numeric(space).high[..., positions]
-        return box_like(space, low, high, low.shape, kind=None, names=names and [names[at] for at in positions])
+        declared = {"names": names and [names[at] for at in positions], "slices": slices_after(space, positions)}
+        return box_like(space, low, high, low.shape, kind=None, **declared)
 
     def apply_to_leaf(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
-        return take_dimensions(values, self._positions(space))
+        return take_dimensions(values, positions_in(space, self.dimensions))
 
 
-class Pad(_OfVectors):
+class Pad(VectorTransform):
     """Adds zeros at the end of the last axis, up to `size`. `FillMissing` does the same with a mask."""
 
     def __init__(self, size: int) -> None:
         self.size = operator.index(size)
 
     def leaf_output_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
-        if self._size(space) > self.size:
+        if vector_size(space) > self.size:
             raise ValueError(f"has {space.shape[-1]} dimensions, more than {self.size}")
-        return box_like(space, None, None, (*space.shape[:-1], self.size))
+        return box_like(space, None, None, (*space.shape[:-1], self.size), slices=getattr(space, "slices", None))
 
     def apply_to_leaf(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
         return take_dimensions(values, np.where(np.arange(self.size) < space.shape[-1], np.arange(self.size), -1))

@@ -22,7 +22,7 @@ class Filter(NamedTuple):
     weights: Host
 
 
-@functools.lru_cache(64)
+@functools.lru_cache(16)
 def dense_weights(source: int, target: int) -> Host:
     """The filter as a matrix of target x source."""
     centres = (np.arange(target) + 0.5) * (source / target)
@@ -30,7 +30,7 @@ def dense_weights(source: int, target: int) -> Host:
     return weights / weights.sum(1, keepdims=True)
 
 
-@functools.lru_cache(64)
+@functools.lru_cache(2048)  # Random crops come in hundreds of sizes.
 def filter_for(source: int, target: int, dtype: DType) -> Filter:
     """The filter for uint8 or float32 pictures."""
     dense = dense_weights(source, target)

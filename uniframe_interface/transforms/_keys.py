@@ -8,8 +8,11 @@ import numpy as np
 
 from ..arrays import Array, Host, KeyPath, Pattern, Tree, describe_key, is_under, match_nodes
 from ..spaces import BoxSpace, DictSpace, LeafSpace, Space
-from ._dimensions import take_dimensions
+from ._base import needs_original_space
+from ._positions import take_dimensions
 from ._routed import Route, RoutedTransform, Routes, box_like
+
+_PADDING_MASKS = "is_pad"  # Where SliceStackBatch puts them.
 
 
 def _as_path(name: Pattern) -> KeyPath:
@@ -34,8 +37,7 @@ class Rename(RoutedTransform):
         return [route.source or () for route in routes.values()], routes
 
     def invert(self, rows: Tree, space: Space) -> Tree:
-        leaves = self.output_space(space).split(rows)
-        return space.assemble({route.source or (): leaves[path] for path, route in self.leaf_routes(space).items()})
+        return self._undo_routes(self.leaf_routes(space), rows, space)
 
 
 def _blank(space: LeafSpace, draws: Host, _: None) -> Host:
@@ -46,20 +48,35 @@ def _constant(value: Host, draws: Host, _: None) -> Host:
     return np.repeat(value[None], len(draws), 0)
 
 
-def _spread(positions: Host, draws: Host, values: Array) -> Array:
-    return take_dimensions(values, positions)
+def _gathered(positions: list[Host], values: Array) -> Array:
+    """These positions of the last axis, or of the last two."""
+    values = take_dimensions(values, positions[-1])
+    if len(positions) == 1 or np.array_equal(positions[0], np.arange(values.shape[-2])):
+        return values
+    return take_dimensions(values.swapaxes(-1, -2), positions[0]).swapaxes(-1, -2)
 
 
-def _positions(leaf: LeafSpace, target: LeafSpace, path: KeyPath) -> Host:
-    """For each dimension of the target, that of the source, or -1."""
+def _spread(positions: list[Host], draws: Host, values: Array) -> Array:
+    return _gathered(positions, values)
+
+
+def _spread_padding_mask(positions: list[Host], draws: Host, values: Array) -> Array:
+    return ~_gathered(positions, ~values)
+
+
+def _positions(leaf: LeafSpace, target: LeafSpace, path: KeyPath) -> list[Host]:
+    """For each axis, and each entry of the target on it, that of the source, or -1."""
     ours = getattr(leaf, "names", None)
     theirs = getattr(target, "names", None)
     is_by_name = ours and theirs and set(ours) <= set(theirs) and len(set(ours)) == len(ours)
-    if len(leaf.shape) != 1 or leaf.shape > target.shape or (ours and theirs and not is_by_name and ours != theirs):
+    sizes = list(zip(leaf.shape, target.shape, strict=False))
+    fits = len(leaf.shape) == len(target.shape) and all(size <= room for size, room in sizes)
+    if not fits or (ours and theirs and not is_by_name and ours != theirs):
         raise ValueError(f"FillMissing: {describe_key(path)} is {leaf}, which does not fit into {target}")
+    positions = [np.where(np.arange(room) < size, np.arange(room), -1) for size, room in sizes]
     if is_by_name and ours and theirs:
-        return np.array([ours.index(name) if name in ours else -1 for name in theirs])
-    return np.where(np.arange(target.shape[0]) < leaf.shape[0], np.arange(target.shape[0]), -1)
+        positions[-1] = np.array([ours.index(name) if name in ours else -1 for name in theirs])
+    return positions
 
 
 class FillMissing(RoutedTransform):
@@ -67,25 +84,51 @@ class FillMissing(RoutedTransform):
 
     A shorter vector is spread out by its dimensions' names, or else padded at its end. `row[mask_key]` mirrors `space`
     and says what was there: a flag for each dimension of a vector, and one flag for anything else.
+
+    With `windows`, a key of two axes is a window of vectors, such as a chunk of actions. It is padded on both axes and
+    has a flag for each entry, and the masks under `is_pad` count what was added as padding.
     """
 
-    def __init__(self, space: Space | Mapping[str, Space], mask_key: str = "is_present") -> None:
+    windows = False  # As in what release 0.1 saved.
+
+    def __init__(self, space: Space | Mapping[str, Space], mask_key: str = "is_present", windows: bool = False) -> None:
         self.space = space if isinstance(space, Space) else DictSpace(space)
         self.mask_key = mask_key
+        self.windows = windows
+
+    def _is_padded(self, target: LeafSpace) -> bool:
+        is_window = self.windows and len(target.shape) == 2 and not getattr(target, "kind", None)
+        return isinstance(target, BoxSpace) and (len(target.shape) == 1 or is_window)
 
     def changed_leaves(self, space: Space) -> tuple[list[KeyPath], Routes]:
         routes: Routes = {}
         for path, target in self.space.leaves.items():
             leaf = space.leaves.get(path)
-            is_vector = len(target.shape) == 1 and isinstance(target, BoxSpace)
-            mask = np.full(target.shape if is_vector else (), leaf is not None)
+            is_padded = self._is_padded(target)
+            is_padding_mask = self.windows and is_padded and path[0] == _PADDING_MASKS and target.dtype == bool
+            mask = np.full(target.shape if is_padded else (), leaf is not None)
             if leaf is None:
-                routes[path] = Route(target, None, partial(_blank, target), is_padding=True)
-            elif leaf.dtype != target.dtype or not (is_vector or leaf.shape == target.shape):
-                raise ValueError(f"FillMissing: {describe_key(path)} is {leaf}, not {target}; cast or resize it first")
-            elif is_vector:
+                fill = partial(_constant, ~mask) if is_padding_mask else partial(_blank, target)
+                routes[path] = Route(target, None, fill, is_padding=True)
+            elif leaf.dtype != target.dtype or not (is_padded or leaf.shape == target.shape):
+                advice = "cast or resize it first" + (", or pass windows=True" if len(leaf.shape) == 2 else "")
+                raise ValueError(f"FillMissing: {describe_key(path)} is {leaf}, not {target}; {advice}")
+            elif is_padded:
                 positions = _positions(leaf, target, path)
-                mask = positions >= 0
-                routes[path] = Route(box_like(target, None, None), path, partial(_spread, positions))
-            routes[self.mask_key, *path] = Route(BoxSpace(None, None, mask.shape, bool), None, partial(_constant, mask))
+                mask = _gathered(positions, np.ones(leaf.shape, bool))
+                spread = partial(_spread_padding_mask if is_padding_mask else _spread, positions)
+                routes[path] = Route(box_like(target, None, None), path, spread)
+            if not is_padding_mask:
+                mask_space = BoxSpace(None, None, mask.shape, bool)
+                routes[self.mask_key, *path] = Route(mask_space, None, partial(_constant, mask))
         return [path for path in routes if path in self.space.leaves and path in space.leaves], routes
+
+    def invert(self, rows: Tree, space: Space) -> Tree:
+        return self._undo_routes(self.leaf_routes(space), rows, space)
+
+    def _undo_route(self, values: Array, space: LeafSpace, path: KeyPath) -> Array:
+        spread = _positions(space, self.space.leaves[path], path)
+        return _gathered([positions.argsort()[(positions < 0).sum() :] for positions in spread], values)
+
+    def check_inverse_without_space(self) -> None:
+        raise needs_original_space(self, "what was there before")

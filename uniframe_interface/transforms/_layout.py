@@ -35,7 +35,7 @@ def still_a_picture(before: LeafSpace, after: LeafSpace) -> LeafSpace:
     kind = getattr(before, "kind", None) or "rgb"
     if after.shape[-1:] != before.shape[-1:] and not is_channels_first(before):
         kind = "image"
-    return BoxSpace(*after.compact_bounds, after.shape, after.dtype, **after.declared_fields() | {"kind": kind})
+    return after.declaring(kind=kind)
 
 
 def _reordered(leaf: BoxSpace, last_axes: tuple[int, ...], kind: str) -> BoxSpace:

@@ -1,9 +1,10 @@
 """Several transforms of uint8 colour pictures, done in one pass over each frame."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,6 +19,21 @@ _CHUNK_BYTES = 2 << 20
 
 def _whole_windows(count: int, size: tuple[int, int]) -> Host:
     return np.tile([[0, 0, size[0] - 1], [0, 0, size[1] - 1]], (count, 1, 1))
+
+
+class _Scaling(NamedTuple):
+    """Each row's part of `sizes` from `corners` on is scaled to `inner`, which is centred on black."""
+
+    corners: Host
+    sizes: Host
+    inner: tuple[int, int]
+
+
+def centred(inner: tuple[int, int], outer: tuple[int, int]) -> tuple[slice, slice]:
+    """Where a picture lies in a larger one."""
+    top = (outer[0] - inner[0]) // 2
+    left = (outer[1] - inner[1]) // 2
+    return slice(top, top + inner[0]), slice(left, left + inner[1])
 
 
 class PicturePass:
@@ -36,7 +52,7 @@ class PicturePass:
         self.is_channels_first = False
         self._mixes_colours = False
         self._windows = _whole_windows(self._rows, self.size)
-        self._before_resize: tuple[Host, tuple[int, int]] | None = None  # The corners and the size of what is scaled.
+        self._before_resize: _Scaling | None = None
         self._cuts_resized = False
         self._full_size = self.size  # Of the pictures that the windows lie in.
         self._mean_of = self._windows, self.size
@@ -71,12 +87,22 @@ class PicturePass:
         self._cuts_resized = self._before_resize is not None
         return True
 
-    def resize(self, size: tuple[int, int]) -> bool:
+    def resize(self, size: tuple[int, int], inner: tuple[int, int] | None = None) -> bool:
+        """Scales to `size`, or to `inner` with black around it up to `size`."""
+        return self._scale_parts(
+            np.zeros((self._rows, 2), int), np.tile(self.size, (self._rows, 1)), size, inner or size
+        )
+
+    def resize_parts(self, corners: Host, sizes: Host, size: tuple[int, int]) -> bool:
+        """Scales a part of each row's own size to `size`."""
+        return self._scale_parts(corners, sizes, size, size)
+
+    def _scale_parts(self, corners: Host, sizes: Host, size: tuple[int, int], inner: tuple[int, int]) -> bool:
         shifts, firsts, lasts = np.moveaxis(self._windows, -1, 0)
         repeats_edges = (shifts < firsts).any() or (shifts + self.size - 1 > lasts).any()
         if repeats_edges or self._changes_colours or self._before_resize is not None:
             return False
-        self._before_resize = shifts, self.size
+        self._before_resize = _Scaling(shifts + corners, sizes, inner)
         self._windows = _whole_windows(self._rows, size)
         self.size = self._full_size = size
         return True
@@ -150,7 +176,7 @@ class PicturePass:
         if self._before_resize is not None:
             is_all = not (self._changes_colours or self.is_channels_first or self._cuts_resized)
             resized = out[chunk] if is_all else np.empty((len(rows), self._full_size[0], 3 * self._full_size[1]), "u1")
-            self._resize_into(resized, frames, rows, *self._before_resize)
+            self._resize_into(resized, frames, rows, self._before_resize)
             if is_all:
                 return
             frames = read_only(resized.reshape(len(rows), -1))
@@ -162,7 +188,16 @@ class PicturePass:
             colours[:, 3] += (means[:, :, None] * self._of_mean[rows]).sum(1)
         map_colours(frames, stride, self._windows[rows], colours, self._is_rounded, self.is_channels_first, out[chunk])
 
-    def _resize_into(self, out: Host, frames: Host, rows: Host, corners: Host, size: tuple[int, int]) -> None:
+    def _resize_into(self, out: Host, frames: Host, rows: Host, scaling: _Scaling) -> None:
         stride = 3 * self._pictures.shape[-2]
-        starts = np.arange(len(frames)) * frames.shape[1] + corners[rows] @ (stride, 3)
-        scale_into(frames.reshape(-1), starts, stride, size, out.reshape(len(frames), *self._full_size, 3))
+        starts = np.arange(len(frames)) * frames.shape[1] + scaling.corners[rows] @ (stride, 3)
+        out = out.reshape(len(frames), *self._full_size, 3)
+        scaled = out if scaling.inner == self._full_size else np.empty((len(frames), *scaling.inner, 3), np.uint8)
+        first = 0
+        for (height, width), alike in itertools.groupby(scaling.sizes[rows].tolist()):
+            run = slice(first, first + len(list(alike)))
+            scale_into(frames.reshape(-1), starts[run], stride, (height, width), scaled[run])
+            first = run.stop
+        if scaled is not out:
+            out.fill(0)
+            out[:, *centred(scaling.inner, self._full_size)] = scaled

@@ -10,7 +10,6 @@ from ..arrays import Array, Host, KeyPath, describe_key, object_array
 from ..backends import backend_of, to_host
 from ..spaces import BoxSpace, LeafSpace, NumericSpace, RaggedSpace, as_shape
 from ._base import needs_original_space
-from ._dimensions import take_dimensions
 from ._layout import (
     CHANNELS_FIRST,
     SMALLEST_SIDE,
@@ -23,6 +22,7 @@ from ._layout import (
 )
 from ._layout import looks_like_pictures as looks_like_pictures
 from ._picture_pass import PicturePass
+from ._positions import take_dimensions
 from ._routed import LeafTransform, numeric, reshaped_box
 
 

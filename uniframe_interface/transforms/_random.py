@@ -1,20 +1,22 @@
-"""Augmentations. One draw serves all the frames of a row's window, and all the keys that the transform takes."""
+"""The base of random transforms, and the augmentations of pictures that keep their scale."""
 
 import operator
 import sys
 import warnings
 import zlib
 from collections.abc import Collection, Sequence
+from typing import Any, Self
 
 import numpy as np
 
-from ..arrays import Array, Host, KeyPath, empty, is_float
+from ..arrays import Array, Host, KeyPath, Tree, empty, is_float, path_text
 from ..backends import backend_of, warn_if_traced
-from ..spaces import LeafSpace
-from ._chance import Stream, streams_of_chain
+from ..spaces import LeafSpace, Space
+from ._base import Keys
+from ._chance import Stream, draws_of_key, streams_of_chain
 from ._picture_pass import PicturePass
-from ._pictures import ColourTransform, PictureTransform, check_size, picture_size, with_size
-from ._routed import LeafTransform, numeric
+from ._pictures import ColourTransform, Crop, PictureTransform, check_size, picture_size, with_size
+from ._routed import LeafTransform, Routes, numeric
 
 _DRAWS_PER_ROW = 4
 _LUMA = np.array([0.299, 0.587, 0.114])
@@ -24,13 +26,62 @@ _TO_YIQ = np.array([_LUMA, [0.5959, -0.2746, -0.3213], [0.2115, -0.5227, 0.3112]
 class RandomTransform(LeafTransform):
     """A LeafTransform whose `apply_to_leaf` gets four uniform numbers from 0 to 1 for each row, as `draws`.
 
-    They repeat for a Loader's seed, and are the same for all keys of a row and all frames of its window. With no
-    `seed`, each step of a chain draws its own.
+    They repeat for a Loader's seed, and are the same for all frames of a row's window. All keys of a row share them
+    too, unless `per_key` gives each camera its own. With no `seed`, each step of a chain draws its own.
     """
 
-    def __init__(self, seed: int | None = None) -> None:
+    per_key = False
+    _is_in_eval = False
+
+    def __init__(self, seed: int | None = None, *, per_key: bool = False) -> None:
         self.seed = None if seed is None else operator.index(seed)
+        self.per_key = per_key
         self._calls = 0
+
+    def in_eval(self) -> LeafTransform | None:
+        """What takes this transform's place after `eval()`. By default nothing does, so it must keep the shapes."""
+        return None
+
+    def train(self, mode: bool = True) -> Self:
+        self._is_in_eval = not mode
+        return self
+
+    def is_drawing(self) -> bool:
+        """Whether `eval()` has not turned it off."""
+        return not self._is_in_eval
+
+    def _plain_state(self) -> dict[str, Any]:
+        return super()._plain_state() | ({"eval": True} if self._is_in_eval else {})
+
+    def _change_of(self, space: Space, keys: Keys) -> tuple[list[KeyPath], Routes]:
+        used, routes = super()._change_of(space, keys)
+        if not self._is_in_eval:
+            return used, routes
+        stand_in = self.in_eval()
+        fixed = {} if stand_in is None else stand_in._change_of(space, used)[1]  # noqa: SLF001
+        for path, route in routes.items():
+            leaf = fixed[path].space if path in fixed else space.leaves[path]
+            if (leaf.shape, leaf.dtype) != (route.space.shape, route.space.dtype):
+                raise TypeError(f"{type(self).__name__} changes shapes or dtypes, so eval() needs its in_eval()")
+        return list(fixed), fixed
+
+    def invert_on(self, rows: Tree, space: Space, keys: Keys) -> Tree:
+        return rows if self._does_nothing() else super().invert_on(rows, space, keys)
+
+    def supports_inverse(self) -> bool:
+        return self._does_nothing() or super().supports_inverse()
+
+    def _does_nothing(self) -> bool:
+        return self._is_in_eval and self.in_eval() is None
+
+    def _own_draws(self, draws: Host, path: KeyPath) -> Host:
+        return draws_of_key(draws, path_text(path)) if self.per_key else draws
+
+    def _compute(self, leaf: LeafSpace, made: LeafSpace, path: KeyPath, draws: Host, values: Array) -> Array:
+        return super()._compute(leaf, made, path, self._own_draws(draws, path), values)
+
+    def _join(self, leaf: LeafSpace, made: LeafSpace, path: KeyPath, draws: Host, one_pass: PicturePass) -> bool:
+        return super()._join(leaf, made, path, self._own_draws(draws, path), one_pass)
 
     def stream_after(self, earlier: Collection[Stream]) -> Stream:
         """The stream of this step, given those of the steps before it."""
@@ -46,6 +97,8 @@ class RandomTransform(LeafTransform):
         return stream
 
     def _draws(self, count: int) -> Host:
+        if self._is_in_eval:
+            return super()._draws(count)
         earlier = streams_of_chain()
         stream = self.stream_after(earlier)
         earlier.add(stream)
@@ -90,8 +143,8 @@ def _cut(values: Array, space: LeafSpace, corners: Host, size: tuple[int, int]) 
 class RandomShift(RandomTransform, PictureTransform):
     """Shifts pictures by up to `pixels` along each axis, and repeats the edge, as DrQ does."""
 
-    def __init__(self, pixels: int = 4, seed: int | None = None) -> None:
-        super().__init__(seed)
+    def __init__(self, pixels: int = 4, seed: int | None = None, *, per_key: bool = False) -> None:
+        super().__init__(seed, per_key=per_key)
         pixels = operator.index(pixels)
         if pixels < 0:
             raise ValueError(f"pixels cannot be negative, got {pixels}")
@@ -113,9 +166,12 @@ class RandomShift(RandomTransform, PictureTransform):
 class RandomCrop(RandomTransform, PictureTransform):
     """Cuts out `size` (height, width) at a random place."""
 
-    def __init__(self, size: int | tuple[int, int], seed: int | None = None) -> None:
-        super().__init__(seed)
+    def __init__(self, size: int | tuple[int, int], seed: int | None = None, *, per_key: bool = False) -> None:
+        super().__init__(seed, per_key=per_key)
         self.size = check_size(size)
+
+    def in_eval(self) -> LeafTransform:
+        return Crop(self.size)
 
     def leaf_output_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
         if (np.subtract(picture_size(space), self.size) < 0).any():
@@ -145,8 +201,10 @@ class ColorJitter(RandomTransform, ColourTransform):
         saturation: float = 0.2,
         hue: float = 0.0,
         seed: int | None = None,
+        *,
+        per_key: bool = False,
     ) -> None:
-        super().__init__(seed)
+        super().__init__(seed, per_key=per_key)
         if not all(0 <= amount <= 1 for amount in (brightness, contrast, saturation, 2 * hue)):
             raise ValueError("brightness, contrast and saturation are from 0 to 1, and hue from 0 to 0.5")
         self.brightness = brightness

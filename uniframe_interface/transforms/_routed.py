@@ -3,7 +3,7 @@
 import math
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from ..arrays import Array, Host, KeyPath, Leaves, Tree, describe_key, find_node
 from ..backends import backend_of
 from ..spaces import BoxSpace, LeafSpace, NumericSpace, Space, nest
 from ._axes import as_batch_of_one, leading_shape, on_one_axis, only_row
-from ._base import KeyedTransform, Keys
+from ._base import KeyedTransform, Keys, Sources, Transform, is_built_in, treats_keys_itself
 from ._layout import is_channels_first, is_picture, still_a_picture
 from ._picture_pass import PicturePass
 from ._steps import PendingPictures, PictureStep, finished, pending
@@ -79,6 +79,41 @@ class RoutedTransform(KeyedTransform):
     def apply_on(self, rows: Tree, space: Space, keys: Keys) -> Tree:
         return self._follow(self.leaf_routes(space, keys), rows, space)
 
+    def sources_of_leaves(self, space: Space) -> Sources:
+        if not self._is_its_routes():
+            return super().sources_of_leaves(space)
+        routes = self.leaf_routes(space)
+        return {path: set() if route.source is None else {route.source} for path, route in routes.items()}
+
+    def restricted_on(self, space: Space, keys: Keys, paths: Collection[KeyPath], adds_keys: bool) -> Transform | None:
+        if not self._is_its_routes():
+            return super().restricted_on(space, keys, paths, adds_keys)
+        routes = {
+            path: route
+            for path, route in self.leaf_routes(space, keys).items()
+            if route.source in paths or (route.source is None and adds_keys)
+        }
+        changes_some = any(route.compute or route.source != path for path, route in routes.items())
+        return _SomeRoutes(self, routes) if changes_some or len(routes) != len(paths) else None
+
+    def _is_its_routes(self) -> bool:
+        """Whether no method of a subclass does anything that the routes do not show."""
+        is_undone_by_leaf = type(self).invert in (Transform.invert, LeafTransform.invert)
+        return treats_keys_itself(self) and (is_built_in(self) or is_undone_by_leaf)
+
+    def _undo_route(self, values: Array, space: Any, path: KeyPath) -> Array:
+        """Undoes the `compute` of the route that comes from the leaf at `path`."""
+        raise TypeError(f"{type(self).__name__} has no inverse")
+
+    def _undo_routes(self, routes: Routes, rows: Tree, space: Space) -> Tree:
+        values = space_of(routes, space).split(rows)
+        restored = {}
+        for path, (_, source, compute, *_) in routes.items():
+            if source is not None:
+                leaf = space.leaves[source]
+                restored[source] = values[path] if compute is None else self._undo_route(values[path], leaf, source)
+        return space.assemble(restored)
+
     def _follow(self, routes: Routes, rows: Tree, space: Space) -> Tree:
         values = space.split(rows)
         leading = {path: leading_shape(values[path], leaf) for path, leaf in space.leaves.items()}
@@ -116,6 +151,26 @@ class RoutedTransform(KeyedTransform):
             else:
                 results[path] = values[source] if compute is None else compute(draws, finished(values[source]))
         return results
+
+
+class _SomeRoutes(RoutedTransform):
+    """What a transform does to rows that lack some of its keys."""
+
+    def __init__(self, transform: RoutedTransform, routes: Routes) -> None:
+        self._transform = transform
+        self._routes = routes
+
+    def changed_leaves(self, space: Space) -> tuple[list[KeyPath], Routes]:
+        return list(space.leaves), self._routes
+
+    def _draws(self, count: int) -> Host:
+        return self._transform._draws(count)  # noqa: SLF001
+
+    def invert(self, rows: Tree, space: Space) -> Tree:
+        return self._transform._undo_routes(self._routes, rows, space)  # noqa: SLF001
+
+    def supports_inverse(self) -> bool:
+        return self._transform.supports_inverse()
 
 
 class LeafTransform(RoutedTransform):
@@ -213,14 +268,20 @@ class LeafTransform(RoutedTransform):
         computes = {path: self._computation(leaf, spaces[path], path) for path, leaf in leaves.items()}
         return list(leaves), {path: Route(spaces[path], path, computes[path]) for path in leaves}
 
+    def leaves_treated_alone(self, space: Space, keys: Keys) -> list[KeyPath] | None:
+        return self._chosen(space, keys) if treats_keys_itself(self) else None
+
     def invert(self, rows: Tree, space: Space) -> Tree:
         return self.invert_on(rows, space, None)
 
     def invert_on(self, rows: Tree, space: Space, keys: Keys) -> Tree:
         values = space.split(rows)
         for path in dict.fromkeys(self._chosen(space, keys)):
-            values[path] = self._named(self._restored, path, values[path], space.leaves[path], path)
+            values[path] = self._undo_route(values[path], space.leaves[path], path)
         return space.assemble(values)
+
+    def _undo_route(self, values: Array, space: Any, path: KeyPath) -> Array:
+        return self._named(self._restored, path, values, space, path)
 
     def supports_inverse(self) -> bool:
         return type(self).invert_leaf is not LeafTransform.invert_leaf
@@ -239,6 +300,7 @@ def box_like(space: LeafSpace, low: Any, high: Any, shape: Any = None, dtype: An
     shape = space.shape if shape is None else tuple(shape)
     if shape[-1:] != space.shape[-1:]:
         kept.pop("names", None)
+        kept.pop("slices", None)
     box = BoxSpace(low, high, shape, space.dtype if dtype is None else dtype, **(kept | declared))
     return still_a_picture(space, box)
 

@@ -1,5 +1,6 @@
 """Transforms of the values of each leaf."""
 
+import copy
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -20,8 +21,9 @@ from ..arrays import (
     value_range,
 )
 from ..backends import backend_of, to_host
-from ..spaces import LeafSpace, NumericSpace
-from ._base import needs_original_space
+from ..spaces import LeafSpace, NumericSpace, Space
+from ._base import Transform, needs_original_space
+from ._following import leader_of, names_a_follower_alone
 from ._layout import along_channels
 from ._picture_pass import PicturePass
 from ._routed import LeafTransform, box_like, numeric
@@ -140,12 +142,28 @@ class Rescale(LeafTransform):
         return affine(values, 1 / scale, -shift / scale, space.dtype)
 
 
+def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
+    return len(shape) <= len(to) and all(a in (1, b) for a, b in zip(shape[::-1], to[::-1], strict=False))
+
+
+def _figure(entry: Mapping[str, Any], name: str) -> Host:
+    """A step of a window that is padding in every row has no statistics, and gets those that change nothing."""
+    figure = to_host(entry[name]).astype(float)
+    counts = to_host(entry.get("count", 1))
+    if counts.ndim and counts.shape == figure.shape[: counts.ndim]:
+        figure[counts == 0] = {"mean": 0, "min": -1, "q01": -1}.get(name, 1)
+    return figure
+
+
 class Normalize(LeafTransform):
     """Normalises each key by its entry in `stats`, as `Batch.stats` gives them. `invert` undoes it.
 
     "mean_std" gives mean 0 and deviation 1. "min_max" and "quantile" map min and max, or q01 and q99, to -1 and 1,
     without clipping. A dimension whose spread is below `epsilon` is only shifted, so a constant one becomes 0.
+    A key such as next_obs that has no statistics of its own takes those of obs.
     """
+
+    _has_followers = True
 
     _FIELDS: Mapping[str, tuple[str, str]] = {
         "mean_std": ("mean", "std"),
@@ -159,16 +177,31 @@ class Normalize(LeafTransform):
         if mode not in self._FIELDS or not is_float(as_dtype(dtype)):
             raise ValueError(f"the mode is one of {list(self._FIELDS)}, and the dtype a float; got {mode!r}, {dtype}")
         fields = self._FIELDS[mode]
-        self.stats = {
-            key: {name: to_host(entry[name]).astype(float) for name in fields} for key, entry in stats.items()
-        }
+        self.stats = {key: {name: _figure(entry, name) for name in fields} for key, entry in stats.items()}
         self.mode = mode
         self.dtype = as_dtype(dtype).name
         self.epsilon = epsilon
         self._lines: dict[KeyPath, tuple[object, tuple[Host, Host]]] = {}
 
+    def _entry(self, path: KeyPath) -> Any:
+        leader = leader_of(path) if self._has_followers else None
+        return self.stats.get(path_text(path), None if leader is None else self.stats.get(path_text(leader)))
+
+    def has_followers_in(self, space: Space) -> bool:
+        return any(
+            path_text(path) not in self.stats and self.takes_leaf(leaf, path) for path, leaf in space.leaves.items()
+        )
+
+    def sets_followers_apart(self) -> bool:
+        return names_a_follower_alone(list(self.stats))
+
+    def without_followers(self) -> Transform:
+        alone = copy.copy(self)
+        alone._has_followers = False  # noqa: SLF001
+        return alone
+
     def _centre_and_spread(self, space: LeafSpace, path: KeyPath) -> tuple[Host, Host]:
-        entry = self.stats.get(path_text(path))
+        entry = self._entry(path)
         if entry is None:
             raise ValueError(f"has no statistics; there are some for {list(self.stats)}")
         fields = self._FIELDS.get(self.mode, ())
@@ -190,13 +223,16 @@ class Normalize(LeafTransform):
         return np.asarray(centre), np.where(spread < self.epsilon, 1, spread)
 
     def takes_leaf(self, space: LeafSpace, path: KeyPath) -> bool:
-        return path_text(path) in self.stats
+        entry = self._entry(path)
+        if entry is None or path_text(path) in self.stats:
+            return entry is not None
+        return isinstance(space, NumericSpace) and all(
+            _broadcasts(along_channels(np.asarray(figure), space).shape, space.shape) for figure in entry.values()
+        )
 
     def leaf_output_space(self, space: LeafSpace, path: KeyPath) -> LeafSpace:
         shape = self._centre_and_spread(space, path)[0].shape
-        if len(shape) > len(space.shape) or any(
-            a not in (1, b) for a, b in zip(shape[::-1], space.shape[::-1], strict=False)
-        ):
+        if not _broadcasts(shape, space.shape):
             raise ValueError(f"has the shape {space.shape}, which statistics of shape {shape} do not fit")
         return box_like(numeric(space), None, None, dtype=self.dtype, units=None)
 

@@ -14,8 +14,10 @@ from ._device import finish_on, in_backend, is_on_device
 from ._episodes import Describe, Episodes
 from ._index import check_index
 from ._live import BufferLock, while_held
+from ._mapping import map_node
 from ._moments import QUANTILES, Moments
 from ._node import Node, Write, keys_of
+from ._padded import padded_alike
 from ._pictures import first_storage, picture_paths
 from ._plan import READ_KEY, SAMPLE_ROWS, STORAGE_READER, Finish, Origin, ReadPlan
 from ._row_times import RowTimes
@@ -23,7 +25,6 @@ from ._stats import measure, stats
 from ._stored import StorageNode
 from ._subset import filter_episodes, split, subset_of_episodes, subset_of_rows
 from ._timing import has_timestamps, stated_rates
-from ._transformed import mapped
 from ._transitions import ARRIVING, CONVENTIONS, PAIRINGS, REWARD_ARRIVING, UNDECIDED, transitions
 from ._view import RegroupedNode, ViewNode, below_views, selected
 from ._whole_windows import WholeWindowsNode
@@ -73,9 +74,10 @@ __all__ = [
     "interleave",
     "is_on_device",
     "keys_of",
-    "mapped",
+    "map_node",
     "measure",
     "nodes_by_source",
+    "padded_alike",
     "picture_paths",
     "selected",
     "split",

@@ -16,6 +16,7 @@ from ._device import finish_on
 from ._live import Live, all_of
 from ._node import Node
 from ._plan import Finish, Origin, ReadPlan
+from ._recipe import Recipe
 from ._view import ComputedNode
 
 
@@ -37,6 +38,8 @@ class AssembledNode(ComputedNode):
     """Which random numbers those are."""
     is_on_device = False
     """Whether values go to the backend's device before `compute` gets them."""
+    made_by: Recipe | None = None
+    """The transform whose routes the sources are."""
 
     def __init__(self, parent: Node, space: Space, sources: Mapping[KeyPath, Source]) -> None:
         super().__init__(parent, space)
@@ -57,6 +60,7 @@ class AssembledNode(ComputedNode):
         view = copy.copy(self)
         view.space = space
         view.sources = sources
+        view.made_by = None
         return view
 
     def scaled(self, path: KeyPath, size: tuple[int, int]) -> Node | None:
@@ -73,7 +77,14 @@ class AssembledNode(ComputedNode):
         node, leaf, _, is_padding = self.sources[path]
         if is_padding:
             return np.ones(len(rows), bool)
-        return None if leaf is None else node.padding(leaf, rows)
+        padding = None if leaf is None else node.padding(leaf, rows)
+        if padding is None or padding.ndim != 2:
+            return padding
+        added = sum(self.space.leaves[path].shape[:1]) - padding.shape[1]  # FillMissing may lengthen a window.
+        return np.pad(padding, ((0, 0), (0, added)), constant_values=True) if added > 0 else padding
+
+    def recipe(self) -> object:
+        return self.made_by and self.made_by.as_it_is_now()
 
     def origin(self, path: KeyPath, rows: Rows) -> Origin:
         node, leaf, compute, _ = self.sources[path]

@@ -56,6 +56,8 @@ class CombinedNode(Node):
     """The rows of several nodes, end to end, in the backend of the first."""
 
     computes_in_backend = False
+    numbers_sources = False
+    """Whether each row has the number of its source as the key `source`."""
 
     def __init__(self, sources: Sequence[Node]) -> None:
         first = sources[0]

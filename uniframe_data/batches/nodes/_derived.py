@@ -18,12 +18,12 @@ from ._live import LastResult
 from ._node import Node
 from ._transitions import usual_reward
 
-_INTEGER = BoxSpace(0, None, (), np.int64)
+INTEGER = BoxSpace(0, None, (), np.int64)
 _KEPT_BYTES = 64 << 20
 Added = tuple[LeafSpace, KeyPath | None, Callable[[Rows, Array], Array]]
 
 
-def _with(node: Node, added: Mapping[str, Added]) -> Node:
+def with_keys(node: Node, added: Mapping[str, Added]) -> Node:
     try:
         space = merge(node.space, DictSpace({name: entry[0] for name, entry in added.items()}))
     except ValueError as error:
@@ -42,7 +42,7 @@ def _step_of(node: Node, rows: Rows, _: None) -> Rows:
 
 def with_indices(node: Node, episode: str | None, step: str | None) -> Node:
     named = ((episode, _episode_of), (step, _step_of))
-    return _with(node, {name: (_INTEGER, None, partial(find, node)) for name, find in named if name is not None})
+    return with_keys(node, {name: (INTEGER, None, partial(find, node)) for name, find in named if name is not None})
 
 
 class _MetadataColumn:
@@ -93,7 +93,7 @@ def _new_pool() -> Any:
 
 def with_metadata(node: Node, names: tuple[str, ...], default: Any) -> Node:
     columns = {name: _MetadataColumn(node, name, default) for name in names}
-    return _with(node, {name: (column.space, None, column) for name, column in columns.items()})
+    return with_keys(node, {name: (column.space, None, column) for name, column in columns.items()})
 
 
 def _looked_up(positions: Mapping[Any, int], table: Host, path: KeyPath, rows: Rows, values: Array) -> Host:
@@ -124,7 +124,7 @@ def with_lookup(node: Node, name: str, table: Mapping[Any, Any], key: Any) -> No
     except ValueError as error:
         raise ValueError(f"the table {error}") from None
     look_up = partial(_looked_up, {entry: position for position, entry in enumerate(table)}, values, path)
-    return _with(node, {name: (space.stacked(node.space.leaves[path].shape), path, look_up)})
+    return with_keys(node, {name: (space.stacked(node.space.leaves[path].shape), path, look_up)})
 
 
 class _Returns:
@@ -169,4 +169,4 @@ def with_returns(node: Node, gamma: float, reward: Any, name: str) -> Node:
     if not 0 <= gamma <= 1:
         raise ValueError(f"gamma is from 0 to 1, got {gamma}")
     returns = _Returns(node, usual_reward(node) if reward is None else _one_leaf(node, reward), float(gamma))
-    return _with(node, {name: (returns.space, None, returns)})
+    return with_keys(node, {name: (returns.space, None, returns)})

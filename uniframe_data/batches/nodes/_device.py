@@ -13,7 +13,8 @@ from ._view import ViewNode
 
 
 def is_on_device(backend: ComputeBackend) -> bool:
-    return not backend.is_on_host(backend.zeros((0,), "uint8"))
+    """Whether views compute on a device. Sharded arrays are made from the finished rows."""
+    return backend.unsharded is backend and not backend.is_on_host(backend.zeros((0,), "uint8"))
 
 
 def finish_on(backend: ComputeBackend, values: Array | PendingPictures) -> Array:

@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface import Space, Transform, infer_space
+from uniframe_interface import RelativeActions, Space, Transform, infer_space
 from uniframe_interface.arrays import Host, KeyPath, Leaves, Pattern, Tree, describe_key, map_tree, match_leaves
 from uniframe_interface.backends import backend_of, framework_of
 from uniframe_interface.spaces import as_array, beside
-from uniframe_interface.transforms import is_picture, still_a_picture
+from uniframe_interface.transforms import is_built_in, is_picture, still_a_picture
 
 from ...common import Request, Rows, map_shared
 from ._live import while_held
 from ._node import Node
 from ._plan import Finish, ReadPlan
+from ._recipe import Recipe
 from ._view import ComputedNode
 
 
@@ -38,6 +39,7 @@ class MapNode(ComputedNode):
     """Rows with the leaves that `keys` names replaced by what a function or a transform makes of them."""
 
     computes_in_backend = True
+    _made_by: Recipe | None = None
 
     def __init__(
         self, parent: Node, fn: Transform | Callable[[Tree], Tree], keys: Pattern | Iterable[Pattern] | None
@@ -48,6 +50,10 @@ class MapNode(ComputedNode):
         self._input = parent.space.with_only(inputs)
         self._transform = fn if isinstance(fn, Transform) else None
         if isinstance(fn, Transform):
+            if is_built_in(fn):
+                self._input = self._input.with_only(fn.leaves_read(self._input))
+            self._made_by = Recipe(fn, inputs)
+            self.computes_in_backend = type(fn) is not RelativeActions  # Its many small steps are quickest in numpy.
             self._output = fn.output_space(self._input)
         elif callable(fn):
             self._function = _Function(fn)
@@ -72,6 +78,9 @@ class MapNode(ComputedNode):
             else None
         )
 
+    def recipe(self) -> object:
+        return self._made_by and self._made_by.as_it_is_now()
+
     def scaled(self, path: KeyPath, size: tuple[int, int]) -> Node | None:
         return self.parent.scaled(path, size) if self.passes_on(path) else None
 
@@ -89,7 +98,7 @@ class MapNode(ComputedNode):
         return made.with_leaves(made.leaves | pictures) if pictures else made
 
     def _call(self, leaves: Leaves) -> Tree:
-        rows = self._input.assemble(self.backend.hand_over(leaves))
+        rows = self._input.assemble(self.backend.unsharded.hand_over(leaves) if self.computes_in_backend else leaves)
         result = self._function.call(rows) if self._transform is None else self._transform.apply(rows, self._input)
         return map_tree(self._as_known_array, result)
 
@@ -112,8 +121,12 @@ class MapNode(ComputedNode):
         return result
 
     def plan(self, request: Request, plan: ReadPlan) -> Finish:
+        return self.plan_lazily(request, plan, ())
+
+    def plan_lazily(self, request: Request, plan: ReadPlan, lazy: Collection[KeyPath]) -> Finish:
         mapped = {path: rows for path, rows in request.items() if path in self._output.leaves}
-        others = self.parent.plan({path: rows for path, rows in request.items() if path not in mapped}, plan)
+        passed = {path: rows for path, rows in request.items() if path not in mapped}
+        others = self.parent.plan_lazily(passed, plan, [path for path in lazy if path in passed])
         if not mapped:
             return others
         distinct = list({id(rows): rows for rows in mapped.values()}.values())

@@ -21,6 +21,7 @@ from ._device import is_on_device
 from ._map import MapNode
 from ._node import Node
 from ._plan import READ_KEY, ReadPlan
+from ._recipe import Recipe
 from ._view import ViewNode
 
 
@@ -52,7 +53,8 @@ def _routed(node: Node, transform: RoutedTransform, keys: Pattern | Iterable[Pat
     view = AssembledNode(node, space_of(routes, node.space), sources)
     view.is_on_device = is_on_device(node.backend)
     view.computes_in_backend = view.is_on_device and not is_built_in(transform)
-    if isinstance(transform, RandomTransform):
+    view.made_by = Recipe(transform, keys)
+    if isinstance(transform, RandomTransform) and transform.is_drawing():
         view.stream = transform.stream_after(_streams_below(node))
         view.noise = partial(_noise, transform, view.stream.turn)
         view.reads_in_bulk = False
@@ -65,11 +67,16 @@ def mapped(node: Node, fn: Transform | Callable[[Tree], Tree], keys: Pattern | I
     if isinstance(fn, Transform):
         fn.note_use_in_view()
     if isinstance(fn, On):
-        within = match_leaves(node.space.leaves, keys)
-        return mapped(node, fn.transform, fn.keys if keys is None else match_leaves(within, fn.keys))
+        within = node.space.with_only(match_leaves(node.space.leaves, keys))
+        named = fn.keys_in(within)
+        treated = match_leaves(within.leaves, named)
+        if isinstance(fn.transform, Chain) and treated != match_leaves(within.leaves, fn.keys):
+            # Not each of its steps has a use for each follower.
+            return mapped(node, fn.transform, _outermost(list(node.space.leaves), node.space.leaves.keys() - treated))
+        return mapped(node, fn.transform, named if treated == match_leaves(node.space.leaves, named) else treated)
     if isinstance(fn, Chain):
         others = set(node.space.leaves) - set(match_leaves(node.space.leaves, keys))
-        for step in fn.transforms:
+        for step in fn.steps_to_apply():
             node = mapped(node, step, keys)
             if keys is not None and isinstance(node, MapNode | AssembledNode):
                 keys = _outermost(list(node.space.leaves), others)

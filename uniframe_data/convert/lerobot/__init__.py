@@ -1,5 +1,5 @@
 """Writes a Batch as a LeRobot v3.0 dataset.
 
-Its interface is `to_lerobot` in the module `export`, which imports pyarrow and av. It uses the modules of `convert`,
-and the same folders as they do.
+Its interface is `to_lerobot` in the module `export`, and the module `features`; both import pyarrow and av. It uses
+the modules of `convert`, and the same folders as they do.
 """

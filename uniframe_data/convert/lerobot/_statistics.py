@@ -27,7 +27,8 @@ def _of_last_axis(batch: Batch, path: KeyPath) -> dict[str, Any]:
     return moments.result() | {"count": len(key)}
 
 
-def _figures(found: dict[str, Any], leaf: LeafSpace, is_picture: bool) -> dict[str, Any]:
+def in_lerobot_shapes(found: dict[str, Any], leaf: LeafSpace, is_picture: bool) -> dict[str, Any]:
+    """The statistics of one key, from those that `Batch.stats` gives."""
     if is_picture:
         shaped = {name: found[name].reshape(-1, 1, 1) / (255 if leaf.dtype == np.uint8 else 1) for name in _FIGURES}
     else:
@@ -43,4 +44,4 @@ def statistics(batch: Batch, features: dict[str, Any], frames: int) -> dict[str,
     matrices = [path for path in paths if path not in pictures and len(leaves[path].shape) > 1]
     found = measure(node_of(batch), [path for path in paths if path not in matrices], frames)
     found |= {path: _of_last_axis(batch, path) for path in matrices}
-    return {path[0]: _figures(found[path], leaves[path], path in pictures) for path in paths}
+    return {path[0]: in_lerobot_shapes(found[path], leaves[path], path in pictures) for path in paths}

@@ -2,7 +2,8 @@
 
 `_meta` reads the metadata, `_rows` and `_videos` find each episode's rows and frames, and `_opening` puts them
 together. For a large v2 dataset, `_trusting` does that with a sample, and leaves the other files to `_unseen`.
-This folder uses the modules of `formats`, and `storages`, `datasets`, `files` and `common`.
+The module `stated` is part of the interface; it imports pyarrow. This folder uses the modules of `formats`, and
+`storages`, `datasets`, `files` and `common`.
 """
 
 from pathlib import Path

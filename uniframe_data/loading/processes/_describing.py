@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from uniframe_interface.backends import NUMPY
+from uniframe_interface.backends import NUMPY, ComputeBackend, get_backend
 
 from ...batches import Batch, Node, node_of
 from ...samplers import Reader
@@ -35,6 +35,8 @@ class _Pickler(cloudpickle.Pickler):
         kind = type(value)
         if Storage in kind.__mro__:
             self.may_go_stale |= value.can_overwrite or any(map(value.can_overwrite_leaf, value.space.leaves))
+        if ComputeBackend in kind.__mro__ and value.unsharded is not value:  # A worker has no part in the mesh.
+            return get_backend, (value.unsharded,)
         is_ours = kind.__module__.startswith("uniframe_data.")
         if self._is_numpy_enough and is_ours and (Node in kind.__mro__ or Batch in kind.__mro__):
             make, arguments, state, *rest = value.__reduce_ex__(5)

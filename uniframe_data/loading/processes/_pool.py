@@ -10,7 +10,7 @@ from dataclasses import replace
 from uniframe_interface.arrays import Leaves
 
 from ...batches import Batch
-from ...common import Lock, cores_of_rank, locked
+from ...common import Lock, cores_of_rank, locked, thread_count
 from ...files import CAN_SHARE_MEMORY, SharedFile, nameless_file
 from ...samplers import Reader
 from .._epoch import Settings
@@ -119,7 +119,8 @@ class WorkerPool:
         self.owner = os.getpid()
         self._data = batch, reader
         self._under_way = plan.under_way
-        threads = dict.fromkeys(_THREAD_VARIABLES, str(max(1, cores_of_rank() // plan.processes)))
+        budget = thread_count() if os.environ.get("UNIFRAME_THREADS") else cores_of_rank()
+        threads = dict.fromkeys(_THREAD_VARIABLES, str(max(1, budget // plan.processes)))
         environment = {**os.environ, **threads, **batch.backend.worker_environment()}
         at_once = math.ceil(plan.under_way / plan.processes) if plan.waits_for_server else 1
         shelf = SharedFile(nameless_file("uniframe-indexes")) if CAN_SHARE_MEMORY else None
