@@ -58,6 +58,26 @@ def test_a_stock_data_loader(tmp_path, workers):
         assert batch["task"] == [TASKS[episode % 2] for episode in batch["episode_index"]]
 
 
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_a_workers_memory_is_used_again_only_when_its_batch_is_gone(tmp_path, context):
+    write_lerobot(tmp_path, lengths=(100, 140))
+    loader = torch.utils.data.DataLoader(
+        LeRobotDataset("a/b", tmp_path),
+        24,
+        True,
+        num_workers=1,
+        persistent_workers=True,
+        multiprocessing_context=context,
+    )
+    kept = []
+    for number, batch in enumerate(batch for _ in range(3) for batch in loader):
+        assert type(batch) is dict and not batch[CAMERA].is_shared()
+        assert shown((batch[CAMERA] * 255).round().byte()) == batch["index"].tolist()
+        kept += [(batch[CAMERA][5:7], batch["index"][5:7])] if number % 4 == 0 else []
+    for pictures, numbers in kept:
+        assert shown((pictures * 255).round().byte()) == numbers.tolist()
+
+
 def test_stored_statistics_are_used_and_damaged_ones_measured(tmp_path):
     actions = write_lerobot(tmp_path, camera=False)["action"].astype(float)
     lines = []

@@ -10,6 +10,8 @@ from torch.utils.data import default_collate
 
 from uniframe_interface.arrays import Tree, map_tree
 
+from ._torch_blocks import WorkersBatch
+
 
 def row_of(rows: Tree, position: int) -> Tree:
     return map_tree(operator.itemgetter(position), rows)
@@ -58,7 +60,8 @@ def _collate(rows: Sequence[_Row], *, collate_fn_map: Any = None) -> Tree:
     )
     if not is_untouched:
         return default_collate(list(map(dict, rows)))
-    return map_tree(lambda values: values.tolist() if isinstance(values, np.ndarray) else values, whole)
+    batch = map_tree(lambda values: values.tolist() if isinstance(values, np.ndarray) else values, whole)
+    return WorkersBatch(batch) if isinstance(whole, WorkersBatch) else batch
 
 
 with suppress(ImportError):  # The table is in a private module. Without it, rows are collated as any mapping is.

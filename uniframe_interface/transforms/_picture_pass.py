@@ -15,6 +15,7 @@ from ._scaling import read_only, scale_into
 ForEach: TypeAlias = Callable[[Callable[[Any], object], Sequence[Any]], object]
 
 _CHUNK_BYTES = 2 << 20
+_LARGE_BYTES = 8 << 20  # Below this, moving the channels is not worth compiling a kernel.
 
 
 def _whole_windows(count: int, size: tuple[int, int]) -> Host:
@@ -69,7 +70,8 @@ class PicturePass:
     @property
     def is_worth_it_alone(self) -> bool:
         """Whether it is quicker even for one step. A mere crop or cast is as quick in numpy."""
-        return self._mixes_colours or self._before_resize is not None
+        is_large = self._pictures.nbytes >= _LARGE_BYTES
+        return self._mixes_colours or self._before_resize is not None or (self.is_channels_first and is_large)
 
     @property
     def row_shape(self) -> tuple[int, ...]:

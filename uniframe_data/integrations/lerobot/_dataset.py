@@ -12,6 +12,7 @@ from torch.utils.data import Dataset
 from ...batches import Batch
 from ...common import need
 from ...files import PathLike
+from .._torch_blocks import WorkersBatch, read_into_blocks
 from .._torch_rows import lazy_rows, row_of
 from ._items import ItemReader
 from ._metadata import LeRobotDatasetMetadata
@@ -171,9 +172,10 @@ class LeRobotDataset(Dataset):
         return dict(self.__getitems__([operator.index(index)])[0])
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        is_shared = self.image_transforms is None and len(indices) > 1 and read_into_blocks()
         rows = self._reader.read(list(indices))
         if self.image_transforms is None:
-            return lazy_rows(rows, len(indices))
+            return lazy_rows(WorkersBatch(rows) if is_shared else rows, len(indices))
         items = [row_of(rows, position) for position in range(len(indices))]
         colour_keys = [key for key in self.meta.camera_keys if key not in self.meta.depth_keys]
         for item in items:  # In LeRobot's order, so that the same seed gives the same draws.

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from uniframe_interface import ChannelsFirst, get_backend
-from uniframe_interface.arrays import Host, cast_exactly, object_array
+from uniframe_interface import ChannelsFirst, Rescale, get_backend
+from uniframe_interface.arrays import Host, cast_exactly, empty, object_array
 
 from ...batches import Batch, SliceStackBatch
 from ._metadata import LeRobotDatasetMetadata
@@ -35,6 +35,9 @@ class ItemReader:
         view = rows
         if offsets:
             view = SliceStackBatch(rows, {(key,): steps for key, steps in offsets.items()}, mask_key=_MASKS)
+        videos = [(key,) for key in meta.video_keys if key not in meta.depth_keys]
+        if videos and not return_uint8:  # It shares a pass with the next step.
+            view = view.map(Rescale(source=(0, 255)), videos)
         cameras = [(key,) for key in meta.camera_keys]
         self._view = view.map(ChannelsFirst(), cameras) if cameras else view
         self._kinds = {key: feature["dtype"] for key, feature in meta.features.items()}
@@ -42,7 +45,6 @@ class ItemReader:
         in_millimetres = [key for key in meta.depth_keys if meta.depth_unit_given(key) == "mm"]
         self._rounded = [key for key in in_millimetres if key in meta.video_keys]
         self._single_frames = [key for key in meta.video_keys if len(offsets.get(key, ())) == 1]
-        self._return_uint8 = return_uint8
 
     def read(self, indices: Any) -> dict[str, Any]:
         rows = self._view[indices]
@@ -61,9 +63,10 @@ class ItemReader:
         if key in self._depth_factors:
             depth = values.astype(np.float32, copy=False) * np.float32(self._depth_factors[key])
             return torch.from_numpy(depth.round() if key in self._rounded else depth)
-        if kind in ("image", "video") and values.dtype == np.uint8:
-            pixels = torch.from_numpy(values)
-            return pixels if kind == "video" and self._return_uint8 else pixels / 255
+        if kind == "video":
+            return torch.from_numpy(values)
+        if kind == "image" and values.dtype == np.uint8:
+            return torch.from_numpy(np.divide(values, np.float32(255), out=empty(values.shape, np.dtype(np.float32))))
         try:
             dtype = {"f": np.float32, "b": np.bool_}.get(values.dtype.kind, np.int64)
             return get_backend("torch").from_numpy(cast_exactly(values, np.dtype(dtype)))
