@@ -49,8 +49,7 @@ def test_a_split_is_chosen_where_the_source_is_opened(tmp_path):
 
     with pytest.raises(TypeError, match="pass it to open_dataset instead"):
         ud.convert_dataset([ud.open_dataset(source), source], tmp_path / "two", split="valid")
-    with pytest.warns(ud.DataWarning, match="convert the dataset by its path to keep them"):
-        twice = exported([ud.open_dataset(source, split="valid")] * 2, tmp_path / "two")
+    twice = exported([ud.open_dataset(source, split="valid")] * 2, tmp_path / "two")
     assert_same(twice[:]["action"], np.tile(rows["action"][5:], (2, 1)))
 
     ud.convert_dataset(source, tmp_path / "three")

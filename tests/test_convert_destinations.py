@@ -51,39 +51,48 @@ def test_an_export_that_cannot_land_reads_no_row(tmp_path, name):
 STALLED_EXPORT = """
 import sys, numpy as np, uniframe_data as ud
 def stall(rows):
-    if 3 in rows["n"]:
+    if rows["action"].tolist() == [2, 3]:
         print(flush=True)
         sys.stdin.read()
     return rows
-ud.convert_dataset(ud.from_arrays({"n": np.arange(4)}, [2, 2]).map(stall), sys.argv[1], to="lerobot", fps=10)
+ud.convert_dataset(ud.from_arrays({"action": np.arange(4)}, [2, 2]).map(stall), sys.argv[1], to=sys.argv[2], fps=10)
 """
+EXPORTS = ["lerobot", "lerobot-v2", "robomimic"]
 
 
-def test_the_scratch_of_a_killed_export_goes_and_that_of_a_live_one_stays(tmp_path):
-    command = [sys.executable, "-c", STALLED_EXPORT, tmp_path / "out"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
+@pytest.mark.parametrize("to", EXPORTS)
+@pytest.mark.parametrize("is_same_job", [True, False])
+def test_a_killed_export_goes_on_unless_the_source_has_changed(tmp_path, to, is_same_job):
+    expected = np.arange(4) + 10 * (not is_same_job)
+    seen = []
+    source = ud.from_arrays({"action": expected}, [2, 2]).map(lambda rows: seen.append(rows["action"].tolist()) or rows)
+    with subprocess.Popen(
+        [sys.executable, "-c", STALLED_EXPORT, tmp_path / "out", to], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as job:
         job.stdout.readline()
-        (table,) = tmp_path.rglob("*.parquet")
-        convert(tmp_path / "other", "lerobot")
-        assert table.exists()
+        with pytest.raises(ud.UniframeError, match="another export"):
+            convert(tmp_path / "out", to, source)
         job.kill()
-    convert(tmp_path / "out", "lerobot")
-    assert sorted(os.listdir(tmp_path)) == ["other", "out"]
+    convert(tmp_path / "out", to, source)
+    assert (expected[:2].tolist() not in seen) == is_same_job
+    (values,) = ud.open_dataset(tmp_path / "out").select("action*")[:].values()
+    assert values.tolist() == expected.tolist() and os.listdir(tmp_path) == ["out"]
 
 
 @pytest.mark.parametrize("exists", [False, True])
 def test_an_interrupted_export_is_whole_or_absent(tmp_path, exists):
-    files = ["convert/lerobot/_publish.py", *([] if exists else ["convert/lerobot/export.py"])]
+    files = ["convert/_workshop.py", *([] if exists else ["convert/lerobot/export.py"])]
     for number, interrupt in enumerate(at_every_line(*files, visits=1)):
         root = tmp_path / str(number) / "out"
         (root if exists else root.parent).mkdir(parents=True)
         with interrupt:
             convert(root, "lerobot")
-        if root.exists() and os.listdir(root):
-            assert sorted(os.listdir(root)) == ["data", "meta"] and numbers(root) == [0, 1, 2, 3], interrupt
-        else:
-            assert root.exists() == exists, interrupt
-        assert os.listdir(root.parent) in ([], ["out"]), interrupt
+        visible = sorted(path.name for path in root.glob("[!.]*"))
+        assert visible in ([], ["data", "meta"]) and root.exists() == bool(exists or visible), interrupt
+        if not visible:
+            convert(root, "lerobot")
+        assert sorted(os.listdir(root)) == ["data", "meta"] and numbers(root) == [0, 1, 2, 3], interrupt
+        assert os.listdir(root.parent) == ["out"], interrupt
 
 
 def test_an_interrupted_conversion_can_be_run_again(tmp_path):

@@ -104,9 +104,10 @@ def test_splits_are_kept(tmp_path, demos, to):
         assert ud.open_dataset(tmp_path / name, split=split).episodes.lengths.tolist() == lengths
 
 
-def test_the_splits_of_a_batch_are_said_to_be_lost(tmp_path, demos):
-    with pytest.warns(ud.DataWarning, match="splits.*by its path"):
-        ud.convert_dataset(ud.open_dataset(demos), tmp_path / "copy")
+def test_a_view_keeps_the_splits_of_its_source(tmp_path, demos):
+    ud.convert_dataset(ud.open_dataset(demos).subset(episodes=[3, 2, 0]), tmp_path / "copy")
+    for split, lengths in [("train", [1]), ("valid", [4, 3])]:
+        assert ud.open_dataset(tmp_path / "copy", split=split).episodes.lengths.tolist() == lengths
 
 
 def test_language_columns_are_exported_as_they_were(tmp_path):

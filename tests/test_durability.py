@@ -184,7 +184,7 @@ def part(manifest, key):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda m: m.update(version=2), "version 2.*upgrade"),
+        (lambda m: m.update(version=3), "version 3.*upgrade"),
         (lambda m: part(m, "n").update(folder="../../elsewhere"), "leaves the dataset"),
         (lambda m: part(m, "n").update(folder="/etc"), "leaves the dataset"),
         (lambda m: part(m, "n").update(storage="os.system"), "unknown storage"),

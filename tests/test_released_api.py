@@ -60,7 +60,7 @@ def surface(module_name):
 def flags():
     from uniframe_data.cli import main
 
-    with mock.patch.object(argparse.ArgumentParser, "parse_args", autospec=True, side_effect=SystemExit) as parse:
+    with mock.patch.object(argparse.ArgumentParser, "parse_known_args", autospec=True, side_effect=SystemExit) as parse:
         with pytest.raises(SystemExit):
             main([])
         parser = parse.call_args.args[0]

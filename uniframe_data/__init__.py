@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         View,
         from_arrays,
     )
+    from .checks import Finding, Thresholds, check_dataset
     from .common import (
         CorruptDataError,
         DataWarning,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     )
     from .convert import convert_dataset, verify_dataset
     from .datasets import DatasetWriter
+    from .editing import DatasetEdit, compact_dataset, edit_dataset
     from .formats import open_dataset
     from .loading import Loader
     from .replay import ReplayBuffer, SharedReplayBuffer
@@ -70,11 +72,13 @@ __all__ = [
     "CompressedStorage",
     "CorruptDataError",
     "DataWarning",
+    "DatasetEdit",
     "DatasetWriter",
     "DictStorage",
     "Draw",
     "EpisodeSampler",
     "Episodes",
+    "Finding",
     "FlattenedStorage",
     "FrameStackBatch",
     "HDF5Storage",
@@ -97,6 +101,7 @@ __all__ = [
     "Storage",
     "StorageBatch",
     "TensorStorage",
+    "Thresholds",
     "Timeline",
     "TransformedStorage",
     "UniformSampler",
@@ -108,7 +113,10 @@ __all__ = [
     "WithoutReplacementSampler",
     "WrapperSampler",
     "WriteError",
+    "check_dataset",
+    "compact_dataset",
     "convert_dataset",
+    "edit_dataset",
     "from_arrays",
     "open_dataset",
     "register_storage",
@@ -118,7 +126,10 @@ __all__ = [
 ]
 
 # A name is imported when it is first used, so a program pays for no folder below the ones that it needs.
-_HOMES = ("common", "storages", "batches", "samplers", "datasets", "replay", "formats", "loading", "convert", "viewer")
+_HOMES = (
+    *("common", "storages", "batches", "samplers", "datasets", "replay", "formats", "loading"),
+    *("convert", "editing", "checks", "viewer"),
+)
 
 if not TYPE_CHECKING:
 

@@ -35,6 +35,7 @@ from .nodes import (
     with_lookup,
     with_metadata,
     with_returns,
+    without_idle,
 )
 
 
@@ -174,6 +175,15 @@ class Batch(ABC):  # Users' subclasses may have abstract methods.
         """The episodes whose metadata `keep` accepts, and has the values in `equal`."""
         parent = parent_node(self)
         return Batch(while_held(parent.live, filter_episodes, parent, keep, equal))
+
+    def without_idle(self, keys: Pattern | Iterable[Pattern], tolerance: float | None = None) -> "Batch":
+        """Each episode without the steps at its start and end in which `keys` stand still. They are read once, now.
+
+        A value stands still while it is within `tolerance` of the first or the last one; by default that is 1% of its
+        range, or half of a usual step if that is less. An episode in which nothing moves is left out.
+        """
+        parent = parent_node(self)
+        return Batch(while_held(parent.live, without_idle, parent, keys, tolerance))
 
     def split(self, validation: float = 0.1, seed: int = 0) -> tuple["Batch", "Batch"]:
         """Training and validation episodes, chosen at random. `validation` is a share; each part gets at least one."""

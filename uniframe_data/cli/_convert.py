@@ -4,7 +4,7 @@ import argparse
 import math
 from typing import Any
 
-from ..convert import KeyReport, convert_dataset
+from ..convert import TARGETS, KeyReport, convert_dataset
 from ..storages import StorageSpec, as_spec
 from ._printing import print_table, size_text
 from ._source import add_source_options, episode_list, parse_value, source_options
@@ -14,7 +14,8 @@ def register(commands: Any) -> None:
     parser = commands.add_parser("convert", help="convert, compress or merge datasets, or drop episodes")
     parser.add_argument("sources", nargs="+", metavar="SRC", help="several are merged")
     parser.add_argument("destination", metavar="DST", help="a new directory; run the command again to resume")
-    parser.add_argument("--to", choices=["uniframe", "lerobot"], default="uniframe")
+    parser.add_argument("--to", choices=TARGETS, default="uniframe", help="lerobot is v3.0, and lerobot-v2 is v2.1")
+    parser.add_argument("--link", action="store_true", help="hard-link video files, where they lie on the same disk")
     parser.add_argument(
         "--storage",
         nargs="+",
@@ -71,6 +72,7 @@ def _run(options: argparse.Namespace) -> None:
         resize=options.resize,
         fps=options.fps,
         ray=options.ray,
+        link=options.link,
         progress=True,
         **source_options(options),
     )

@@ -2,11 +2,13 @@
 
 import argparse
 import json
+import time
 from typing import Any
 
 from uniframe_interface.arrays import path_text
 
-from ..formats import open_to_inspect
+from ..editing import revisions_of
+from ..formats import open_to_inspect, opened_from
 from ..storages import video_devices
 from ._printing import print_table
 from ._source import add_source_options, source_options
@@ -28,6 +30,7 @@ def _hardware_text(devices: dict[str, dict[str, list[str]]]) -> str:
 def _run(options: argparse.Namespace) -> None:
     summary: dict[str, Any] = {}
     leaves = {}
+    revisions = []
     devices = video_devices()
     if options.path is not None:
         dataset = open_to_inspect(options.path, **source_options(options))
@@ -36,10 +39,14 @@ def _run(options: argparse.Namespace) -> None:
         metadata = dataset.metadata
         summary = {"format": metadata["format"], "steps": len(dataset), "episodes": len(lengths)}
         summary |= {name: metadata[name] for name in ("version", "fps", "splits") if metadata.get(name)}
+        if opened_from(dataset).format == "uniframe":
+            revisions = revisions_of(opened_from(dataset).root)
+            summary |= {"revision": opened_from(dataset).revision}
         if len(lengths) > 1 and not options.json:
             summary["episodes"] = f"{len(lengths)}, of {lengths.min()} to {lengths.max()} steps"
     if options.json:
         keys = {key: leaf.to_json() for key, leaf in leaves.items()}
+        summary |= {"revisions": [revision._asdict() for revision in revisions]} if revisions else {}
         print(json.dumps(summary | {"keys": keys, "hardware": devices}, indent=2, default=str))
         return
     summary["hardware"] = _hardware_text(devices)
@@ -47,3 +54,7 @@ def _run(options: argparse.Namespace) -> None:
     if leaves:
         print("keys")
         print_table([[key, leaf.summary()] for key, leaf in leaves.items()], "  ")
+    if len(revisions) > 1:
+        print("revisions")
+        times = [time.strftime("%Y-%m-%d %H:%M", time.localtime(each.time)) if each.time else "" for each in revisions]
+        print_table([[each.number, at, each.summary] for each, at in zip(revisions, times, strict=True)], "  ")

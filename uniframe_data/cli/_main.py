@@ -8,15 +8,15 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..common import DataWarning, UniframeError
-from . import _convert, _demo, _info, _lerobot_train, _stats, _verify, _view
-from ._printing import one_line
+from . import _check, _convert, _demo, _edit, _info, _lerobot_train, _stats, _verify, _view
+from ._printing import one_line, with_flags
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="uniframe", description="Robot and reinforcement-learning datasets.")
     parser.add_argument("--version", action="version", version=f"uniframe {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (_demo, _info, _stats, _convert, _verify, _view, _lerobot_train):
+    for module in (_demo, _info, _stats, _check, _view, _edit, _convert, _verify, _lerobot_train):
         module.register(commands)
     options, unknown = parser.parse_known_args(arguments)
     is_another_program = "passed_on" in options
@@ -29,14 +29,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     with warnings.catch_warnings():
         warnings.simplefilter("always", DataWarning)
-        warnings.showwarning = lambda message, *_, **__: print(f"warning: {one_line(message)}", file=sys.stderr)
+        warnings.showwarning = lambda message, *_, **__: print(
+            f"warning: {with_flags(one_line(message))}", file=sys.stderr
+        )
         try:
             return options.run(options) or 0
         except BrokenPipeError:  # As in `uniframe info PATH | head`.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 1
         except faults as error:
-            print(f"uniframe: {one_line(error)}", file=sys.stderr)
+            print(f"uniframe: {with_flags(one_line(error))}", file=sys.stderr)
             return 1
         except KeyboardInterrupt:
             return 130

@@ -23,7 +23,7 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--missing", choices=["error", "skip"], help="whether to skip incomplete episodes")
     parser.add_argument("--hwaccel", metavar="DEVICE", help="decode video in hardware: auto, cuda, cuda:1, qsv, ...")
     parser.add_argument("--allow-pickle", action="store_true", help="load Python objects, which can run any code")
-    parser.add_argument("--revision", help="of a dataset on the Hugging Face Hub")
+    parser.add_argument("--revision", help="of a dataset on the Hugging Face Hub, or the number of an edit")
     parser.add_argument(
         "--option", action="append", default=[], metavar="NAME=VALUE", help="of one format, such as end_flags=done"
     )

@@ -7,9 +7,9 @@ import threading
 import webbrowser
 from typing import Any
 
-from uniframe_interface import ObjectSpace
-
-from ..formats import open_to_inspect
+from ..batches import Batch, node_of, source_numbers
+from ..checks import open_to_check
+from ..formats import opened_from
 from ..viewer import Viewer, write_film
 from ._source import add_source_options, source_options
 
@@ -17,7 +17,8 @@ from ._source import add_source_options, source_options
 def register(commands: Any) -> None:
     parser = commands.add_parser("view", help="look at a dataset in the browser, or write a film of an episode")
     parser.add_argument("path")
-    parser.add_argument("--episode", type=int, default=0, help="the episode to film")
+    parser.add_argument("--episode", type=int, help="the episode to show or film, by its number in the whole dataset")
+    parser.add_argument("--edit", action="store_true", help="let the page drop and trim episodes, and correct tasks")
     parser.add_argument("--out", metavar="FILE.mp4", help="write the cameras side by side, and serve no page")
     parser.add_argument("--port", type=int, default=0, help="on 127.0.0.1; by default any that is free")
     parser.add_argument("--no-browser", action="store_true", help="only print the address")
@@ -25,13 +26,23 @@ def register(commands: Any) -> None:
     parser.set_defaults(run=_run)
 
 
+def _film(dataset: Batch, episode: int | None, path: str) -> None:
+    """Release 0.1 counted `--episode` among the chosen episodes, so a number that none of them has still does."""
+    numbers = source_numbers(node_of(dataset)).tolist()
+    skipped = opened_from(dataset).skipped
+    if episode is not None and episode in skipped:
+        raise skipped[episode]
+    position = numbers.index(episode) if episode in numbers else episode or 0
+    write_film(dataset, position, path)
+    print(f"wrote episode {numbers[position]} to {path}")
+
+
 def _run(options: argparse.Namespace) -> None:
-    dataset = open_to_inspect(options.path, **source_options(options))
-    dataset = dataset.exclude(*(path for path, leaf in dataset.space.leaves.items() if isinstance(leaf, ObjectSpace)))
+    dataset = open_to_check(options.path, **source_options(options))
     if options.out is not None:
-        write_film(dataset, options.episode, options.out)
-        return print(f"wrote {options.out}")
-    with Viewer(dataset, options.port, os.path.basename(os.path.abspath(options.path))) as viewer:
+        return _film(dataset, options.episode, options.out)
+    title = os.path.basename(os.path.abspath(options.path))
+    with Viewer(dataset, options.port, title, episode=options.episode, edit=options.edit) as viewer:
         print(f"Serving {viewer.url} (Ctrl-C stops it)", flush=True)
         has_screen = sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
         if has_screen and not options.no_browser:

@@ -28,6 +28,7 @@ class SourceEpisodes:
     columns: DictColumn
     copyable: set[KeyPath]
     longer: list[KeyPath]
+    link: bool = False
 
     def rows(self, number: int) -> range:
         start = int(self.source.episodes.starts[number])
@@ -35,7 +36,8 @@ class SourceEpisodes:
 
     def copied(self, number: int) -> dict[KeyPath, Iterable[Any]]:
         origins = {path: origin_of(self.source, path, np.array(self.rows(number))) for path in self.copyable}
-        found = {path: copied_pieces(self.columns.parts[path], *origin) for path, origin in origins.items() if origin}
+        parts = self.columns.parts
+        found = {path: copied_pieces(parts[path], *origin, self.link) for path, origin in origins.items() if origin}
         return {path: pieces for path, pieces in found.items() if pieces is not None}
 
     def chunks(self, number: int, without: Iterable[KeyPath]) -> Iterator[Leaves]:

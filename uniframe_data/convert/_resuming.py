@@ -42,10 +42,22 @@ def _is_cheap_to_compare(source: Batch, path: KeyPath) -> bool:
     return leaf.row_bytes <= _SMALL_ROW_BYTES and leaf.type_name != "object" and first_origin(source, path) is not None
 
 
+def fingerprint_of_export(batch: Batch, sources: Sequence[Source], settings: object) -> str:
+    """As `fingerprint`, with all rows of the small stored keys, and the episodes' metadata."""
+    digest = hashlib.sha256(fingerprint(batch, sources, (settings, batch.metadata)).encode())
+    small = batch.select(*(path for path in batch.space.leaves if _is_cheap_to_compare(batch, path)))
+    for rows in spans(0, len(small), small.space):
+        for path, values in read_leaves(small, rows).items():
+            digest.update(b"".join(to_bytes(small.space.leaves[path], to_host(values))))
+    for episode in range(len(batch.episodes)):
+        digest.update(repr(batch.episodes.metadata(episode)).encode(errors="replace"))
+    return digest.hexdigest()[:32]
+
+
 def check_rows_so_far(source: Batch, root: Path, job: str, exact: set[KeyPath]) -> None:
     """Refuses to go on if the source was edited since an earlier run. It compares the small keys among `exact`."""
     manifest = read_manifest(root) if (root / MANIFEST).exists() else {}
-    if not manifest.get("steps") or manifest.get("conversion", {}).get("job") != job:
+    if "edits" in manifest or not manifest.get("steps") or manifest.get("conversion", {}).get("job") != job:
         return
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # It says that it is unfinished.
         written = open_to_inspect(root)

@@ -4,9 +4,9 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..batches import OpenedFrom
 from ..common import CorruptDataError, MissingFileError, some_of
 from ..files import SourceFile, children, is_clutter, replacing, walk
-from ..formats import Opened
 from ..formats.lerobot import EXTRAS, MODALITY
 from ._numbering import Note
 
@@ -20,11 +20,10 @@ _WRITTEN_ANEW = (
 _OF_ANY_EPISODES = ("readme", "license", "licence", "citation", "meta/subtasks.", "meta/embodiment.")
 
 
-def _found_beside(source: Opened) -> dict[str, Path]:
-    format = source.batch.metadata.get("format")
-    if source.root is None or format not in ("lerobot", "uniframe"):
+def _found_beside(source: OpenedFrom) -> dict[str, Path]:
+    if source.format not in ("lerobot", "uniframe"):
         return {}
-    if format == "uniframe":
+    if source.format == "uniframe":
         root = source.root / NATIVE_FOLDER
         paths = walk(root)
     else:
@@ -37,7 +36,7 @@ def _found_beside(source: Opened) -> dict[str, Path]:
     return {name: path for name, path in named.items() if not name.startswith(_WRITTEN_ANEW)}
 
 
-def side_files(sources: Sequence[Opened], has_same_episodes: bool, note: Note) -> dict[str, SourceFile]:
+def side_files(sources: Sequence[OpenedFrom], has_same_episodes: bool, note: Note) -> dict[str, SourceFile]:
     """The files to keep, by their paths in the copy."""
     each = [_found_beside(source) for source in sources]
     kept = {}

@@ -11,9 +11,9 @@ import numpy as np
 from uniframe_interface import Resize
 from uniframe_interface.arrays import Pattern
 
-from ..batches import Batch, check_index, pictures
+from ..batches import Batch, Descent, check_index, descents, node_of, pictures
 from ..files import PathLike, SourceFile, absolute, is_url, locate
-from ..formats import Opened, open_with_splits
+from ..formats import open_dataset
 from ._merge import is_merged, merge, numbered_anew
 from ._numbering import Note
 from ._side_files import side_files
@@ -69,36 +69,33 @@ def _as_index(episodes: Any) -> Any:
     return list(episodes) if isinstance(episodes, tuple) else episodes
 
 
-def _open(source: Source, keys: Any, resize: tuple[int, int] | None, options: dict[str, Any]) -> Opened:
+def _open(source: Source, keys: Any, resize: tuple[int, int] | None, options: dict[str, Any]) -> Batch:
     if isinstance(source, Batch):
-        batch = source.to("numpy")
-        if keys is not None:
-            batch = _with_keys(batch, keys)
-        opened = Opened(batch, None, None)
+        batch = source.to("numpy") if keys is None else _with_keys(source.to("numpy"), keys)
     else:
-        opened = open_with_splits(source, keys=keys, **options)
+        batch = open_dataset(source, keys=keys, **options)
     if resize is None:
-        return opened
-    scaled = pictures(opened.batch)
+        return batch
+    scaled = pictures(batch)
     if not scaled:
-        raise ValueError(f"there is no picture to resize among {opened.batch.keys()}")
-    return opened._replace(batch=opened.batch.map(Resize(resize), scaled))
+        raise ValueError(f"there is no picture to resize among {batch.keys()}")
+    return batch.map(Resize(resize), scaled)
 
 
-def _splits(sources: Sequence[Opened], chosen: list[int], note: Note) -> dict[str, list[int]]:
+def _splits(found: list[Descent]) -> dict[str, list[int]]:
     """The episodes of each split, by their positions in the copy."""
-    of_episodes: list[list[str]] = []
-    for source in sources:
-        of_episodes += source.splits or [[]] * len(source.batch.episodes)
-        names = source.batch.metadata.get("splits")
-        if source.splits is None and names and names != ["train"]:
-            remedy = "; convert the dataset by its path to keep them" if source.root is None else ""
-            note(f"the splits {names} are not kept{remedy}")
     splits: dict[str, list[int]] = {}
-    for position, episode in enumerate(chosen):
-        for name in of_episodes[episode]:
-            splits.setdefault(name, []).append(position)
-    return splits
+    for dataset, episodes, positions in found:
+        for name, members in dataset.splits.items():
+            splits.setdefault(name, []).extend(episodes[np.isin(positions, members)].tolist())
+    return {name: sorted(members) for name, members in splits.items() if members}
+
+
+def _has_same_episodes(found: list[Descent], count: int) -> bool:
+    """Whether each episode has the number that it had where the side files were written."""
+    if len(found) != 1 or found[0].dataset.was_renumbered:
+        return False
+    return found[0].dataset.total == count and np.array_equal(found[0].positions, np.arange(count))
 
 
 def gather(
@@ -114,13 +111,12 @@ def gather(
     _check_options(sources, options)
     episodes = _as_index(episodes)
     drop = _as_index(drop)
-    may_lack_some = episodes is not None or options.get("split") is not None or options.get("missing") == "skip"
     if episodes is not None and len(sources) == 1 and drop is None and not isinstance(sources[0], Batch):
         options = options | {"episodes": episodes}  # Then the others need not have their files.
         episodes = None
     opened = [_open(source, keys, resize, options) for source in sources]
-    is_merge = len(sources) > 1 or (opened[0].root is None and is_merged(opened[0].batch))
-    whole = merge([source.batch for source in opened], note) if is_merge else opened[0].batch
+    is_merge = len(sources) > 1 or (isinstance(sources[0], Batch) and is_merged(opened[0]))
+    whole = merge(opened, note) if is_merge else opened[0]
 
     count = len(whole.episodes)
     chosen = check_index(slice(None) if episodes is None else episodes, count, "episodes").reshape(-1)
@@ -130,9 +126,9 @@ def gather(
     if not len(chosen):
         raise ValueError("there is no episode with steps to convert")
     batch = whole.subset(episodes=chosen)
-    has_same_episodes = not is_merge and not may_lack_some and len(chosen) == count
+    found = descents(node_of(batch))
     return Gathered(
         numbered_anew(batch) if is_merge else batch,
-        _splits(opened, chosen.tolist(), note),
-        side_files(opened, has_same_episodes, note),
+        _splits(found),
+        side_files([descent.dataset for descent in found], _has_same_episodes(found, len(chosen)), note),
     )

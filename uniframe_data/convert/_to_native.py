@@ -5,17 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from uniframe_interface import ObjectSpace
 from uniframe_interface.arrays import KeyPath, is_under, path_text
 
-from ..batches import Batch, first_origin, next_values, origin_of
+from ..batches import Batch, next_values
 from ..common import PathTakenError
 from ..datasets import MANIFEST, ConversionWriter, read_manifest, splits_as_runs
 from ..files import writing
 from ..formats import open_to_inspect
-from ..storages import Choices, DictColumn, ImageStorage, StorageSpec, VideoStorage, as_spec, assign, chosen_nodes
+from ..storages import Choices, DictColumn, StorageSpec, assign, chosen_nodes
 from ._episode import SourceEpisodes
 from ._numbering import annotation_keys, has_task_texts, task_list
 from ._on_ray import Encoded, encode_on_ray
@@ -23,49 +20,23 @@ from ._progress import progress_bar
 from ._report import KeyReport, psnr_between, stored_bytes
 from ._side_files import NATIVE_FOLDER, write_side_files
 from ._sources import Gathered
+from ._storages import storage_for_copy
 
 _OF_THE_SOURCE = ("format", "version", "fps", "splits")
 _MOST_TASKS = 1000
 
 
-def _choose(source: Batch, storage: Choices) -> tuple[dict[KeyPath, StorageSpec], set[KeyPath], set[KeyPath]]:
-    """A spec for each key; the keys whose encoded data may be copied; and those that the caller named."""
+def _choose(source: Batch, storage: Choices) -> tuple[dict[KeyPath, StorageSpec], set[KeyPath]]:
+    """A spec for each key, and the keys whose encoded data may be copied."""
     nodes = chosen_nodes(source.space.leaves, storage)
-    specs = {}
+    specs = assign(source.space, storage)
     copyable = set()
-    named = set()
-    for path, spec in assign(source.space, storage).items():
-        origin = first_origin(source, path) if path in source.space.leaves else None
-        like = as_spec("tensor" if origin is None else origin.equivalent_spec())
-        if any(is_under(path, node) for node in nodes):
-            named.add(path)
-        elif isinstance(source.space.leaves[path], ObjectSpace):
-            spec = as_spec("object")
-        else:
-            spec = like
-        # Options ask for a new encoding; a bare name is met by the one that is there.
-        is_met = path not in named or not spec.options or (spec.storage is ImageStorage and spec == like)
-        if is_met and spec.storage is like.storage and spec.storage in (VideoStorage, ImageStorage):
+    for path in specs.keys() & source.space.leaves.keys():
+        is_named = any(is_under(path, node) for node in nodes)
+        specs[path], may_copy = storage_for_copy(source, path, specs[path] if is_named else None)
+        if may_copy:
             copyable.add(path)
-            spec = like
-        specs[path] = spec
-    return specs, copyable, named
-
-
-def _keep_exact(source: Batch, specs: dict[KeyPath, StorageSpec], copyable: set[KeyPath], named: set[KeyPath]) -> None:
-    """A key that was not asked to lose anything goes to a lossless storage, unless every episode can be copied."""
-    for path in copyable - named:
-        like = specs[path]
-        origins = (origin_of(source, path, np.array([start])) for start in source.episodes.starts)
-        for storage in {id(origin and origin[0]): origin and origin[0] for origin in origins}.values():
-            other = as_spec(storage.equivalent_spec() if storage is not None else "tensor")
-            same = other == like or (
-                like.storage is other.storage is VideoStorage
-                and like.options.get("depth_range") == other.options.get("depth_range")
-            )
-            if not same or (isinstance(storage, VideoStorage) and storage.video_frames().is_resized):
-                specs[path] = as_spec("compressed")
-                copyable.discard(path)
+    return specs, copyable
 
 
 def _metadata_to_keep(source: Batch) -> dict[str, Any]:
@@ -103,13 +74,12 @@ def _write(writer: ConversionWriter, episodes: SourceEpisodes, progress: bool, r
 
 
 def to_native(
-    gathered: Gathered, root: Path, storage: Choices, job: str, progress: bool, ray: bool | str
+    gathered: Gathered, root: Path, storage: Choices, job: str, progress: bool, ray: bool | str, link: bool
 ) -> list[KeyReport]:
     source = gathered.batch
-    specs, copyable, named = _choose(source, storage)
-    _keep_exact(source, specs, copyable, named)
+    specs, copyable = _choose(source, storage)
     manifest = read_manifest(root) if (root / MANIFEST).exists() else {}
-    if manifest.get("steps") and manifest.get("conversion", {}).get("job") != job:
+    if "edits" in manifest or (manifest.get("steps") and manifest.get("conversion", {}).get("job") != job):
         raise PathTakenError("holds a dataset that is not from this conversion; choose another path", root)
     mode: Any = "append" if manifest.get("steps") else "create"
     longer = [path for path in source.space.leaves if next_values(source, [path]) is not None]
@@ -130,7 +100,7 @@ def to_native(
                 shutil.rmtree(root / NATIVE_FOLDER, ignore_errors=True)
                 write_side_files(gathered.side_files, root / NATIVE_FOLDER)
         columns = writer.columns
-        encoded = _write(writer, SourceEpisodes(source, columns, copyable, longer), progress, ray)
+        encoded = _write(writer, SourceEpisodes(source, columns, copyable, longer, link), progress, ray)
         writer.close()
     except BaseException as error:
         for writer in writers:

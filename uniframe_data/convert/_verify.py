@@ -10,7 +10,7 @@ from uniframe_interface import ObjectSpace, Space
 
 from ..batches import Batch, read_leaves
 from ..common import CorruptDataError, UniframeError, run_starts, spans
-from ..datasets import MANIFEST, EpisodeLog, check_whole, read_manifest
+from ..datasets import MANIFEST, Edits, EpisodeLog, check_whole, data_root, read_manifest, read_records
 from ..files import Access, Extent, Folder, PathLike, locate
 from ..formats import open_to_inspect, restore_columns
 from ..storages import Column
@@ -59,11 +59,12 @@ def _check_extent(extent: Extent, owners: dict[str, tuple[str, Column]]) -> None
 
 def _check_bytes(root: Path, faults: _Faults, progress: bool) -> None:
     manifest = read_manifest(root)
-    access = Access(root, read_only=True, in_dataset=True)
     check_whole(manifest, root / MANIFEST)
+    access = Access(data_root(root, manifest), read_only=True, in_dataset=True, is_edited="edits" in manifest)
     log = EpisodeLog(Folder(access), manifest["episodes"])
     owners: dict[str, tuple[str, Column]] = {}
-    lengths = log.lengths().tolist()
+    edits = Edits(read_records(Folder(access), manifest), log.lengths())
+    origins, _, lengths = edits.layout()
     if manifest["space"] is not None:
         columns = restore_columns(manifest, access, list(Space.from_json(manifest["space"]).leaves))
         for path, part in columns.parts.items():
@@ -74,12 +75,17 @@ def _check_bytes(root: Path, faults: _Faults, progress: bool) -> None:
                 table.verify_header()
         except UniframeError as error:
             error.key = key
-            faults.add(error, range(len(log)))
+            faults.add(error, range(len(origins)))
+    for extent in edits.extents:
+        try:
+            _check_extent(extent, owners)
+        except UniframeError as error:
+            faults.add(error, range(len(origins)))
     shared: dict[Extent, UniframeError | None] = {}  # Headers and copied files, which many episodes name.
-    with progress_bar("checksums", sum(lengths), progress) as bar:
-        for number, length in enumerate(lengths):
+    with progress_bar("checksums", int(lengths.sum()), progress) as bar:
+        for number, (origin, length) in enumerate(zip(origins.tolist(), lengths.tolist(), strict=True)):
             try:
-                extents = log.extents(number)
+                extents = log.extents(origin)
             except UniframeError as error:
                 faults.add(error, [number])
                 continue
@@ -119,7 +125,8 @@ def verify_dataset(path: PathLike, *, progress: bool = False, **options: Any) ->
     """
     faults = _Faults()
     try:
-        path = locate(path, options.pop("revision", None), options.pop("storage_options", None))
+        on_hub = options.pop("revision", None) if str(path).startswith("hf://") else None
+        path = locate(path, on_hub, options.pop("storage_options", None))
         if (path / MANIFEST).exists():
             _check_bytes(path, faults, progress)
         if faults.episodes and options:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..common import CorruptDataError, UnknownFormatError, run_starts
-from ..files import crc32, read_json, replacing, writing
+from ..files import crc32, inside, read_json, replacing, writing
 from ..storages import FileFormat
 
 MANIFEST = "uniframe.json"
 COLUMNS = "columns"
-DATASET_FORMAT = FileFormat("uniframe", version=1)
+DATASET_FORMAT = FileFormat("uniframe", version=2, features={"edits": 2})
 
 
 def encode(manifest: dict[str, Any]) -> bytes:
@@ -25,13 +25,18 @@ def new_manifest(fps: float | None) -> dict[str, Any]:
     return header | {"steps": 0, "episodes": {}, "fps": fps, "metadata": {}, "space": None, "columns": None}
 
 
-def read_manifest(root: Path) -> dict[str, Any]:
+def read_manifest(root: Path, name: str = MANIFEST) -> dict[str, Any]:
     """The caller calls `check_whole` once the errors that can say more have had their turn."""
-    manifest = read_json(root / MANIFEST)
+    manifest = read_json(root / name)
     if manifest.get("format") != DATASET_FORMAT.name:
-        raise UnknownFormatError("is no uniframe manifest", root / MANIFEST)
-    DATASET_FORMAT.check(manifest, root / MANIFEST)
+        raise UnknownFormatError("is no uniframe manifest", root / name)
+    DATASET_FORMAT.check(manifest, root / name)
     return manifest
+
+
+def data_root(root: Path, manifest: dict[str, Any]) -> Path:
+    """The folder of the episodes and columns. Each compaction writes them to a new one."""
+    return inside(root, str(manifest["folder"]), root / MANIFEST) if "folder" in manifest else root
 
 
 def check_whole(manifest: dict[str, Any], path: Path) -> None:

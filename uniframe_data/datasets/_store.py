@@ -11,8 +11,9 @@ from uniframe_interface.arrays import KeyPath, path_text
 from ..common import PathTakenError, WriteError, naming_key
 from ..files import Access, Folder, claim_for_writing, prepare_destination, remove_unfinished
 from ..storages import Choices, DictColumn, DictStorage, create_column, described_in, restore_column
+from ._edited import folder_of
 from ._log import FOLDER, EpisodeLog
-from ._manifest import COLUMNS, MANIFEST, check_whole, new_manifest, publish, read_manifest
+from ._manifest import COLUMNS, MANIFEST, check_whole, data_root, new_manifest, publish, read_manifest
 
 
 class Finished(Protocol):
@@ -30,7 +31,6 @@ class Store:
     def __init__(self, root: Path, append: bool, fps: float | None) -> None:
         self.root = root
         self.columns: DictColumn | None = None
-        self._folder = Folder(Access(root, in_dataset=True))
         prepare_destination(root, MANIFEST)
         self._claim = claim_for_writing(root)
         try:
@@ -48,6 +48,8 @@ class Store:
         if not append:
             self.manifest = new_manifest(fps)
         with described_in(self.root / MANIFEST):
+            access = Access(data_root(self.root, self.manifest), in_dataset=True, is_edited="edits" in self.manifest)
+            self._folder = Folder(access)
             self._log = EpisodeLog(self._folder, self.manifest["episodes"])
             self._log.check_files()
             self._log.lengths()
@@ -61,6 +63,14 @@ class Store:
     def __len__(self) -> int:
         return len(self._log)
 
+    @property
+    def annotations(self) -> list[KeyPath]:
+        """The keys that `annotate` made, which a new row may lack."""
+        folders = self.manifest.get("edits", {}).get("annotations", ())
+        if self.columns is None or not folders:
+            return []
+        return [path for path, part in self.columns.parts.items() if folder_of(part) in folders]
+
     def make_columns(self, space: Space, storage: Choices) -> DictColumn:
         """Columns that are not the dataset's yet, and have no files."""
         spec = DictStorage.spec(storage=storage, fps=self.manifest["fps"])
@@ -70,7 +80,7 @@ class Store:
         self._folder.access.extents.clear()
         if not self.manifest["steps"]:
             for name in (COLUMNS, FOLDER):
-                shutil.rmtree(self.root / name, ignore_errors=True)
+                shutil.rmtree(self._folder.path / name, ignore_errors=True)
         elif self.columns is not None:
             self._log.tidy()
             self.columns.tidy()
@@ -91,8 +101,9 @@ class Store:
                 extents.clear()
                 for path, part in columns.parts.items() if columns is not None else ():
                     with naming_key(path_text(path)):
+                        before = part.stored_rows()
                         part.append_pieces(draft.pieces(path), draft.length)
-                        if part.stored_rows() != steps + draft.length:
+                        if part.stored_rows() != before + draft.length:
                             raise WriteError("did not get a row for each step", self.root)
                 entries.append((draft.length, metadata, list(dict.fromkeys(extents))))
                 steps += draft.length

@@ -11,7 +11,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from uniframe_interface import DictSpace, Space
-from uniframe_interface.arrays import KeyPath, Leaves, Tree, describe_key
+from uniframe_interface.arrays import KeyPath, Leaves, Tree, as_dict, describe_key, tree_leaves
 from uniframe_interface.backends import to_host
 
 from ..batches import common_space
@@ -105,7 +105,10 @@ class DatasetWriter:
             store.columns = None if space is None else store.make_columns(space, self._choices)
             return
         if space is not None:
-            common_space([store.columns.space, space])
+            needed = [
+                path for path in store.columns.space.leaves if path in space.leaves or path not in store.annotations
+            ]
+            common_space([store.columns.space.with_only(needed), space])
         named = chosen_nodes(store.columns.space.leaves, self._choices)
         for path, spec in assign(store.columns.space, self._choices).items():
             if any(path[: len(node)] == node for node in named):
@@ -124,7 +127,10 @@ class DatasetWriter:
         """
         self._check_usable()
         columns = self._columns_for(row, 0)
-        leaves = {path: to_host(value)[None].copy() for path, value in columns.space.coerce(row, ()).items()}
+        leaves = {
+            path: to_host(value)[None].copy()
+            for path, value in columns.space.coerce(self._annotated(row, 0), ()).items()
+        }
         prepared = columns.prepare(leaves)
         draft = self._open.get(stream)
         if draft is None:
@@ -186,7 +192,7 @@ class DatasetWriter:
     def _add_episode(self, rows: Tree, metadata: Any, wait: bool) -> Commit:
         self._check_usable()
         columns = self._columns_for(rows, 1)
-        leaves = {path: to_host(value) for path, value in columns.space.coerce(rows, None).items()}
+        leaves = {path: to_host(value) for path, value in columns.space.coerce(self._annotated(rows, 1), None).items()}
         length = len(next(iter(leaves.values())))
         if not length:
             raise ValueError("an episode needs at least one step")
@@ -218,6 +224,13 @@ class DatasetWriter:
             self._warn_of_failures()
         elif was_open:
             self._raise_earlier_failure()
+
+    def _annotated(self, rows: Tree, axes: int) -> Tree:
+        """`rows` with empty text for the annotations that they lack."""
+        for path in self._store.annotations:
+            leaves = tree_leaves(rows)
+            rows = _with_default(rows, path, np.full(np.shape(leaves[0])[:axes] if leaves else (), "", object))
+        return rows
 
     def _columns_for(self, rows: Tree, axes: int) -> DictColumn:
         if self._store.columns is not None:
@@ -313,6 +326,15 @@ class DatasetWriter:
             self._workers.close()
         finally:
             self._store.close()
+
+
+def _with_default(tree: Tree, path: KeyPath, value: Any) -> Tree:
+    if not isinstance(tree, Mapping):
+        return tree
+    children = as_dict(tree)
+    if len(path) == 1:
+        return {path[0]: value} | children
+    return children | {path[0]: _with_default(children.get(path[0], {}), path[1:], value)}
 
 
 def _lost(error: UniframeError, outcome: str) -> UniframeError:

@@ -13,6 +13,7 @@ The modules for remote stores, and their clients, are imported only when `locate
 
 from ._atomic import remove_unfinished, replacing, sync, sync_directory
 from ._cache import cache_path, scratch_directory
+from ._claim import Claim
 from ._destination import claim_for_writing, is_clutter, prepare_destination
 from ._faults import hiding_no_fault, raise_if_fault, read_error
 from ._folder import Access, Extent, Folder, MemoryFolder, as_bytes, crc32, file_checksum, writing
@@ -38,6 +39,7 @@ __all__ = [
     "INDEXES",
     "UNPACKED",
     "Access",
+    "Claim",
     "Extent",
     "Folder",
     "GrowingArray",

@@ -56,7 +56,7 @@ def prepare_destination(
         tempfile.TemporaryFile(dir=target, prefix=".").close()
 
 
-def claim_for_writing(root: Path, rival: str = "another DatasetWriter") -> Claim:
+def claim_for_writing(root: Path, rival: str = "another DatasetWriter or an edit") -> Claim:
     """Keeps other writers out of the directory until the claim is released."""
     claim = Claim(root / _WRITER_LOCK)
     with writing(root):

@@ -66,6 +66,7 @@ class Access:
     read_only: bool = False
     in_dataset: bool = False  # Then rows are never overwritten, and `extents` collects what each episode added.
     partial: bool = False  # Files may be cut short; the rows that they lack will not be read.
+    is_edited: bool = False  # Then a key that was added later has fewer rows than the others.
     allow_pickle: bool = False
     hwaccel: str | None = None
     snapshot: Snapshot | None = None  # Set for a dataset that is open to read.
@@ -143,6 +144,23 @@ class Folder:
         with self.open(name) as file:
             file.truncate()
         self.append(name, 0, data)
+
+    def link(self, name: str, source: str) -> bool:
+        """Makes a file a hard link, if the disk allows it. Nothing may ever be written to that file."""
+        path = self.path / name
+        with writing(path):
+            self.access.unsynced.update(path.parents[: len(path.parts) - len(self.access.root.parts)])
+            path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            os.link(os.path.realpath(source), path)
+        except OSError:
+            return False
+        return True
+
+    def is_linked(self, name: str) -> bool:
+        """Whether the file has another name too, perhaps in another dataset."""
+        with writing(self.path / name):
+            return os.stat(self.path / name).st_nlink > 1
 
     def note_extent(self, name: str, start: int, stop: int, checksum: int) -> None:
         """Notes bytes that the episode being committed depends on."""
@@ -234,6 +252,9 @@ class MemoryFolder(Folder):
 
     def mapper(self, name: str, size: int) -> Any:
         return _MemoryMapper(self._files, name, size)
+
+    def is_linked(self, name: str) -> bool:
+        return False
 
     def tidy(self, sizes: Mapping[str, int]) -> None:
         """Nothing outlives the process that could be tidied."""

@@ -8,7 +8,6 @@ May use common, files, storages, batches, datasets and replay. `formats.lerobot`
 
 from ._base import side_by_side
 from ._native import restore_columns
-from ._open import open_dataset, open_to_inspect
-from ._splits import Opened, open_with_splits
+from ._open import open_dataset, open_to_inspect, opened_from
 
-__all__ = ["Opened", "open_dataset", "open_to_inspect", "open_with_splits", "restore_columns", "side_by_side"]
+__all__ = ["open_dataset", "open_to_inspect", "opened_from", "restore_columns", "side_by_side"]

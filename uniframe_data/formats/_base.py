@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from uniframe_interface.arrays import KeyPath, Pattern, match_leaves
 from uniframe_interface.spaces import nest
 
 from ..batches import Batch, Describe, check_index
 from ..common import CorruptDataError, MissingFileError, UniframeError, UnknownFormatError, some_of
+from ..datasets import Layout
 from ..storages import DictStorage, Storage
 from ..storages.video import check_hwaccel, check_size
 
@@ -21,6 +22,15 @@ DATA_FAULTS = (MissingFileError, CorruptDataError, UnknownFormatError)
 
 def side_by_side(parts: Mapping[KeyPath, Storage]) -> DictStorage:
     return DictStorage.from_parts(nest({path: part.space for path, part in parts.items()}), parts)
+
+
+class Choice(NamedTuple):
+    """Of a dataset's `total` episodes, those at `positions` are opened, and those in `skipped` cannot be."""
+
+    total: int
+    positions: Sequence[int]
+    splits: Mapping[str, Sequence[int]]
+    skipped: Mapping[int, UniframeError]
 
 
 @dataclass
@@ -36,6 +46,7 @@ class DatasetParts:
     later: dict[KeyPath, Storage] = field(default_factory=dict)  # One step on, for keys that have T+1 rows.
     pairing: str | None = None  # How actions and rewards go with observations, if not in the usual way.
     format: str | None = None  # If it is more exact than the Format's name.
+    pieces: tuple[Layout, Describe] | None = None  # The episodes, if they are cut from the stored ones.
 
     @property
     def columns(self) -> dict[KeyPath, Storage]:
@@ -61,6 +72,9 @@ class OpenRequest:
     is_thorough: bool = False  # Whether checksums are checked whatever it costs.
     is_self_contained: bool = True  # Whether all the data lies under `path`.
     is_worth_remembering: bool = False  # Whether opening may take far longer than listing the files.
+    revision: int | None = None  # Of a native dataset.
+    was_renumbered: bool = False  # Whether an edit has dropped or split its episodes.
+    choice: Choice | None = None  # What `choose_episodes` and `drop_incomplete` have come to.
     notes: list[str] = field(default_factory=list)
     _used: set[str] = field(default_factory=set)
 
@@ -85,7 +99,8 @@ class OpenRequest:
     def choices(self) -> object:
         """All but the files that decides what the rows are."""
         episodes = None if self.episodes is None else getattr(self.episodes, "tolist", lambda: self.episodes)()
-        return self.format, self.keys, episodes, self.split, self.missing, self.video_size, self.hwaccel, self.options
+        chosen = self.format, self.keys, episodes, self.split, self.missing, self.video_size, self.hwaccel, self.options
+        return chosen if self.revision is None else (*chosen, self.revision)
 
     def note(self, text: str) -> None:
         """Records something that is off but plain in meaning. All notes become one warning."""
@@ -112,6 +127,7 @@ class OpenRequest:
             if self.episodes is not None:
                 raise ValueError("episodes= names no episode")
             raise MissingFileError(f"has no episodes{f' in the split {self.split!r}' if self.split else ''}", self.path)
+        self.choice = Choice(count, list(pool), splits or {}, {})
         return list(pool)
 
     def drop_incomplete(self, chosen: Sequence[int], faults: Mapping[int, UniframeError]) -> list[int]:
@@ -127,9 +143,19 @@ class OpenRequest:
         summary = f"episodes {some_of(broken, 20)} are incomplete ({some_of(causes, 3, '; ')})"
         if self.missing == "skip" and complete:
             self.note(f"{summary}, and are skipped")
+            self._note_skipped(chosen, faults)
             return complete
         remedy = '; pass missing="skip" to open the others' if complete else ""
         raise type(faults[broken[0]])(summary + remedy, self.path)
+
+    def _note_skipped(self, chosen: Sequence[int], faults: Mapping[int, UniframeError]) -> None:
+        """`chosen` are the episodes of the choice so far, by whatever numbers the format has for them."""
+        choice = self.choice or Choice(len(chosen), range(len(chosen)), {}, {})
+        if len(choice.positions) == len(chosen):
+            pairs = list(zip(choice.positions, chosen, strict=True))
+            skipped = {position: faults[episode] for position, episode in pairs if episode in faults}
+            kept = [position for position, episode in pairs if episode not in faults]
+            self.choice = choice._replace(positions=kept, skipped={**choice.skipped, **skipped})
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,19 @@ from ..common import CorruptDataError, MissingFileError, Parts, Rows, UniframeEr
 from ..datasets import (
     COLUMNS,
     MANIFEST,
+    EditedMetadata,
+    Edits,
     EpisodeLog,
     check_whole,
+    data_root,
+    edited_storage,
+    expected_rows,
     from_plain,
+    manifest_at,
     read_last,
     read_manifest,
+    read_records,
+    revision_of,
     snapshot_of_dataset,
     splits_of,
     without_last,
@@ -93,11 +101,12 @@ def _choose_what_is_there(
             raise error
         else:
             faults |= lacking
-    contents.chosen = request.drop_incomplete(contents.chosen or range(len(log)), faults)
+    origins = range(len(log)) if contents.pieces is None else contents.pieces[0].origins.tolist()
+    faults = {number: faults[origin] for number, origin in enumerate(origins) if origin in faults}
+    contents.chosen = request.drop_incomplete(contents.chosen or range(len(origins)), faults)
 
 
 def _add_last_values(contents: DatasetParts, log: EpisodeLog, conversion: dict[str, Any]) -> None:
-    contents.describe_episode = functools.partial(without_last, log)
     episodes = Parts(contents.episode_lengths)
     leaves = contents.storage.space.leaves
     for position, path in enumerate(map(tuple, conversion["last_values"])):
@@ -106,12 +115,47 @@ def _add_last_values(contents: DatasetParts, log: EpisodeLog, conversion: dict[s
             contents.later[path] = LaterStorage(contents.storage, path, episodes, last)
 
 
+def _manifest_for(request: OpenRequest) -> dict[str, Any]:
+    root = request.path
+    manifest = read_manifest(root)
+    if request.revision is not None:
+        check_whole(manifest, root / MANIFEST)
+        manifest = manifest_at(root, manifest, request.revision)
+    with described_in(root / MANIFEST):
+        request.revision = revision_of(manifest)
+        request.was_renumbered = bool(manifest.get("edits", {}).get("renumbered"))
+    return manifest
+
+
+def _choose_episodes(request: OpenRequest, manifest: dict[str, Any], contents: DatasetParts) -> None:
+    count = len(contents.episode_lengths)
+    with described_in(request.path / MANIFEST):
+        splits = splits_of(manifest, count)
+    if contents.pieces is not None:
+        origins = contents.pieces[0].origins
+        count = len(origins)
+        splits = {name: np.flatnonzero(np.isin(origins, members)).tolist() for name, members in splits.items()}
+    if splits:
+        contents.metadata["splits"] = list(splits)
+    if request.episodes is not None or request.split is not None or any(splits.values()):
+        chosen = request.choose_episodes(count, splits)
+        contents.chosen = None if chosen == list(range(count)) else chosen
+
+
+def _storage_of(columns: DictColumn | None, edits: Edits) -> Storage:
+    if columns is None:
+        return _NoColumns()
+    return edited_storage(columns, edits) if edits.coverage or edits.spans else storage_over(columns)
+
+
 def _open(request: OpenRequest) -> DatasetParts:
     root = request.path = request.path.parent if request.path.name == MANIFEST else request.path
-    manifest = read_manifest(root)
-    access = Access(root, read_only=True, in_dataset=True, allow_pickle=request.allow_pickle, hwaccel=request.hwaccel)
+    manifest = _manifest_for(request)
     with described_in(root / MANIFEST):
-        access.snapshot = snapshot_of_dataset(root, manifest["episodes"])
+        access = Access(data_root(root, manifest), read_only=True, in_dataset=True, is_edited="edits" in manifest)
+        access.allow_pickle = request.allow_pickle
+        access.hwaccel = request.hwaccel
+        access.snapshot = snapshot_of_dataset(access.root, manifest["episodes"])
         leaves = [] if manifest["space"] is None else list(Space.from_json(manifest["space"]).leaves)
         log = EpisodeLog(Folder(access), manifest["episodes"])
         metadata = from_plain(manifest["metadata"]) | {"fps": manifest["fps"], "version": manifest["version"]}
@@ -120,18 +164,20 @@ def _open(request: OpenRequest) -> DatasetParts:
         columns = restore_columns(manifest, access, paths) if leaves else None
     check_whole(manifest, root / MANIFEST)
     log.check_files()
-    storage = _NoColumns() if columns is None else storage_over(columns)
-    contents = DatasetParts(storage, log.lengths(), log.metadata, metadata, paths=paths)
     with described_in(root / MANIFEST):
-        splits = splits_of(manifest, len(log))
-    if splits:
-        metadata["splits"] = list(splits)
-    if request.episodes is not None or request.split is not None or any(splits.values()):
-        chosen = request.choose_episodes(len(log), splits)
-        contents.chosen = None if chosen == list(range(len(log))) else chosen
+        lengths = log.lengths()
+        edits = Edits(read_records(Folder(access), manifest), lengths)
+    if columns is not None and any(part.stored_rows() != expected_rows(part, edits) for part in columns.parts.values()):
+        raise CorruptDataError("its keys and its episodes do not have the same number of rows", root / MANIFEST)
+
+    conversion = manifest.get("conversion", {})
+    describe = functools.partial(without_last, log) if conversion.get("last_values") else log.metadata
+    contents = DatasetParts(_storage_of(columns, edits), lengths, describe, metadata, paths=paths)
+    if edits.pieces:
+        layout = edits.layout()
+        contents.pieces = layout, EditedMetadata(describe, edits, layout)
+    _choose_episodes(request, manifest, contents)
     if columns is not None:
-        if {part.stored_rows() for part in columns.parts.values()} != {int(np.sum(contents.episode_lengths))}:
-            raise CorruptDataError("its keys and its episodes do not have the same number of rows", root / MANIFEST)
         for path, part in columns.parts.items() if request.will_read else ():
             with naming_key(path_text(path)):
                 for column in part.leaf_columns():
@@ -140,8 +186,7 @@ def _open(request: OpenRequest) -> DatasetParts:
         if broken:
             _choose_what_is_there(request, log, contents, columns, broken)
             partial = dataclasses.replace(access, partial=True)
-            contents.storage = storage_over(restore_columns(manifest, partial, contents.paths or []))
-    conversion = manifest.get("conversion", {})
+            contents.storage = _storage_of(restore_columns(manifest, partial, contents.paths or []), edits)
     if conversion.get("last_values"):
         _add_last_values(contents, log, conversion)
     planned = conversion.get("episodes", 0)

@@ -1,21 +1,24 @@
 """Opens a dataset of any format."""
 
 import functools
+import operator
 import time
 import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from uniframe_interface import ComputeBackend, get_backend
 from uniframe_interface.arrays import Pattern
 
-from ..batches import PAIRINGS, Batch, Episodes, StorageBatch
+from ..batches import PAIRINGS, Batch, Episodes, OpenedFrom, StorageBatch, in_pieces, node_of
 from ..common import DataWarning, MissingFileError
 from ..files import PathLike, SourceFile, hiding_no_fault, is_there, locate, stamp
 from ..storages import DictStorage, opening_pictures
 from ..storages.video import GpuVideo, for_backend
-from ._base import DatasetParts, OpenRequest
+from ._base import Choice, DatasetParts, OpenRequest
 from ._colours import swap_red_and_blue
 from ._detect import detect, format_named, root_of
 from ._modality import with_named_slices
@@ -37,7 +40,7 @@ def open_dataset(
     hwaccel: str | None = None,
     allow_pickle: bool = False,
     video_size: tuple[int, int] | None = None,
-    revision: str | None = None,
+    revision: str | int | None = None,
     storage_options: Mapping[str, Any] | None = None,
     stream: bool = False,
     **options: Any,
@@ -51,27 +54,54 @@ def open_dataset(
     `allow_pickle`, which lets the data run code. Metadata that is wrong but plain in meaning gives one DataWarning.
 
     `path` may be `hf://datasets/owner/name`, at a `revision`, or any URL of fsspec, with its `storage_options`. With
-    `stream`, the Hub's files are fetched by range as the others are, and not whole.
+    `stream`, the Hub's files are fetched by range as the others are, and not whole. An integer `revision` opens a
+    native dataset as it was after that many edits.
 
     Further `options` are those of one format, such as `episode_groups` for any HDF5 file, or `end_flags`,
     `episode_lengths` and `leading_axes` for HDF5, npz, zarr and TensorDict. `pairing` says which observation a row's
     action and reward go with, and `swap_red_blue` and `image_mode` say how to read encoded pictures. `check_files`
     checks every file of a large LeRobot dataset now, and not when it is read. An option that has no use is a TypeError.
     """
-    location = locate(path, revision, storage_options, stream)
+    on_hub, of_edits = _revisions(path, revision)
+    location = locate(path, on_hub, storage_options, stream)
     compute = get_backend(backend, device)
     hwaccel = for_backend(hwaccel, compute)
     request = OpenRequest(location, format, keys, episodes, split, missing, video_size, hwaccel, allow_pickle, options)
+    request.revision = of_edits
     return _open(request, compute)
 
 
 def open_to_inspect(path: PathLike, is_thorough: bool = False, **options: Any) -> Batch:
     """Opens a dataset even if it has pickled keys, which then refuse to be read."""
-    revision, storage_options = options.pop("revision", None), options.pop("storage_options", None)
-    location = locate(path, revision, storage_options, options.pop("stream", False))
+    on_hub, of_edits = _revisions(path, options.pop("revision", None))
+    location = locate(path, on_hub, options.pop("storage_options", None), options.pop("stream", False))
     common = {name: options.pop(name) for name in list(options) if name in OpenRequest.__dataclass_fields__}
-    request = OpenRequest(location, options=options, will_read=False, is_thorough=is_thorough, **common)
+    request = OpenRequest(
+        location, options=options, will_read=False, is_thorough=is_thorough, revision=of_edits, **common
+    )
     return _open(request, get_backend())
+
+
+def opened_from(batch: Batch) -> OpenedFrom:
+    """For a Batch just as it was opened."""
+    return cast(OpenedFrom, batch.read_node.opened)
+
+
+def _revisions(path: PathLike, revision: str | int | None) -> tuple[str | None, int | None]:
+    """That of the Hub, and that of a native dataset. The command line gives either as text."""
+    if revision is None or (isinstance(revision, str) and (str(path).startswith("hf://") or not revision.isdecimal())):
+        return revision, None
+    return None, int(revision) if isinstance(revision, str) else operator.index(revision)
+
+
+def _note_source(batch: Batch, request: OpenRequest, name: str) -> None:
+    count = len(batch.episodes)
+    choice = request.choice
+    if choice is None or len(choice.positions) != count:
+        choice = Choice(count, range(count), {}, {})
+    positions = np.arange(count) if isinstance(choice.positions, range) else np.array(choice.positions, np.int64)
+    found = choice.total, positions, choice.splits, choice.skipped, request.revision, request.was_renumbered
+    batch.read_node.opened = OpenedFrom(request.path, name, *found)
 
 
 def _keep_frames_on_gpu(contents: DatasetParts, backend: ComputeBackend) -> None:
@@ -88,7 +118,12 @@ def _as_batch(contents: DatasetParts, backend: ComputeBackend, provenance: Any) 
     stored.metadata = contents.metadata
     stored.read_node.later = contents.later
     stored.read_node.stamp = provenance
-    batch = stored if contents.chosen is None else stored.subset(episodes=contents.chosen)
+    batch: Batch = stored
+    if contents.pieces is not None:
+        layout, describe = contents.pieces
+        batch = Batch(in_pieces(node_of(stored), *layout, describe))
+    if contents.chosen is not None:
+        batch = batch.subset(episodes=contents.chosen)
     return batch if contents.paths in (None, list(batch.space.leaves)) else batch.select(*contents.paths or ())
 
 
@@ -116,6 +151,8 @@ def _open_quietly(request: OpenRequest, backend: ComputeBackend) -> Batch:
     else:
         layout = format_named(request.format)
         request.path = root_of(layout, location)
+    if request.revision is not None and layout.name != "uniframe":
+        raise ValueError(f"{location} has the format {layout.name}; only a native dataset has numbered revisions")
     # What uniframe wrote itself has its spaces declared, so its pictures have no mode to choose.
     ask_mode = (lambda: None) if layout.name in _OWN_FORMATS else functools.partial(request.option, "image_mode")
     try:
@@ -144,4 +181,5 @@ def _open_quietly(request: OpenRequest, backend: ComputeBackend) -> Batch:
     batch.metadata = {**batch.metadata, "format": name} | ({"pairing": pairing} if pairing else {})
     batch.space = with_named_slices(request, batch.space, batch.metadata.get("modality"))
     batch.read_node.is_remote = not isinstance(location, Path)
+    _note_source(batch, request, name)
     return batch

@@ -12,9 +12,9 @@ from ._blob_column import MemoryColumn
 from ._blobs import ListedBlobs
 from ._column import Column
 from ._compressed import CompressedStorage
-from ._copying import copied_pieces
+from ._copying import copied_pieces, encoded_pieces, pieces_of_twin, without_rows
 from ._dict import DictStorage
-from ._dict_column import DictColumn
+from ._dict_column import DictColumn, folder_name
 from ._encoding import PieceLists, chunks, concatenate, row_count
 from ._first_row import space_of_first
 from ._image import ImageStorage, opening_pictures
@@ -40,7 +40,7 @@ from ._picture_codec import picture_space
 from ._pieces import PieceBlobs, PieceStorage
 from ._resident import FileStorage
 from ._row_bytes import from_bytes, to_bytes
-from ._spec import Choices, StorageSpec, as_spec, as_specs, assign, chosen_nodes, storage_names, subspace
+from ._spec import Choice, Choices, StorageSpec, as_spec, as_specs, assign, chosen_nodes, storage_names, subspace
 from ._tensor import TensorStorage
 from ._transformed import FlattenedStorage, TransformedStorage
 from ._versions import FileFormat
@@ -51,6 +51,7 @@ from .video import VideoStorage, video_devices
 __all__ = [
     "BAD_DESCRIPTION",
     "ArrowStorage",
+    "Choice",
     "Choices",
     "CodedText",
     "Column",
@@ -92,11 +93,14 @@ __all__ = [
     "create_in_memory",
     "decode_text",
     "described_in",
+    "encoded_pieces",
+    "folder_name",
     "from_bytes",
     "gather_at",
     "members",
     "opening_pictures",
     "picture_space",
+    "pieces_of_twin",
     "plain_options",
     "register_storage",
     "restore_column",
@@ -108,6 +112,7 @@ __all__ = [
     "subspace",
     "to_bytes",
     "video_devices",
+    "without_rows",
 ]
 
 register_built_in_storages()

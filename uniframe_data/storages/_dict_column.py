@@ -45,7 +45,7 @@ def append_to_all(parts: Mapping[KeyPath, Sized], appends: Mapping[KeyPath, Call
     completely(append_where_missing)
 
 
-def _folder_name(number: int, path: KeyPath) -> str:
+def folder_name(number: int, path: KeyPath) -> str:
     """Readable, and safe on every file system whatever the key is. The number keeps it unique."""
     return f"{number:02d}-{re.sub(r'[^A-Za-z0-9_.-]+', '_', '.'.join(path))[:60].rstrip('.')}"
 
@@ -64,7 +64,7 @@ class DictColumn(Column):
         else:
             self._create_parts(options)
         lengths = {path_text(path): len(part) for path, part in self.parts.items()}
-        if len(set(lengths.values())) != 1:
+        if not lengths or (len(set(lengths.values())) > 1 and not folder.access.is_edited):
             raise ValueError(f"expected one or more keys with equally many rows, got {lengths}")
         self._routes = routes_of(self.parts)
         if self._routes.keys() != space.leaves.keys():
@@ -84,7 +84,7 @@ class DictColumn(Column):
         if not self.space.leaves:
             raise ValueError("a row needs at least one key")
         for number, (path, spec) in enumerate(assign(self.space, options["storage"]).items()):
-            self._folder_names[path] = _folder_name(number, path)
+            self._folder_names[path] = folder_name(number, path)
             folder = self.folder.sub(self._folder_names[path])
             try:
                 self.parts[path] = create_column(spec, subspace(self.space, path), folder, options["fps"])

@@ -60,57 +60,57 @@ class TransformedColumn(Column):
         stored_space = self._transform.output_space(space)
         inner_folder = folder.sub("stored")
         if state:
-            self._inner = restore_column(state["inner"], stored_space, inner_folder)
+            self.inner = restore_column(state["inner"], stored_space, inner_folder)
         else:
-            self._inner = create_column(as_spec(options["storage"]), stored_space, inner_folder, options.get("fps"))
-        self.is_lossy = self._inner.is_lossy or not isinstance(transform, Flatten) or transform.dtype is not None
+            self.inner = create_column(as_spec(options["storage"]), stored_space, inner_folder, options.get("fps"))
+        self.is_lossy = self.inner.is_lossy or not isinstance(transform, Flatten) or transform.dtype is not None
 
     def state(self) -> dict[str, Any]:
-        return {"inner": self._inner.describe()}
+        return {"inner": self.inner.describe()}
 
     def rewind(self, state: State) -> None:
-        self._inner.rewind(state["inner"]["state"])
+        self.inner.rewind(state["inner"]["state"])
 
     def __len__(self) -> int:
-        return len(self._inner)
+        return len(self.inner)
 
     def stored_rows(self) -> int:
-        return self._inner.stored_rows()
+        return self.inner.stored_rows()
 
     def leaf_columns(self) -> Iterator[Column]:
-        return self._inner.leaf_columns()
+        return self.inner.leaf_columns()
 
     def tidy(self) -> None:
-        self._inner.tidy()
+        self.inner.tidy()
 
     def settle(self) -> None:
-        self._inner.settle()
+        self.inner.settle()
 
     def _forward(self, leaves: Leaves) -> Leaves:
-        return self._inner.space.coerce(self._transform.apply(self.space.assemble(leaves), self.space), None)
+        return self.inner.space.coerce(self._transform.apply(self.space.assemble(leaves), self.space), None)
 
     def _admit(self, leaves: Leaves) -> Leaves:
-        return self._inner.prepare(self._forward(leaves))
+        return self.inner.prepare(self._forward(leaves))
 
     def encoder(self) -> Encoder:
-        return self._inner.encoder()
+        return self.inner.encoder()
 
     def append(self, prepared: Leaves) -> None:
-        self._inner.append(prepared)
+        self.inner.append(prepared)
 
     def append_pieces(self, pieces: Iterable[Any], count: int) -> None:
-        self._inner.append_pieces(pieces, count)
+        self.inner.append_pieces(pieces, count)
 
     def _read(self, rows: Rows) -> Tree:
-        return self._transform.invert(self._inner.read(rows), self.space)
+        return self._transform.invert(self.inner.read(rows), self.space)
 
     @property
     def can_overwrite(self) -> bool:
-        return self._inner.can_overwrite
+        return self.inner.can_overwrite
 
     def write(self, rows: Rows, values: Tree) -> None:
         stored = self._forward(self.space.split(NUMPY.convert(values)))
-        self._inner.write(rows, self._inner.space.assemble(stored))
+        self.inner.write(rows, self.inner.space.assemble(stored))
 
     def equivalent(self) -> tuple[str, Options]:
         return "tensor", {}  # Passing rows through the transform again might lose more.

@@ -1,16 +1,15 @@
 """An episode's cameras, side by side in an ordinary MP4."""
 
-from ..batches import Batch, encode_film, node_of
+from ..batches import Batch, camera_paths, encode_film, node_of
 from ..common import PathTakenError
 from ..files import PathLike, absolute, replacing, writing
-from ._frames import cameras
 
 
 def write_film(batch: Batch, episode: int, path: PathLike) -> None:
     """Writes one episode to the new file `path`, with every camera scaled to the height of the tallest."""
     chosen = batch.episode(episode)
     target = absolute(path)
-    keys = cameras(chosen)
+    keys = camera_paths(node_of(chosen))
     if not keys or not len(chosen):
         raise ValueError(f"episode {episode} has no frames to film; the keys are {batch.keys()}")
     if target.exists():

@@ -1,5 +1,6 @@
 """The viewer, which serves its page from a thread."""
 
+import secrets
 import threading
 from typing import Self
 
@@ -8,16 +9,29 @@ from ..common import need
 
 
 class Viewer:
-    """Serves a page about `batch` at `url`, to this machine only, until it is closed. Port 0 takes any that is free."""
+    """Serves a page about `batch` at `url`, to this machine only, until it is closed. Port 0 takes any that is free.
 
-    def __init__(self, batch: Batch, port: int = 0, title: str = "Dataset") -> None:
+    Episodes have their numbers in the dataset that they are from, and `episode` is the one to show first. With `edit`,
+    the page can drop and trim the episodes of a native dataset and correct their tasks; `url` then holds the secret
+    that allows this.
+    """
+
+    def __init__(
+        self, batch: Batch, port: int = 0, title: str = "Dataset", *, episode: int | None = None, edit: bool = False
+    ) -> None:
         # Imported here, since Python's HTTP server takes a tenth of the time of importing everything else.
-        from ._content import PageContent
+        from ._content import Session
         from ._server import server_for
 
         need("plotly", "view")
-        self._server = server_for(PageContent(check_batch(batch), title), port)
-        self.url = f"http://127.0.0.1:{self._server.server_port}/"
+        token = secrets.token_urlsafe(24)
+        self._session = Session(check_batch(batch), title, episode, edit)
+        try:
+            self._server = server_for(self._session, port, token)
+        except BaseException:
+            self._session.close()
+            raise
+        self.url = f"http://127.0.0.1:{self._server.server_port}/" + (f"?token={token}" if edit else "")
         self._thread = threading.Thread(
             target=self._server.serve_forever, args=(0.1,), name="uniframe-viewer", daemon=True
         )
@@ -28,6 +42,7 @@ class Viewer:
         self._server.shutdown()
         self._server.server_close()
         self._thread.join()
+        self._session.close()
 
     def __enter__(self) -> Self:
         return self

@@ -1,7 +1,7 @@
 """A Batch for people to look at: as text, as a table with thumbnails, and as a film. It uses `nodes`."""
 
 from ._film import encode_film
-from ._screen import as_rgb, camera_paths
+from ._screen import DEPTH_COLOURS, Screen, camera_paths
 from ._table import as_html, as_text
 
-__all__ = ["as_html", "as_rgb", "as_text", "camera_paths", "encode_film"]
+__all__ = ["DEPTH_COLOURS", "Screen", "as_html", "as_text", "camera_paths", "encode_film"]

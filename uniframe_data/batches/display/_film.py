@@ -10,7 +10,7 @@ from uniframe_interface.transforms import resize
 
 from ...common import Rows, spans
 from ..nodes import Node
-from ._screen import read_as_rgb, size_on_screen
+from ._screen import Screen
 
 _DEFAULT_FPS = 30
 _BT709 = 1
@@ -22,7 +22,8 @@ def encode_film(
     """Films every `stride`-th row in real time, with each camera scaled to the height of the tallest."""
     import av
 
-    shapes = [size_on_screen(node.space.leaves[path]) for path in paths]
+    screens = [Screen(node, path) for path in paths]
+    shapes = [(screen.height, screen.width) for screen in screens]
     height = max(shape[0] for shape in shapes)
     height = -(-min(height, most_height or height) // 2) * 2
     sizes = [(height, max(1, round(shape[1] * height / shape[0] / 2)) * 2) for shape in shapes]
@@ -35,7 +36,7 @@ def encode_film(
         stream.codec_context.pix_fmt = "yuv420p"
         stream.codec_context.colorspace = _BT709
         for span in spans(0, len(rows), node.space.with_only(paths)):
-            shown = (read_as_rgb(node, path, rows[span]) for path in paths)
+            shown = (screen.read_rgb(rows[span]) for screen in screens)
             for pixels in np.concatenate([resize(*pair, nearest=False) for pair in zip(shown, sizes, strict=True)], 2):
                 frame = av.VideoFrame.from_ndarray(pixels, "rgb24").reformat(format="yuv420p", dst_colorspace="ITU709")
                 container.mux(stream.encode(frame))

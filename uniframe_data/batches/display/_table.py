@@ -12,7 +12,7 @@ from uniframe_interface.arrays import KeyPath, path_text
 from ...common import UniframeError
 from ..nodes import Node
 from ._film import encode_film
-from ._screen import read_as_rgb, shown_paths
+from ._screen import Screen, shown_paths
 
 _THUMBNAILS = 4
 _THUMBNAIL_SIZE = 160, 80
@@ -53,7 +53,7 @@ def _thumbnails(node: Node, path: KeyPath) -> str:
 
     rows = np.unique(np.linspace(0, len(node) - 1, _THUMBNAILS).astype(np.int64))
     try:
-        frames = read_as_rgb(node, path, rows)
+        frames = Screen(node, path).read_rgb(rows)
     except UniframeError as error:
         return html.escape(str(error))
     tags = []

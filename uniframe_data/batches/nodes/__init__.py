@@ -12,18 +12,21 @@ from ._combined import CombinedNode, common_space, interleave
 from ._derived import with_indices, with_lookup, with_metadata, with_returns
 from ._device import finish_on, in_backend, is_on_device
 from ._episodes import Describe, Episodes
+from ._idle import episode_numbers, moving_steps, rest_tolerance, sampled_episodes, without_idle
 from ._index import check_index
 from ._live import BufferLock, while_held
 from ._mapping import map_node
 from ._moments import QUANTILES, Moments
 from ._node import Node, Write, keys_of
+from ._opened import Descent, descents, source_numbers, storages_below
+from ._opened_from import OpenedFrom
 from ._padded import padded_alike
 from ._pictures import first_storage, picture_paths
 from ._plan import READ_KEY, SAMPLE_ROWS, STORAGE_READER, Finish, Origin, ReadPlan
 from ._row_times import RowTimes
 from ._stats import measure, stats
 from ._stored import StorageNode
-from ._subset import filter_episodes, split, subset_of_episodes, subset_of_rows
+from ._subset import filter_episodes, in_pieces, split, subset_of_episodes, subset_of_rows
 from ._timing import has_timestamps, stated_rates
 from ._transitions import ARRIVING, CONVENTIONS, PAIRINGS, REWARD_ARRIVING, UNDECIDED, transitions
 from ._view import RegroupedNode, ViewNode, below_views, selected
@@ -44,12 +47,14 @@ __all__ = [
     "BufferLock",
     "ChosenNode",
     "CombinedNode",
+    "Descent",
     "Describe",
     "Episodes",
     "Finish",
     "Moments",
     "Node",
     "Offsets",
+    "OpenedFrom",
     "Origin",
     "Pad",
     "ReadPlan",
@@ -66,23 +71,31 @@ __all__ = [
     "cached",
     "check_index",
     "common_space",
+    "descents",
+    "episode_numbers",
     "filter_episodes",
     "finish_on",
     "first_storage",
     "has_timestamps",
     "in_backend",
+    "in_pieces",
     "interleave",
     "is_on_device",
     "keys_of",
     "map_node",
     "measure",
+    "moving_steps",
     "nodes_by_source",
     "padded_alike",
     "picture_paths",
+    "rest_tolerance",
+    "sampled_episodes",
     "selected",
+    "source_numbers",
     "split",
     "stated_rates",
     "stats",
+    "storages_below",
     "subset_of_episodes",
     "subset_of_rows",
     "transitions",
@@ -91,4 +104,5 @@ __all__ = [
     "with_lookup",
     "with_metadata",
     "with_returns",
+    "without_idle",
 ]

@@ -13,6 +13,7 @@ from uniframe_interface.backends import backend_of
 from ...common import Request, Rows
 from ._episodes import Episodes
 from ._live import Live, all_of
+from ._opened_from import OpenedFrom
 from ._plan import Finish, Origin, ReadPlan
 
 # Carries out a write that has been checked. Calling it twice does no harm.
@@ -45,6 +46,8 @@ class Node(ABC):
     """Whether the node itself may need its backend, other than for the hand-over at the end of a read."""
     live: Live = ()
     """The locks of the buffers below, whose rows change."""
+    opened: OpenedFrom | None = None
+    """Set on the node that `open_dataset` gives. It may be large, and so is not pickled."""
 
     def __init__(self, space: Space, backend: ComputeBackend, metadata: dict[str, Any]) -> None:
         self.space = space
@@ -60,7 +63,7 @@ class Node(ABC):
         return self.episodes.parts.total
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"live": bool(self.live)}
+        return vars(self) | {"live": bool(self.live), "opened": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """The copy of a buffer has a lock of its own."""

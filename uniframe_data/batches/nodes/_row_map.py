@@ -16,6 +16,8 @@ from ._plan import Finish, ReadPlan
 from ._view import ViewNode
 
 STEP_IS_GONE = "a step of the subset, or of its window, has left the buffer"
+_MOST_TABLE_ROWS = 1 << 22
+_COST_OF_A_CALL = 2000  # In rows of a table that could be filled in that time.
 
 
 class RowMap(Protocol):
@@ -32,6 +34,9 @@ class RowMap(Protocol):
 class Runs:
     """A RowMap of runs of consecutive rows. Each lies in the episode that `origins` gives, and is an episode."""
 
+    _table: Rows | None = None
+    _searched = 0
+
     def __init__(self, parent: Episodes, origins: Rows, starts: Rows, lengths: Rows) -> None:
         self.episodes = cut_from(parent, origins, lengths)
         self.origins = origins
@@ -39,7 +44,16 @@ class Runs:
         self.shifts = starts - self.episodes.parts.starts
 
     def to_parent(self, rows: Rows) -> Rows:
-        return rows + self.shifts[self.episodes.parts.find(rows)]
+        if self._table is not None:
+            return self._table.take(rows)
+        parts = self.episodes.parts
+        self._searched += rows.size + _COST_OF_A_CALL
+        if parts.total <= min(self._searched, _MOST_TABLE_ROWS):  # By now a table would have paid for itself.
+            self._table = np.arange(parts.total) + self.shifts.repeat(parts.lengths)
+        return rows + self.shifts[parts.find(rows)]
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_table": None}
 
     def from_parent(self, rows: Rows) -> Rows:
         """The runs must be in ascending order."""

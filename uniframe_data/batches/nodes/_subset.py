@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...common import Permutation, Rows
+from ._episodes import Describe, Episodes
 from ._index import check_index
 from ._node import Node
 from ._row_map import RowMap, RowMapNode, Runs, runs_of_rows
@@ -37,6 +38,13 @@ class SubsetNode(RowMapNode):
 
     def recipe(self) -> object:
         return hashlib.sha256(np.concatenate([self._runs.shifts, self.episodes.lengths]).tobytes()).hexdigest()
+
+
+def in_pieces(parent: Node, origins: Rows, starts: Rows, lengths: Rows, describe: Describe) -> Node:
+    """Runs of rows as episodes, with metadata of their own."""
+    runs = Runs(parent.episodes, origins, starts, lengths)
+    runs.episodes = Episodes(lengths, describe)
+    return SubsetNode(parent, runs)
 
 
 def subset_of_episodes(parent: Node, index: Any) -> Node:

@@ -6,20 +6,22 @@ from typing import Any
 import numpy as np
 
 from uniframe_interface import BoxSpace, RaggedSpace, TextSpace
-from uniframe_interface.arrays import KeyPath, describe_key, is_under
+from uniframe_interface.arrays import Host, KeyPath, describe_key, is_under
 from uniframe_interface.backends import to_host
 from uniframe_interface.spaces import LeafSpace
 
 from ...batches import Batch, next_values, origin_of, pictures, read_leaves
 from ...storages import Choices, ImageStorage, StorageSpec, VideoStorage, assign, chosen_nodes
 from ...storages.arrow.tables import check_fits_arrow
-from .._numbering import EPISODE_INDEX, INDEX, Note, distinct_values, has_listed_tasks, has_task_texts
+from .._numbering import EPISODE_INDEX, INDEX, Note, distinct_values, has_integers, has_listed_tasks, has_task_texts
+from .._storages import is_from_video
 from ._language import LANGUAGE_TYPES, language_array
 from ._video import copyable_runs
 
 COUNTERS = ("frame_index", "episode_index", "index", "task_index")
 _TIME_TOLERANCE = 1e-4
 _MOST_AXES = 5
+_FRAME_INDEX = ("frame_index",)
 
 
 @dataclass
@@ -79,7 +81,15 @@ def _is_on_the_clock(batch: Batch, path: KeyPath, fps: float) -> bool:
     if times.dtype.kind not in "fiu" or times.size != len(rows):
         return False
     steps = rows - batch.episodes.starts.repeat(batch.episodes.lengths)
-    return np.allclose(times.ravel(), (steps / fps).astype(np.float32), 0, _TIME_TOLERANCE)
+    if has_integers(batch, _FRAME_INDEX):  # An episode that was trimmed begins later, by as many frames.
+        firsts = to_host(read_leaves(batch.select(_FRAME_INDEX), batch.episodes.starts)[_FRAME_INDEX])
+        if _are_times_of(times, steps + firsts.ravel().repeat(batch.episodes.lengths), fps):
+            return True
+    return _are_times_of(times, steps, fps)
+
+
+def _are_times_of(times: Host, frames: Host, fps: float) -> bool:
+    return np.allclose(times.ravel(), (frames / fps).astype(np.float32), 0, _TIME_TOLERANCE)
 
 
 def _is_rebuilt(batch: Batch, path: KeyPath, name: str, fps: float) -> bool:
@@ -135,7 +145,9 @@ def _choose_kind(batch: Batch, key: Key, spec: StorageSpec | None, is_picture: b
             key.kind = "video"
             key.is_copied = True
             return
-        if spec is None and is_picture and (is_colour or is_depth):
+        if spec is None and is_from_video(batch, key.path):
+            spec = VideoStorage.spec(lossless=True)
+        elif spec is None and is_picture and (is_colour or is_depth):
             spec = ImageStorage.spec()
     if spec is None or spec.name == "tensor":
         _check_column(key)
@@ -148,7 +160,20 @@ def _choose_kind(batch: Batch, key: Key, spec: StorageSpec | None, is_picture: b
         )
 
 
-def plan_keys(batch: Batch, storage: Choices, fps: float, note: Note) -> list[Key]:
+def _encode_unaligned_cameras(batch: Batch, keys: list[Key], note: Note) -> None:
+    """In v2.1 one timestamp finds a row's frame in all its videos, so these must begin equally far before the rows."""
+    cameras = [key for key in keys if key.kind == "video"]
+    for rows in episode_rows(batch) if len(cameras) > 1 else ():
+        each = [copyable_runs(origin_of(batch, key.path, np.array(rows))) if key.is_copied else None for key in cameras]
+        if len({runs[0].skip if runs else 0 for runs in each}) > 1:
+            for key in (key for key in cameras if key.is_copied):
+                key.is_copied = False
+                key.spec = VideoStorage.spec(lossless=True)
+            note("the cameras' keyframes lie apart, so v2.1 needs their trimmed videos encoded anew, without loss")
+            return
+
+
+def plan_keys(batch: Batch, storage: Choices, fps: float, is_v3: bool, note: Note) -> list[Key]:
     """What each key becomes. Whatever LeRobot cannot hold is refused here."""
     named = chosen_nodes(batch.space.leaves, storage)
     specs = assign(batch.space, storage)
@@ -167,9 +192,13 @@ def plan_keys(batch: Batch, storage: Choices, fps: float, note: Note) -> list[Ke
             raise ValueError(f"{describe_key(path)} cannot be called {name!r} in LeRobot; rename it with ui.Rename")
         key = Key(path, name, leaf, "column")
         _choose_kind(batch, key, spec, path in picture_paths)
+        if spec is None and key.kind == "video" and not key.is_copied:
+            note(f"the video of {name!r} cannot be copied, and is encoded anew without loss, which takes more room")
         if key.is_depth and key.spec is not None and key.spec.options not in ({}, {"format": "tiff"}):
             note(f"{dict(key.spec.options)} has no effect on {name!r}, since LeRobot keeps depth as TIFF")
         if next_values(batch, [path]) is not None:
             note("LeRobot has no place for the observation after an episode's last step, which is not kept")
         keys[name] = key
+    if not is_v3:
+        _encode_unaligned_cameras(batch, list(keys.values()), note)
     return list(keys.values())

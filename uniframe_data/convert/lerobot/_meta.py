@@ -1,6 +1,7 @@
 """The files under `meta/`."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from ...datasets import to_plain
 from ...formats.lerobot import EXTRAS, MODALITY
 from .._numbering import TASK, Note, has_task_texts, task_list
 from ._keys import Key
-from ._layout import CHUNK_SIZE, DATA_PATH, FILE_MEGABYTES, VIDEO_PATH
+from ._layout import CHUNK_SIZE, DATA_PATH, FILE_MEGABYTES, V2_DATA_PATH, V2_VIDEO_PATH, VIDEO_PATH
 
 _OF_THE_SOURCE = ("format", "version", "fps", "splits")
 _OF_LEROBOT_EPISODES = ("episode_index", "tasks", "task", "length")
@@ -37,6 +38,20 @@ def write_episodes(root: Path, episodes: list[dict[str, Any]]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     own_place = {"meta/episodes/chunk_index": 0, "meta/episodes/file_index": 0}
     pq.write_table(pa.Table.from_pylist([episode | own_place for episode in episodes]), path)
+
+
+def _write_lines(path: Path, entries: Iterable[Any]) -> None:
+    path.write_text("".join(json.dumps(entry) + "\n" for entry in entries), "utf-8")
+
+
+def write_v2_lists(root: Path, episodes: list[dict[str, Any]], stats: list[Any], tasks: list[str]) -> None:
+    (root / "meta").mkdir(exist_ok=True)
+    listed = ({name: entry[name] for name in ("episode_index", "tasks", "length")} for entry in episodes)
+    _write_lines(root / "meta/episodes.jsonl", listed)
+    _write_lines(
+        root / "meta/episodes_stats.jsonl", ({"episode_index": at, "stats": each} for at, each in enumerate(stats))
+    )
+    _write_lines(root / "meta/tasks.jsonl", ({"task_index": at, "task": text} for at, text in enumerate(tasks)))
 
 
 def write_tasks(root: Path, tasks: list[str]) -> None:
@@ -114,21 +129,30 @@ class Description:
             "spaces": {key.name: key.leaf.to_json() for key in keys if key.says_more_than_feature},
             "episodes": [_plain_entries(_of_episode(source, at, note), note) for at in range(len(source.episodes))],
         }
-        self._extras = {name: part for name, part in extras.items() if any(part)}
+        self._extras: dict[str, Any] = {name: part for name, part in extras.items() if any(part)}
 
-    def write(self, root: Path, fps: float, tasks: int, features: dict[str, Any]) -> None:
-        has_video = any(feature["dtype"] == "video" for feature in features.values())
+    def _layout(self, videos: int, is_v3: bool) -> dict[str, Any]:
+        episodes = len(self._source.episodes)
+        if is_v3:
+            sizes = {f"{kind}_files_size_in_mb": size for kind, size in FILE_MEGABYTES.items()}
+            return sizes | {"data_path": DATA_PATH, "video_path": VIDEO_PATH if videos else None}
+        totals = {"total_videos": episodes * videos, "total_chunks": -(-episodes // CHUNK_SIZE)}
+        return totals | {"data_path": V2_DATA_PATH, "video_path": V2_VIDEO_PATH if videos else None}
+
+    def note_spare_frames(self) -> None:
+        """Says that a video may go on after its episode's last row, so that reading it draws no warning."""
+        self._extras["has_spare_frames"] = True
+
+    def write(self, root: Path, fps: float, tasks: int, features: dict[str, Any], is_v3: bool) -> None:
         info = {
-            "codebase_version": "v3.0",
+            "codebase_version": "v3.0" if is_v3 else "v2.1",
             "robot_type": self._robot,
             "fps": fps,
             "total_episodes": len(self._source.episodes),
             "total_frames": len(self._source),
             "total_tasks": tasks,
             "chunks_size": CHUNK_SIZE,
-            **{f"{kind}_files_size_in_mb": size for kind, size in FILE_MEGABYTES.items()},
-            "data_path": DATA_PATH,
-            "video_path": VIDEO_PATH if has_video else None,
+            **self._layout(sum(feature["dtype"] == "video" for feature in features.values()), is_v3),
             "splits": self._ranges,
             "features": features,
         }

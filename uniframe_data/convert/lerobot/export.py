@@ -1,217 +1,156 @@
-"""Writes the rows and the videos, and then the metadata and the statistics."""
+"""Has each episode written by itself, and then puts them together with the metadata, as v3.0 or as v2.1."""
 
 import math
+import shutil
 import warnings
-from collections import Counter
-from contextlib import suppress
+from contextlib import ExitStack
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
 
-from uniframe_interface.backends import to_host
-
-from ...batches import Batch, origin_of, read_leaves
-from ...common import DataWarning, Rows, spans
+from ...batches import Batch
+from ...common import DataWarning
 from ...formats import open_dataset
-from ...storages import ImageStorage, VideoStorage
-from ...storages.arrow.tables import encode_pictures, encoded_files, to_arrow
-from .._numbering import TASK, TASK_INDEX, Note, TaskNumbers, has_integers, has_task_texts, task_list
-from .._progress import progress_bar
-from .._report import KeyReport, Notes, psnr_between, stored_bytes
+from .._numbering import Note, TaskNumbers
+from .._report import KeyReport, psnr_between, stored_bytes
 from .._side_files import write_side_files
 from .._sources import Gathered
+from .._workshop import Job, Workshop, build_whole
 from . import _meta as meta
-from ._keys import COUNTERS, Key, episode_rows, plan_keys
-from ._language import language_array
-from ._layout import DATA_PATH, FILE_MEGABYTES, place
-from ._publish import build_whole
+from ._episodes import OWN_FEATURES, TABLE, EpisodeWriter
+from ._keys import Key, plan_keys
+from ._layout import FILE_MEGABYTES, data_path, place
 from ._statistics import statistics
-from ._video import VideoFiles, codec_of, copyable_runs
+from ._video import VideoFiles, codec_of
 
 _DEFAULT_FPS = 30
-_GROUP_BYTES = 256 << 20
-# How many frames the statistics of a camera are measured on.
-_FRAMES_FOR_ALL = 512
-_FRAMES_FOR_AN_EPISODE = 16
-
-
-def _default_encoding(key: Key) -> dict[str, Any]:
-    """LeRobot's own, where AV1 takes the size. In the other codecs every frame is a keyframe, so that none is open."""
-    suits_av1 = all(side >= 64 and side % 2 == 0 for side in key.leaf.shape[:2])
-    codec = (key.spec and key.spec.options.get("codec")) or ("av1" if suits_av1 else "h264")
-    return {"codec": codec, "gop": 2 if codec == "av1" else 1}
+_FRAMES_FOR_STATISTICS = 512
 
 
 class _Export:
-    """The tables and the videos that are being written, an episode at a time."""
+    """One export, from its finished episodes to the dataset."""
 
-    def __init__(self, source: Batch, root: Path, keys: list[Key], fps: float, tasks: TaskNumbers) -> None:
-        self.source = source
-        self.root = root
-        self.keys = keys
-        self.fps = fps
-        self.tasks = tasks
-        self._listed_tasks = task_list(source)
-        self._columns = [key for key in keys if key.kind != "video"]
-        self._cameras = [key for key in keys if key.kind == "video"]
-        rate = Fraction(fps).limit_denominator(1001)
-        self.videos = {key.name: VideoFiles(root, key.name, rate) for key in self._cameras}
-        self.episodes: list[dict[str, Any]] = []
-        self.sizes = Counter[str]()
-        self._writer: Any = None
-        self._file_number = -1
-        self._file_bytes = 0
+    def __init__(self, gathered: Gathered, storage: Any, note: Note, is_v3: bool) -> None:
+        self._is_v3 = is_v3
+        self._tasks = TaskNumbers(note)
+        self._tasks.add(gathered.batch)
+        self._source = self._tasks.with_annotations(gathered.batch)
+        self._fps = _rate(self._source, note)
+        self._keys = plan_keys(self._source, storage, self._fps, is_v3, note)
+        self._description = meta.Description(self._source, self._keys, gathered.splits, note)
+        self._writer = EpisodeWriter(self._source, self._keys, self._fps, self._tasks, is_v3)
+        self._written: list[dict[str, Any]] = []
+        self._videos: dict[str, VideoFiles] = {}
 
-    def _values(self, key: Key, rows: Rows) -> Any:
-        return to_host(read_leaves(self.source.select(key.path), rows)[key.path])
+    def _recall(self, written: dict[str, Any]) -> None:
+        for text in written["used_tasks"]:
+            self._tasks.number(text)
+        self._written.append(written)
 
-    def _array(self, key: Key, rows: Rows) -> Any:
-        if key.is_language:
-            return language_array(key.name, self._values(key, rows).tolist())
-        if key.kind == "column":
-            values = self._values(key, rows)
-            return to_arrow(values.reshape(-1) if key.leaf.shape == (1,) else values, key.leaf)
-        options = dict(key.spec.options) if key.spec else {}
-        stored, stored_rows = origin_of(self.source, key.path, rows) or (None, rows)
-        may_copy = not options and not key.is_depth
-        files = stored.encoded_pictures(stored_rows) if may_copy and isinstance(stored, ImageStorage) else None
-        key.is_copied = files is not None
-        if files is not None:
-            return encoded_files(files)
-        if options and not key.is_depth:
-            pictures = ImageStorage.create(key.leaf, **options)
-            pictures.append(self._values(key, rows))
-            return encoded_files(pictures.encoded_pictures(np.arange(len(rows))))
-        return encoded_files(encode_pictures(self._values(key, rows), "tiff" if key.is_depth else "png"))
+    def _join_tables(self, workshop: Workshop) -> list[int]:
+        """Returns the number of each episode's file."""
+        numbers: list[int] = []
+        room = 0
+        with ExitStack() as stack:
+            for episode, written in enumerate(self._written):
+                staged = workshop.staged / str(episode) / TABLE
+                begins_file = room <= 0 or not self._is_v3
+                numbers.append((numbers[-1] if numbers else -1) + begins_file)
+                path = workshop.result / data_path(numbers[-1], self._is_v3)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                if not self._is_v3:
+                    shutil.copyfile(staged, path)
+                    continue
+                with pq.ParquetFile(staged) as table:
+                    if begins_file:
+                        stack.close()
+                        writer = stack.enter_context(pq.ParquetWriter(path, table.schema_arrow, compression="snappy"))
+                        room = FILE_MEGABYTES["data"] << 20
+                    for group in range(table.num_row_groups):
+                        writer.write_table(table.read_row_group(group))
+                room -= sum(written["sizes"].values())
+        return numbers
 
-    def _task_texts(self, rows: Rows) -> list[str]:
-        if has_task_texts(self.source):
-            return read_leaves(self.source.select(TASK), rows)[TASK].tolist()
-        if self._listed_tasks and has_integers(self.source, TASK_INDEX):
-            numbers = to_host(read_leaves(self.source.select(TASK_INDEX), rows)[TASK_INDEX]).ravel().tolist()
-            if all(number in self._listed_tasks for number in numbers):
-                return [self._listed_tasks[number] for number in numbers]
-        task = self.source.episodes.metadata(len(self.episodes)).get("task")
-        return [task if isinstance(task, str) else ""] * len(rows)
+    def _join_videos(self, key: Key, workshop: Workshop) -> list[dict[str, Any]]:
+        """Returns each episode's columns for this camera."""
+        files = VideoFiles(workshop.result, key.name, Fraction(self._fps).limit_denominator(1001), self._is_v3)
+        self._videos[key.name] = files
+        places = []
+        with ExitStack() as stack:
+            stack.callback(files.close)
+            for episode in range(len(self._written)):
+                runs = self._writer.runs(key, episode, workshop.staged / str(episode))
+                if not self._is_v3 and len(runs[-1].packets) > runs[-1].skip + runs[-1].length:
+                    self._description.note_spare_frames()
+                places.append(files.add(runs))
+        return places
 
-    def _tasks_of_episode(self, used: list[str]) -> list[str]:
-        """The source's own list, which may also have the texts of annotations, unless the rows contradict it."""
-        listed = self.source.episodes.metadata(len(self.episodes)).get("tasks")
-        if not isinstance(listed, list) or not all(isinstance(text, str) for text in listed):
-            return used
-        return listed if set(used) <= set(listed) <= self.tasks.by_text.keys() else used
+    def _entries(self, workshop: Workshop) -> list[dict[str, Any]]:
+        """Puts the tables and videos in their places, and returns the rows of v3.0's table of episodes."""
+        episodes = self._source.episodes
+        entries = []
+        for episode, number in enumerate(self._join_tables(workshop)):
+            start, length = int(episodes.starts[episode]), int(episodes.lengths[episode])
+            entry = {"episode_index": episode, "tasks": self._written[episode]["tasks"], "length": length}
+            entry |= {f"data/{name}": value for name, value in place(number).items()}
+            entries.append(entry | {"dataset_from_index": start, "dataset_to_index": start + length})
+        for key in self._writer.cameras:
+            for entry, columns in zip(entries, self._join_videos(key, workshop), strict=True):
+                entry |= columns
+        for entry, written in zip(entries, self._written, strict=True):
+            stats = written["stats"]
+            entry |= {f"stats/{key}/{name}": value for key in stats for name, value in stats[key].items()}
+        return entries
 
-    def _write(self, table: Any, begins_episode: bool) -> None:
-        if self._writer is None or (begins_episode and self._file_bytes > FILE_MEGABYTES["data"] << 20):
-            self._close_table()
-            self._file_number += 1
-            self._file_bytes = 0
-            path = self.root / DATA_PATH.format(**place(self._file_number))
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._writer = pq.ParquetWriter(path, table.schema, compression="snappy")
-        self._writer.write_table(table)
-        self._file_bytes += table.nbytes
-        self.sizes.update({name: table[name].nbytes for name in table.column_names})
+    def _features(self) -> dict[str, Any]:
+        features = {key.name: key.feature() for key in self._keys}
+        for name, files in self._videos.items():
+            stream = files.stream
+            if stream is not None:
+                settings = {"height": stream.height, "width": stream.width, "codec": codec_of(stream), "channels": 3}
+                settings |= {"pix_fmt": files.pixel_format(), "fps": self._fps}
+                settings |= {} if self._is_v3 else {"is_depth_map": False}
+                features[name]["info"] |= {f"video.{setting}": value for setting, value in settings.items()}
+                features[name]["info"]["has_audio"] = False
+        return features | OWN_FEATURES
 
-    def _add_video(self, key: Key, episode: range) -> dict[str, Any]:
-        origin = origin_of(self.source, key.path, np.array(episode))
-        if key.spec is not None:
-            options: dict[str, Any] = {"fps": self.fps, **_default_encoding(key), **key.spec.options}
-            encoded = VideoStorage.create(key.leaf, **options)
-            for rows in spans(episode.start, len(episode), key.leaf):
-                encoded.append(self._values(key, rows))
-            origin = encoded, np.arange(len(episode))
-        runs = copyable_runs(origin)
-        if runs is None:
-            raise ValueError(
-                f"key {key.name!r}: LeRobot needs H.264, HEVC or AV1, in a size that the codec takes as it is"
-            )
-        return self.videos[key.name].add(runs)
+    def _write_meta(self, root: Path, entries: list[dict[str, Any]]) -> Batch:
+        """Returns the dataset as it now reads."""
+        tasks = list(self._tasks.by_text)
+        if self._is_v3:
+            meta.write_episodes(root, entries)
+            meta.write_tasks(root, tasks)
+        else:
+            meta.write_v2_lists(root, entries, [written["stats"] for written in self._written], tasks)
+        features = self._features()
+        self._description.write(root, self._fps, len(tasks), features, self._is_v3)
+        result = open_dataset(root)
+        # v2.1 has no such file of its own, but GR00T reads it.
+        meta.write_json(root / "meta/stats.json", statistics(result, features, _FRAMES_FOR_STATISTICS))
+        return result
 
-    def add(self, episode: range) -> None:
-        tasks: dict[str, None] = {}
-        space = self.source.space.with_only([key.path for key in self._columns])
-        for rows in spans(episode.start, len(episode), space, _GROUP_BYTES):
-            texts = self._task_texts(rows)
-            frames = rows - episode.start
-            codes = np.array([self.tasks.number(text) for text in texts])
-            counters = dict(zip(COUNTERS, (frames, np.full(len(rows), len(self.episodes)), rows, codes), strict=True))
-            columns = {key.name: self._array(key, rows) for key in self._columns}
-            columns["timestamp"] = (frames / self.fps).astype(np.float32)
-            self._write(pa.table(columns | counters), begins_episode=not tasks)
-            tasks |= dict.fromkeys(texts)
-        entry = {
-            "episode_index": len(self.episodes),
-            "tasks": self._tasks_of_episode(list(tasks)),
-            "length": len(episode),
-        }
-        entry |= {f"data/{name}": number for name, number in place(self._file_number).items()}
-        entry |= {"dataset_from_index": episode.start, "dataset_to_index": episode.stop}
-        for key in self._cameras:
-            entry |= self._add_video(key, episode)
-        self.episodes.append(entry)
+    def _report(self, key: Key, result: Batch) -> KeyReport:
+        is_video = key.kind == "video"
+        size = (
+            self._videos[key.name].total_bytes if is_video else sum(each["sizes"][key.name] for each in self._written)
+        )
+        is_copied = key.kind != "column" and not any(key.name in each["encoded"] for each in self._written)
+        is_lossy = (
+            key.spec is not None and (is_video or bool(key.spec.options)) and not key.spec.options.get("lossless")
+        )
+        psnr = psnr_between(self._source.select(key.path), result.select((key.name,))) if is_lossy else None
+        return KeyReport(key.name, key.kind, stored_bytes(self._source, key.path), size, is_copied, psnr)
 
-    def _close_table(self) -> None:
-        if self._writer is not None:
-            self._writer.close()
-
-    def close(self) -> None:
-        self._close_table()
-        for files in self.videos.values():
-            files.close()
-
-
-def _features(keys: list[Key], export: _Export, fps: float) -> dict[str, Any]:
-    features = {key.name: key.feature() for key in keys}
-    for name, files in export.videos.items():
-        stream = files.stream
-        if stream is not None:
-            settings = {"height": stream.height, "width": stream.width, "codec": codec_of(stream), "channels": 3}
-            settings |= {"pix_fmt": files.pixel_format(), "fps": fps}
-            features[name]["info"] |= {f"video.{setting}": value for setting, value in settings.items()}
-            features[name]["info"]["has_audio"] = False
-    own = {"timestamp": "float32"} | dict.fromkeys(COUNTERS, "int64")
-    return features | {name: {"dtype": dtype, "shape": [1], "names": None} for name, dtype in own.items()}
-
-
-def _export(export: _Export, description: meta.Description, progress: bool) -> list[KeyReport]:
-    source = export.source
-    root = export.root
-    try:
-        with progress_bar("converting", len(source), progress) as bar:
-            for episode in episode_rows(source):
-                export.add(episode)
-                bar.update(len(episode))
-        export.close()
-    except BaseException:
-        with suppress(Exception):  # The files are thrown away, and the first error is the one that matters.
-            export.close()
-        raise
-    slow = [name for name, files in export.videos.items() if files.has_open_keyframes]
-    if slow:
-        remedy = "the storage video:codec=av1 encodes them anew, with loss"
-        warnings.warn(f"{slow} are copied exactly, but LeRobot will seek slowly in them; {remedy}", DataWarning, 6)
-    features = _features(export.keys, export, export.fps)
-    meta.write_episodes(root, export.episodes)
-    meta.write_tasks(root, list(export.tasks.by_text))
-    description.write(root, export.fps, len(export.tasks.by_text), features)
-    result = open_dataset(root)  # The statistics are those of what LeRobot will read.
-    meta.write_json(root / "meta/stats.json", statistics(result, features, _FRAMES_FOR_ALL))
-    for number, entry in enumerate(export.episodes):
-        found = statistics(result.episode(number), features, _FRAMES_FOR_AN_EPISODE)
-        entry |= {f"stats/{key}/{name}": value for key in found for name, value in found[key].items()}
-    meta.write_episodes(root, export.episodes)
-    reports = []
-    for key in export.keys:
-        size = export.videos[key.name].total_bytes if key.kind == "video" else export.sizes[key.name]
-        is_lossy = key.spec is not None and (key.kind == "video" or bool(key.spec.options))
-        psnr = psnr_between(source.select(key.path), result.select((key.name,))) if is_lossy else None
-        reports.append(KeyReport(key.name, key.kind, stored_bytes(source, key.path), size, key.is_copied, psnr))
-    return reports
+    def run(self, workshop: Workshop) -> list[KeyReport]:
+        workshop.stage(self._source.episodes.lengths.tolist(), self._writer.write, self._recall)
+        result = self._write_meta(workshop.result, self._entries(workshop))
+        slow = [name for name, files in self._videos.items() if files.has_open_keyframes]
+        if slow:
+            remedy = "the storage video:codec=av1 encodes them anew, with loss"
+            warnings.warn(f"{slow} are copied exactly, but LeRobot will seek slowly in them; {remedy}", DataWarning, 6)
+        return [self._report(key, result) for key in self._keys]
 
 
 def _rate(source: Batch, note: Note) -> float:
@@ -226,18 +165,13 @@ def _rate(source: Batch, note: Note) -> float:
     return float(fps)
 
 
-def to_lerobot(gathered: Gathered, root: Path, storage: Any, progress: bool, notes: Notes) -> list[KeyReport]:
-    """Writes a dataset that appears at `root` whole or not at all, and reports on each key."""
+def to_lerobot(gathered: Gathered, storage: Any, job: Job, is_v3: bool) -> list[KeyReport]:
+    """Writes a dataset that appears whole or not at all, and reports on each key."""
 
-    def build(folder: Path) -> list[KeyReport]:
-        tasks = TaskNumbers(notes.add)
-        tasks.add(gathered.batch)
-        source = tasks.with_annotations(gathered.batch)
-        fps = _rate(source, notes.add)
-        keys = plan_keys(source, storage, fps, notes.add)
-        description = meta.Description(source, keys, gathered.splits, notes.add)
-        notes.warn(stacklevel=5)
-        write_side_files(gathered.side_files, folder)
-        return _export(_Export(source, folder, keys, fps, tasks), description, progress)
+    def build(workshop: Workshop) -> list[KeyReport]:
+        export = _Export(gathered, storage, job.notes.add, is_v3)
+        job.notes.warn(stacklevel=5)
+        write_side_files(gathered.side_files, workshop.result)
+        return export.run(workshop)
 
-    return build_whole(root, build)
+    return build_whole(job, build)

@@ -235,8 +235,11 @@ class Meta:
             return {}
 
     @functools.cached_property
-    def extras(self) -> dict[str, dict[Any, Any]]:
-        """What an export kept that LeRobot has no place for: "metadata", "splits", "spaces" and "episodes"."""
+    def extras(self) -> dict[str, Any]:
+        """What an export kept that LeRobot has no place for: "metadata", "splits", "spaces" and "episodes".
+
+        "has_spare_frames" says that videos go on after their last rows, with frames that those depend on.
+        """
         content = self._side_file(EXTRAS)
         try:
             return {
@@ -244,10 +247,11 @@ class Meta:
                 "splits": {name: set(numbers) for name, numbers in content.get("splits", {}).items()},
                 "spaces": {key: Space.from_json(kept) for key, kept in content.get("spaces", {}).items()},
                 "episodes": {number: dict(from_plain(kept)) for number, kept in enumerate(content.get("episodes", []))},
+                "has_spare_frames": bool(content.get("has_spare_frames")),
             }
         except (TypeError, ValueError, AttributeError, LookupError) as error:
             self.pass_over(CorruptDataError(f"is damaged: {error}", self.root / EXTRAS), EXTRAS)
-            return {"metadata": {}, "splits": {}, "spaces": {}, "episodes": {}}
+            return {"metadata": {}, "splits": {}, "spaces": {}, "episodes": {}, "has_spare_frames": False}
 
     def of_dataset(self) -> dict[str, Any]:
         """The metadata of the dataset as a whole."""

@@ -10,6 +10,7 @@ from ...storages.video import Clip, track_tables
 from .._base import OpenRequest
 from ._clips import Remarks, VideoFile, timing_of
 from ._meta import DATA_FAULTS, Meta
+from ._pairing import LONGER
 from ._paths import PathTemplate, files_by_episode, pick_file
 from ._rows import EpisodeRows, RowFinder
 from ._spans import Claim
@@ -76,6 +77,8 @@ class VideoFinder:
         for fault in found.values():
             if isinstance(fault, UniframeError):
                 fault.key = key
+        if self._meta.extras["has_spare_frames"]:
+            remarks.pop(LONGER, None)
         for remark, places in remarks.items():
             self.remarks.add((key, remark))
             self._request.note(f"videos of {key!r} {remark}: {some_of(places, 3)}")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ...batches import Batch
 from ...common import MissingFileError
 from ...files import PathLike, is_url
-from ...formats import open_with_splits
+from ...formats import open_dataset, opened_from
 from ...formats.lerobot.stated import Stated, stated_metadata
 
 
@@ -56,15 +56,15 @@ def open_source(location: str, options: Mapping[str, Any]) -> Source:
     """LeRobot downloads only the episodes that it is asked for, so the others may have no files."""
     fault = None
     try:
-        opened = open_with_splits(location, **options)
+        batch = open_dataset(location, **options)
     except MissingFileError as error:
         fault = error
         try:
-            opened = open_with_splits(location, **{**options, "missing": "skip"})
+            batch = open_dataset(location, **{**options, "missing": "skip"})
         except MissingFileError:
             raise error from None
-    batch = opened.batch
-    if batch.metadata["format"] != "lerobot" or opened.root is None or options.keys() & {"split", "episodes"}:
+    opened = opened_from(batch)
+    if batch.metadata["format"] != "lerobot" or options.keys() & {"split", "episodes"}:
         if fault is not None:
             raise fault
         return source_of_batch(batch)._replace(root=opened.root)

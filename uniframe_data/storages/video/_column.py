@@ -2,8 +2,10 @@
 
 import functools
 import json
+import os
 import secrets
 import shutil
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -13,10 +15,10 @@ from uniframe_interface import BoxSpace
 from uniframe_interface.arrays import Host, Leaves, empty
 
 from ...common import CorruptDataError, Rows, WriteError, locked
-from ...files import INDEXES, Folder, GrowingArray, SourceFile, crc32, is_remote, shelved
+from ...files import INDEXES, Folder, GrowingArray, SourceFile, crc32, is_remote, shelved, writing
 from .._column import Column, Options, State
 from .._encoding import Encoder
-from ._fragments import Sample, Track, WholeFile, fragment
+from ._fragments import Cut, Sample, Track, WholeFile, fragment
 from ._frames import Frames, index_of
 from ._hardware import check_hwaccel, choose_device, is_automatic
 from ._index import FRAME, PACKET, PacketIndex, Picture, Stream, entries_of
@@ -114,6 +116,17 @@ class VideoColumn(Column):
             sizes |= {_name(number, "json"): int(clip["notes"])} if clip["notes"] else {}
         return sizes
 
+    def tidy(self) -> None:
+        """A file that was taken whole is never cut, since it may be a link to someone else's."""
+        for table in self.tables():
+            table.tidy_header()
+        sizes = {table.name: table.offset for table in self.tables()} | self.sizes()
+        self.folder.tidy({name: sys.maxsize if name.endswith(".video") else size for name, size in sizes.items()})
+
+    def has_links(self) -> bool:
+        """Whether files that it took whole are shared with another dataset."""
+        return any(self.folder.is_linked(name) for name in self.sizes() if name.endswith(".video"))
+
     def _admit(self, leaves: Leaves) -> Leaves:
         quantiser = self._settings.quantiser
         return leaves if quantiser is None else {(): quantiser.to_codes(leaves[()])}
@@ -123,34 +136,45 @@ class VideoColumn(Column):
 
         return VideoEncoder(self._settings, self._hwaccel, self.folder.path)
 
-    def copied_pieces(self, source: Frames, rows: Rows) -> Iterator[Any]:
-        """Pieces that hold these frames of another video without encoding them again."""
+    def copied_pieces(self, source: Frames, rows: Rows, link: bool = False) -> Iterator[Any]:
+        """Pieces that hold these frames of another video without encoding them again, or with `link` copying them."""
         from .packets import copied_pieces
 
         rate = self._settings.rate
-        return (piece for run in source.runs(rows) for piece in copied_pieces(*run, rate))
+        device = os.stat(self.folder.access.root).st_dev if link else None
+        return (piece for run in source.runs(rows) for piece in copied_pieces(*run, rate, device))
 
     def append_pieces(self, pieces: Iterable[Any], count: int) -> None:
         self._reader = None
         before = self._rows
         track: Track | None = None
         clip: Any = None
+        cut: Cut | None = None  # Of the track that is being added.
+        next_cut: Cut | None = None
         for piece in pieces:
-            if isinstance(piece, Track | WholeFile):
-                self._end_clip(clip)
+            if isinstance(piece, Cut):
+                next_cut = piece
+            elif isinstance(piece, Track | WholeFile):
+                self._end_clip(clip, cut)
+                cut, next_cut = next_cut, None
                 track = piece if isinstance(piece, Track) else None
                 clip = self._copy(piece) if isinstance(piece, WholeFile) else None
             elif track is not None:
                 clip = self._begin_clip(track) if clip is None else clip
                 self._add_fragment(clip, piece)
-        self._end_clip(clip)
+        self._end_clip(clip, cut)
         if self._rows - before != count:
             raise WriteError(f"the encoder gave {self._rows - before} frames for {count} rows", self.folder.path)
 
-    def _end_clip(self, clip: Any) -> None:
-        if clip is not None:
-            self._clips.append(clip[None])
-            self._rows += int(clip["length"])
+    def _end_clip(self, clip: Any, cut: Cut | None) -> None:
+        if clip is None:
+            return
+        clips = np.stack([clip] if cut is None else [clip, clip])
+        if cut is not None:  # An empty clip after it says where the file's frames end.
+            clips["start"] += cut.skip, clip["length"]
+            clips["length"] = cut.length, 0
+        self._clips.append(clips)
+        self._rows += int(clips["length"].sum())
 
     def _begin_clip(self, track: Track) -> Any:
         """An empty clip at the end of the last file, if the track fits there, or else in a new one."""
@@ -158,7 +182,8 @@ class VideoColumn(Column):
         clip = self._clips.array()[-1, ...].copy() if self._clips.count else np.zeros((), _CLIP)
         clip["start"] += clip["length"]
         clip["length"] = 0
-        if clip["notes"] and clip["size"] < _FILE_BYTES and clip["start"] < _FILE_FRAMES:
+        has_room = clip["notes"] and clip["size"] < _FILE_BYTES and clip["start"] < _FILE_FRAMES
+        if has_room and not self.folder.is_linked(_name(clip["file"])):
             notes = self._notes(clip)
             if json.dumps(wanted) == json.dumps({name: notes[name] for name in wanted}):
                 self.folder.note_extent(_name(clip["file"], "json"), 0, int(clip["notes"]), int(clip["notes_checksum"]))
@@ -185,9 +210,12 @@ class VideoColumn(Column):
         size = whole.file.size
         if whole.file not in self._copies:
             name = _name(self._file_count, "video")
-            with whole.file.open() as source, self.folder.open(name) as target:
-                shutil.copyfileobj(source, target)
-                target.truncate(size)
+            with writing(self.folder.path / name):
+                (self.folder.path / name).unlink(missing_ok=True)  # What a failed write left may be a link.
+            if not (whole.may_link and self.folder.link(name, whole.file.path)):
+                with whole.file.open() as source, self.folder.open(name) as target:
+                    shutil.copyfileobj(source, target)
+                    target.truncate(size)
             self._copies[whole.file] = self._file_count, self.checksum(name, 0, size)
             self._file_count += 1
         number, checksum = self._copies[whole.file]

@@ -41,6 +41,14 @@ class WholeFile(NamedTuple):
     file: SourceFile
     start: int
     length: int
+    may_link: bool = False
+
+
+class Cut(NamedTuple):
+    """Comes before a Track of which only `length` frames from `skip` on are rows."""
+
+    skip: int
+    length: int
 
 
 def new_container(rate: Fraction) -> tuple[Any, io.BytesIO]:

@@ -1,5 +1,6 @@
 """Takes frames out of a video without decoding them. Importing this module imports av."""
 
+import os
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
@@ -8,27 +9,44 @@ import av
 import numpy as np
 
 from ._bitstream import is_idr
-from ._fragments import Sample, Track, WholeFile, new_container
+from ._fragments import Cut, Sample, Track, WholeFile, new_container
 from ._index import PacketIndex
 from ._indexing import demuxing
 
-__all__ = ["closed_packets", "copied_pieces", "demuxing", "is_idr", "samples_of"]
+__all__ = ["copied_pieces", "covering_packets", "demuxing", "is_idr", "samples_of"]
 
 _FRAGMENT_BYTES = 1 << 20
+_MOST_REORDERED = 64  # No frame waits for a packet that is further ahead.
 
 
-def closed_packets(index: PacketIndex, start: int, length: int) -> range | None:
-    """The packets that give just these frames, if they depend on no others and can follow any others."""
+def _begins_afresh(index: PacketIndex, codec: str, frame: int) -> bool:
+    """Whether decoding can begin at this frame, whatever came before, and gives no earlier frame."""
+    packet = int(index.frames["packet"][frame])
+    if packet != index.frames["entry"][frame] or (frame and index.frames["packet"][frame - 1] > packet):
+        return False
+    offset, size = index.packets[packet].item()[:2]
+    return is_idr(codec, index.stream.extradata, index.data.read(offset, size))
+
+
+def covering_packets(index: PacketIndex, start: int, length: int) -> tuple[int, range] | None:
+    """The fewest packets that give these frames, depend on no others and can follow any others; and their first frame.
+
+    They may give further frames at either end. None if the file cannot be cut.
+    """
     codec = av.Codec(index.stream.codec, "r").canonical_name
     if index.checksummed or index.data != index.file or codec not in ("h264", "hevc", "av1", "vp9", "ffv1"):
         return None
-    frames = index.frames[start : start + length]
-    first = int(frames["packet"].min())
-    last = int(frames["packet"].max())
-    if last - first + 1 != length or frames["entry"].min() != first or frames["packet"][0] != first:
+    first_frame = next((frame for frame in range(start, -1, -1) if _begins_afresh(index, codec, frame)), None)
+    if first_frame is None:
         return None
-    offset, size = index.packets[first].item()[:2]
-    return range(first, last + 1) if is_idr(codec, index.stream.extradata, index.data.read(offset, size)) else None
+    frames = index.frames[first_frame : start + length + _MOST_REORDERED]
+    first = int(frames["packet"][0])
+    is_closed = np.maximum.accumulate(frames["packet"]) - first == np.arange(len(frames))
+    is_closed[: start + length - 1 - first_frame] = False
+    count = int(is_closed.argmax()) + 1
+    if not is_closed.any() or frames["entry"][:count].min() != first or frames["packet"][:count].min() != first:
+        return None
+    return first_frame, range(first, first + count)
 
 
 def samples_of(index: PacketIndex, start: int, packets: range) -> Iterator[Sample]:
@@ -54,16 +72,31 @@ def _track(index: PacketIndex, rate: Fraction) -> Track | None:
             return None
 
 
-def copied_pieces(index: PacketIndex, start: int, length: int, rate: Fraction) -> Iterator[Any]:
-    packets = closed_packets(index, start, length)
-    track = None if packets is None else _track(index, rate)
-    if packets is None or track is None:
+def _can_be_linked(index: PacketIndex, device: int | None) -> bool:
+    """The file must lie on that disk, hold nothing that is still being written, and say itself how it is shown."""
+    if device is None or index.file.is_remote or index.picture.visible:
+        return False
+    status = os.stat(index.file.path)
+    return (status.st_dev, status.st_size) == (device, index.file.size)
+
+
+def copied_pieces(index: PacketIndex, start: int, length: int, rate: Fraction, link_on: int | None) -> Iterator[Any]:
+    """`link_on` is the disk on which whole files are to be linked and not copied."""
+    if _can_be_linked(index, link_on):
+        yield WholeFile(index.file, start, length, may_link=True)
+        return
+    covering = covering_packets(index, start, length)
+    track = None if covering is None else _track(index, rate)
+    if covering is None or track is None:
         yield WholeFile(index.file, start, length)
         return
+    first_frame, packets = covering
+    if len(packets) > length:
+        yield Cut(start - first_frame, length)
     yield track
     waiting: list[Sample] = []
     size = 0
-    for sample in samples_of(index, start, packets):
+    for sample in samples_of(index, first_frame, packets):
         if sample.is_entry and size >= _FRAGMENT_BYTES:
             yield waiting
             waiting = []

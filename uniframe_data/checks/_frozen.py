@@ -11,22 +11,11 @@ import numpy as np
 
 from uniframe_interface.arrays import Host
 
-_PATCHES = 8
 # Changes in the mean of a patch, in levels of 255. H.264, HEVC and AV1 flickered by up to 3.6 on real footage.
 _REPEAT_LEVELS = 0.1
 _FLICKER_LEVELS = 5.0
-_LEAST_FRAMES = 10
 _LEAST_SHARE_OF_REPEATS = 0.6  # A camera at half the rate of the recording repeats every second frame.
 _MOST_FLICKERS_IN_A_ROW = 2
-
-
-def patch_means(frame: Host) -> Host:
-    """The mean of each channel in each patch of an 8 x 8 grid, as a vector."""
-    height, width = frame.shape[:2]
-    tops = np.unique(np.arange(_PATCHES) * height // _PATCHES)
-    lefts = np.unique(np.arange(_PATCHES) * width // _PATCHES)
-    sums = np.add.reduceat(np.add.reduceat(frame, tops, 0, np.int32), lefts, 1)
-    return sums.ravel() * (len(tops) * len(lefts) / (height * width))
 
 
 def _runs_of_one_picture(patches: Host, is_repeat: Host) -> Iterator[slice]:
@@ -45,11 +34,11 @@ def _runs_of_one_picture(patches: Host, is_repeat: Host) -> Iterator[slice]:
         yield slice(first, last + 1)
 
 
-def frozen_frames(patches: Host) -> Host:
-    """Whether each frame of an episode, given as its `patch_means`, is part of a freeze."""
+def frozen_frames(patches: Host, least_frames: int) -> Host:
+    """Whether each frame of an episode, given as the means of its patches, is part of a freeze."""
     is_repeat = np.zeros(len(patches), bool)
     is_repeat[1:] = np.abs(np.diff(patches, axis=0)).max(axis=1) < _REPEAT_LEVELS
-    least_frames = min(_LEAST_FRAMES, len(patches))
+    least_frames = min(least_frames, len(patches))
     is_frozen = np.zeros(len(patches), bool)
     for run in _runs_of_one_picture(patches, is_repeat):
         repeats = is_repeat[run][1:]
