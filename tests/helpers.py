@@ -6,8 +6,10 @@ import os
 import subprocess
 import sys
 import textwrap
+from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
+from urllib.request import urlopen
 
 import av
 import numpy as np
@@ -64,6 +66,23 @@ def run_python(code, *arguments, **options):
     result = subprocess.run(command, capture_output=True, text=True, timeout=300, cwd=Path(__file__).parent, **options)
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+@contextmanager
+def viewer_command(*arguments):
+    """Runs `uniframe view` in another process, and gives the address that it prints."""
+    command = [sys.executable, "-m", "uniframe_data", "view", "--no-browser", *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process.stdout.readline().split()[1]
+        finally:
+            process.kill()
+
+
+def viewed_frame(url, episode, step):
+    """The first camera's picture, as a viewer at this address serves it."""
+    with urlopen(f"{url}api/frame/{episode}/{step}/0") as answer:
+        return decode_image(answer.read())
 
 
 def numbered_frames(count, first=0, size=(48, 96)):

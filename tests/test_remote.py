@@ -2,6 +2,7 @@
 
 import hashlib
 import http.client
+import importlib.util
 import json
 import multiprocessing
 import pickle
@@ -26,6 +27,8 @@ from helpers import (
     decode_in_order,
     frame_numbers,
     numbered_frames,
+    viewed_frame,
+    viewer_command,
     write_lerobot,
     write_table,
     write_video,
@@ -163,6 +166,13 @@ def test_lerobot_on_s3_and_a_file_that_changes(s3, tmp_path, fetched):
         ud.DatasetWriter("s3://bucket/new")
 
 
+def test_the_viewer_on_s3(s3, tmp_path):
+    pytest.importorskip("plotly")
+    write_lerobot(tmp_path / "viewed", "v3.0")
+    with viewer_command(s3[1](tmp_path / "viewed"), "--option", f"storage_options={json.dumps(s3[0])}") as url:
+        assert frame_numbers(viewed_frame(url, 2, 3)) == 15
+
+
 def test_block_shuffling_reads_large_ranges(s3, tmp_path, fetched):
     with ud.DatasetWriter(tmp_path) as writer:
         writer.add_episode({"cam": numbered_frames(4000)})
@@ -242,6 +252,10 @@ def test_the_hub(tmp_path):
         assert len(opened(revision="v1")) == len(opened("robot@v1")) == 4
         with pytest.raises(ud.MissingFileError, match="no revision 'v9'"):
             opened(revision="v9")
+        if importlib.util.find_spec("plotly"):
+            option = f"storage_options={json.dumps(options, default=str)}"
+            with viewer_command("hf://datasets/lab/robot", "--episodes", "1", "--option", option) as url:
+                assert frame_numbers(viewed_frame(url, 1, 3)) == 10
         hub.shutdown()
     assert frame_numbers(opened(episodes=[1])[4][CAMERA]) == 11
     with pytest.raises(ud.MissingFileError, match="cannot be reached"):

@@ -1,14 +1,16 @@
 """Selection and fallback against a fake device, and the real ones where the machine has them."""
 
 import time
+from types import SimpleNamespace
 
 import av
 import numpy as np
 import pytest
-from helpers import assert_same, decode_in_order, frame_numbers, numbered_frames, write_video
+from helpers import assert_same, decode_in_order, frame_numbers, numbered_frames, viewed_frame, write_video
 
 import uniframe_data as ud
 import uniframe_interface as ui
+from uniframe_data.cli import _view, main
 from uniframe_data.storages.video import _decoder, _device_codecs, _hardware, _session
 
 FRAMES = numbered_frames(30, size=(256, 288))
@@ -83,6 +85,19 @@ def test_auto_picks_the_device_that_works_and_probes_once(device, clip):
     assert_same(ud.StorageBatch(videos[0])[::-1], decode_in_order(clip)[::-1])
     assert device.work - before >= len(FRAMES) and list(ud.video_devices()) == ["vaapi"]
     assert ud.VideoStorage.open(clip).decoder == "software"
+
+
+def test_the_viewer_decodes_on_the_device_that_it_is_given(device, clip, monkeypatch, capsys):
+    pytest.importorskip("plotly")
+    seen = []
+
+    def look_once():
+        seen.append(frame_numbers(viewed_frame(capsys.readouterr().out.split()[1], 0, 17)))
+
+    monkeypatch.setattr(_view, "threading", SimpleNamespace(Event=lambda: SimpleNamespace(wait=look_once)))
+    assert main(["view", str(clip), "--no-browser", "--hwaccel", "vaapi"]) == 0
+    assert seen == [17] and device.work >= 3
+    assert main(["view", str(clip), "--hwaccel", "cuda"]) == 1 and "cuda cannot decode" in capsys.readouterr().err
 
 
 def test_a_named_device_that_is_not_there_is_an_error(device, clip, tmp_path):

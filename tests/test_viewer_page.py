@@ -3,15 +3,13 @@
 import io
 import re
 import shutil
-import subprocess
-import sys
 import time
 from contextlib import ExitStack
 
 import numpy as np
 import planting
 import pytest
-from helpers import CAMERA, frame_numbers, numbered_frames, write_lerobot
+from helpers import CAMERA, frame_numbers, numbered_frames, viewer_command, write_lerobot
 from PIL import Image
 from test_checks import joined, sound_episode
 from test_viewer import HTML, record_spoilt
@@ -41,10 +39,7 @@ def visit(browser):
             if isinstance(source, ud.Batch):
                 url = stack.enter_context(ud.Viewer(source, **options)).url
             else:
-                command = [sys.executable, "-m", "uniframe_data", "view", source, "--no-browser", *arguments]
-                process = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
-                stack.callback(process.kill)
-                url = process.stdout.readline().split()[1]
+                url = stack.enter_context(viewer_command(source, *arguments))
             page = stack.enter_context(browser.new_page(viewport={"width": width, "height": 800}))
             origin = url.partition("?")[0]
             page.on("request", lambda request: origin in request.url or errors.append(request.url))
