@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         SliceStackBatch,
         StorageBatch,
         View,
+        align,
         from_arrays,
     )
     from .checks import Finding, Thresholds, check_dataset
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from .convert import convert_dataset, verify_dataset
     from .datasets import DatasetWriter
     from .editing import DatasetEdit, compact_dataset, edit_dataset
-    from .formats import open_dataset
+    from .formats import Channels, open_channels, open_dataset
     from .loading import Loader
     from .replay import ReplayBuffer, SharedReplayBuffer
     from .samplers import (
@@ -68,6 +69,7 @@ __version__ = "0.1.0"
 __all__ = [
     "ArrowStorage",
     "Batch",
+    "Channels",
     "CombinedBatch",
     "CompressedStorage",
     "CorruptDataError",
@@ -113,11 +115,13 @@ __all__ = [
     "WithoutReplacementSampler",
     "WrapperSampler",
     "WriteError",
+    "align",
     "check_dataset",
     "compact_dataset",
     "convert_dataset",
     "edit_dataset",
     "from_arrays",
+    "open_channels",
     "open_dataset",
     "register_storage",
     "verify_dataset",

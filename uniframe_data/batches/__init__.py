@@ -5,6 +5,7 @@ of Batch; so Batch's methods can make views without an import cycle. Other folde
 This folder may use `common`, `files`, `storages` and uniframe_interface.
 """
 
+from ._align import align, channels_to_align
 from ._batch import Batch, BufferNode, batch_of, check_batch, node_of
 from ._combined import CombinedBatch
 from ._functions import (
@@ -62,6 +63,7 @@ from .nodes import (
     storages_below,
     while_held,
 )
+from .timed import SECOND, TIME, Alignment, aligned, times_of
 
 __all__ = [
     "ARRIVING",
@@ -72,8 +74,11 @@ __all__ = [
     "READ_KEY",
     "REWARD_ARRIVING",
     "SAMPLE_ROWS",
+    "SECOND",
     "STORAGE_READER",
+    "TIME",
     "UNDECIDED",
+    "Alignment",
     "AssembledNode",
     "Batch",
     "BufferNode",
@@ -95,10 +100,13 @@ __all__ = [
     "StorageBatch",
     "View",
     "Write",
+    "align",
+    "aligned",
     "batch_of",
     "below_views",
     "blank_out",
     "camera_paths",
+    "channels_to_align",
     "check_batch",
     "check_index",
     "common_space",
@@ -124,6 +132,7 @@ __all__ = [
     "source_numbers",
     "split_by_source",
     "storages_below",
+    "times_of",
     "while_held",
     "with_episode_metadata",
 ]

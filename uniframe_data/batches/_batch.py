@@ -1,6 +1,7 @@
 """Batch, the front that users hold, and the way from it to its node and back."""
 
 import operator
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -11,6 +12,7 @@ from uniframe_interface import ComputeBackend, Space, Transform, get_backend
 from uniframe_interface.arrays import Pattern, Tree, match_leaves
 from uniframe_interface.backends import backend_of, warn_if_traced
 
+from ..common import DataWarning
 from .display import as_html, as_text
 from .nodes import (
     BufferLock,
@@ -37,6 +39,7 @@ from .nodes import (
     with_returns,
     without_idle,
 )
+from .timed import resampled
 
 
 class Batch(ABC):  # Users' subclasses may have abstract methods.
@@ -184,6 +187,16 @@ class Batch(ABC):  # Users' subclasses may have abstract methods.
         """
         parent = parent_node(self)
         return Batch(while_held(parent.live, without_idle, parent, keys, tolerance))
+
+    def resample(self, fps: float, method: str = "previous", tolerance: float | None = None) -> "Batch":
+        """Each episode at `fps` rows a second from its first row on, by `timestamp`, `time_ns` or the stated rate.
+
+        `method` and `tolerance` are those of `align`. Rewards are not summed, and a flag on a skipped row is not kept.
+        """
+        node, left_out = resampled(parent_node(self), fps, method, tolerance)
+        if left_out:
+            warnings.warn(f"{left_out} rows are left out, since no value lies within the tolerance", DataWarning, 2)
+        return Batch(node)
 
     def split(self, validation: float = 0.1, seed: int = 0) -> tuple["Batch", "Batch"]:
         """Training and validation episodes, chosen at random. `validation` is a share; each part gets at least one."""

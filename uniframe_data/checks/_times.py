@@ -38,5 +38,6 @@ class Clock:
             )
         for steps, text in flagged(periods < 0):
             yield Finding("time_reversal", episode, self._key, steps, f"goes backwards at {text}", "error")
-        for steps, text in flagged(periods == 0):
+        # A channel that is slower than the clock of its dataset repeats its times.
+        for steps, text in flagged((periods == 0) & ("/" not in self._key)):
             yield Finding("time_reversal", episode, self._key, steps, f"does not advance at {text}", "warning")

@@ -70,11 +70,10 @@ def _run(options: argparse.Namespace) -> None:
         storage=dict(map(_storage, options.storage)),
         drop_episodes=options.drop_episodes,
         resize=options.resize,
-        fps=options.fps,
         ray=options.ray,
         link=options.link,
         progress=True,
-        **source_options(options),
+        **{"fps": options.fps} | source_options(options),
     )
     rows = []
     for report in reports:

@@ -6,10 +6,13 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from uniframe_interface.arrays import Pattern, is_under
+from uniframe_interface import RaggedSpace
+from uniframe_interface.arrays import Pattern, is_under, path_text
 
 from ..batches import Batch
+from ..common import some_of
 from ..files import PathLike, absolute
+from ..formats import has_channels
 from ..storages import Choices, as_specs, chosen_nodes, plain_options
 from ._report import KeyReport, Notes
 from ._resuming import check_rows_so_far, fingerprint, fingerprint_of_export
@@ -18,6 +21,17 @@ from ._to_native import to_native
 from ._workshop import Job
 
 TARGETS = ("uniframe", "lerobot", "lerobot-v2", "robomimic")
+
+
+def _without_uneven_keys(batch: Batch, notes: Notes) -> Batch:
+    """Nearly every log has some, in topics such as /tf, and no export has a place for them."""
+    leaves = batch.space.leaves
+    uneven = [
+        path for path, leaf in leaves.items() if isinstance(leaf, RaggedSpace) or (leaf.dtype.hasobject and leaf.shape)
+    ]
+    if uneven:
+        notes.add(f"ragged keys and lists of text are left out ({some_of(list(map(path_text, uneven)))})")
+    return batch.exclude(*uneven)
 
 
 def convert_dataset(
@@ -41,7 +55,8 @@ def convert_dataset(
     `to` is "uniframe", "lerobot" (v3.0), "lerobot-v2" (v2.1) or "robomimic" (one HDF5 file). A key keeps its exact
     values unless `storage` names a lossy storage for it. Video and pictures whose frames need no change are copied,
     and with `link` a native dataset gets hard links to the video files instead. `resize` (height, width) scales all
-    pictures, and `fps` states the rate. A conversion that was stopped goes on when it is run again. `options` are for
+    pictures, and `fps` states the rate, or aligns a log at it.
+    A conversion that was stopped goes on when it is run again. `options` are for
     `open_dataset`.
     With `ray` (True, or a cluster's address), episodes are encoded in parallel tasks, and committed all at once.
 
@@ -60,7 +75,12 @@ def convert_dataset(
     keys = keys if keys is None or isinstance(keys, str | tuple) else list(keys)
     specs = as_specs(storage)
     notes = Notes()
+    paths = [each for each in sources if not isinstance(each, Batch)]
+    if fps and paths and has_channels(paths[0], options.get("storage_options"), options.get("format")):
+        options["fps"] = fps
     gathered = gather(sources, keys, episodes, drop_episodes, resize, options, notes.add)
+    if to != "uniframe" and keys is None and gathered.batch.metadata.get("format") == "log":
+        gathered.batch = _without_uneven_keys(gathered.batch, notes)
     batch = gathered.batch
     stated = batch.metadata.get("fps")
     if fps and stated and fps != stated and "timestamp" in batch.keys():

@@ -13,7 +13,8 @@ def is_from_video(source: Batch, path: KeyPath) -> bool:
     """Whether these are colour frames of a video, perhaps transformed."""
     leaf = source.space.leaves[path]
     is_colour = leaf.dtype == np.uint8 and leaf.shape[2:] == (3,)
-    return is_colour and any(isinstance(storage, VideoStorage) for storage in storages_below(node_of(source), path))
+    specs = (as_spec(storage.equivalent_spec()) for storage in storages_below(node_of(source), path))
+    return is_colour and any(spec.storage is VideoStorage for spec in specs)
 
 
 def _is_encoded_as(storage: Storage | None, like: StorageSpec) -> bool:

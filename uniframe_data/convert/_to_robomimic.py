@@ -35,6 +35,7 @@ _GROUPS = {"obs": step_names.OBSERVATION, "next_obs": step_names.NEXT_OBSERVATIO
 
 def _name_of(path: KeyPath, is_picture: bool) -> str:
     """robomimic looks for observations one level below `obs` and `next_obs`."""
+    path = tuple(part.removeprefix("/") for part in path)  # As in the name of a topic.
     dotted = ".".join(path).replace("/", ".")
     for group, spellings in _GROUPS.items():
         for spelling in spellings:

@@ -10,9 +10,9 @@ from uniframe_interface import ObjectSpace, Space
 
 from ..batches import Batch, read_leaves
 from ..common import CorruptDataError, UniframeError, run_starts, spans
-from ..datasets import MANIFEST, Edits, EpisodeLog, check_whole, data_root, read_manifest, read_records
+from ..datasets import MANIFEST, Edits, EpisodeLog, channel_root, check_whole, data_root, read_manifest, read_records
 from ..files import Access, Extent, Folder, PathLike, locate
-from ..formats import open_to_inspect, restore_columns
+from ..formats import Channels, has_channels, open_channels, open_to_inspect, restore_columns
 from ..storages import Column
 from ._progress import progress_bar
 
@@ -60,7 +60,13 @@ def _check_extent(extent: Extent, owners: dict[str, tuple[str, Column]]) -> None
 def _check_bytes(root: Path, faults: _Faults, progress: bool) -> None:
     manifest = read_manifest(root)
     check_whole(manifest, root / MANIFEST)
-    access = Access(data_root(root, manifest), read_only=True, in_dataset=True, is_edited="edits" in manifest)
+    for table in manifest.get("channels", {}).values():
+        _check_table(channel_root(root, table), table, faults, progress, is_channel=True)
+    _check_table(data_root(root, manifest), manifest, faults, progress, is_channel=False)
+
+
+def _check_table(folder: Path, manifest: dict[str, Any], faults: _Faults, progress: bool, is_channel: bool) -> None:
+    access = Access(folder, read_only=True, in_dataset=True, is_edited="edits" in manifest)
     log = EpisodeLog(Folder(access), manifest["episodes"])
     owners: dict[str, tuple[str, Column]] = {}
     edits = Edits(read_records(Folder(access), manifest), log.lengths())
@@ -86,6 +92,7 @@ def _check_bytes(root: Path, faults: _Faults, progress: bool) -> None:
         for number, (origin, length) in enumerate(zip(origins.tolist(), lengths.tolist(), strict=True)):
             try:
                 extents = log.extents(origin)
+                number = log.metadata(origin)["episode"] if is_channel else number
             except UniframeError as error:
                 faults.add(error, [number])
                 continue
@@ -117,6 +124,12 @@ def _read_rows(dataset: Batch, faults: _Faults, progress: bool) -> None:
             bar.update(int(length))
 
 
+def _read_channels(channels: Channels, faults: _Faults, progress: bool) -> list[UniframeError]:
+    for channel in channels.values():
+        _read_rows(channel, faults, progress)
+    return faults.errors() + list(map(_for_all, channels.unreadable.values()))
+
+
 def verify_dataset(path: PathLike, *, progress: bool = False, **options: Any) -> list[UniframeError]:
     """The faults of a dataset in any format, each naming the episodes that it affects; none if it is sound.
 
@@ -131,6 +144,8 @@ def verify_dataset(path: PathLike, *, progress: bool = False, **options: Any) ->
             _check_bytes(path, faults, progress)
         if faults.episodes and options:
             return faults.errors()  # A choice of episodes numbers them in another way.
+        if options.keys() <= {"allow_pickle"} and has_channels(path):
+            return _read_channels(open_channels(path, **options), faults, progress)
         dataset = open_to_inspect(path, is_thorough=True, **options)
     except UniframeError as error:
         return faults.errors() or [error if "episodes" in error.cause else _for_all(error)]

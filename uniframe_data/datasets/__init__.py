@@ -7,6 +7,7 @@ the `Store` append the pieces to the columns and publish the manifest. The reade
 It may use `batches`, `storages`, `files` and `common`.
 """
 
+from ._channels import channel_root
 from ._conversion import ConversionWriter
 from ._edited import EditedMetadata, edited_storage, expected_rows, folder_of
 from ._edits import FOLDER as EDITS_FOLDER
@@ -45,6 +46,7 @@ __all__ = [
     "EpisodeLog",
     "Layout",
     "Piece",
+    "channel_root",
     "check_metadata",
     "check_whole",
     "data_root",

@@ -6,6 +6,7 @@ from collections import deque
 from typing import Any
 
 from ..common import Latch, ThreadPool, UniframeError, uninterrupted
+from ._channels import ChannelDrafts
 from ._draft import PAUSE_SECONDS, Draft, as_write_error
 from ._store import Store
 
@@ -15,7 +16,7 @@ _MAX_WAITING = 32
 class Commit:
     """An episode that has been ended, and what became of it. `waiter` is the thread that waits to hear that."""
 
-    def __init__(self, draft: Draft, metadata: Any, is_awaited: bool) -> None:
+    def __init__(self, draft: Draft | ChannelDrafts, metadata: Any, is_awaited: bool) -> None:
         self.draft = draft
         self.metadata = metadata
         self.waiter = threading.get_ident() if is_awaited else None

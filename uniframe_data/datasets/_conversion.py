@@ -6,7 +6,7 @@ from typing import Any
 from uniframe_interface.arrays import KeyPath, Leaves
 
 from ..storages import DictColumn
-from ._store import Finished
+from ._table import Finished
 from ._writer import DatasetWriter
 
 

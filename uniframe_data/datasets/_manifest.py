@@ -12,7 +12,7 @@ from ..storages import FileFormat
 
 MANIFEST = "uniframe.json"
 COLUMNS = "columns"
-DATASET_FORMAT = FileFormat("uniframe", version=2, features={"edits": 2})
+DATASET_FORMAT = FileFormat("uniframe", version=2, features={"edits": 2, "channels": 2})
 
 
 def encode(manifest: dict[str, Any]) -> bytes:

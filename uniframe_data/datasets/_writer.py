@@ -3,10 +3,11 @@
 import math
 import os
 import threading
+import time
 import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 
@@ -29,6 +30,7 @@ from ..storages import (
     plain_options,
     space_of_first,
 )
+from ._channels import ChannelDrafts, choices_for
 from ._committer import Commit, Committer
 from ._draft import Draft, Workers
 from ._metadata import check_metadata
@@ -71,7 +73,8 @@ class DatasetWriter:
         root = absolute(path)
         self._choices = as_specs(storage)
         self._workers = Workers()
-        self._open: dict[Hashable, Draft] = {}
+        self._open: dict[Hashable, Draft | ChannelDrafts] = {}
+        self._used_choices: set[Any] = set()
         self._lock = Lock()
         self._process: int | None = None  # The process in which the writer is open.
         try:
@@ -83,6 +86,7 @@ class DatasetWriter:
     def _open_dataset(self, root: Path, append: bool, fps: float | None, space: Space | None, metadata: Any) -> None:
         self._store = Store(root, append, fps)
         self._committer = Committer(self._store)
+        self._had_channels = bool(self._store.channels)
         self._process = os.getpid()
         self._match_existing(fps, space)
         self._store.commit(metadata=self._store.manifest["metadata"] | metadata)
@@ -101,6 +105,8 @@ class DatasetWriter:
             if store.columns is not None:
                 raise ValueError(f"{store.root} has fps={store.manifest['fps']}, not {fps}")
             store.manifest["fps"] = fps
+        if store.channels and space is not None:
+            raise ValueError(f"{store.root} has channels, each of which has its own space")
         if store.columns is None:
             store.columns = None if space is None else store.make_columns(space, self._choices)
             return
@@ -119,26 +125,70 @@ class DatasetWriter:
         """The space of a row, once it is known."""
         return None if self._store.columns is None else self._store.columns.space
 
-    @locked
-    def add(self, row: Tree, stream: Hashable = 0) -> None:
+    def add(self, row: Tree, stream: Hashable = 0, *, channel: str | None = None, time_ns: int | None = None) -> None:
         """Adds one step to the open episode of `stream`. The row is copied, or else refused whole.
 
         Cameras are encoded in the background. If they fall far behind, this waits: no frame is ever dropped.
+
+        Sensors with their own rates each add to a `channel`, from any thread. `time_ns` is when the row was measured,
+        by default now. All rows of a dataset have a channel, or none has.
         """
+        if channel is not None:
+            self._add_to_channel(row, stream, channel, time.time_ns() if time_ns is None else time_ns)
+        elif time_ns is not None:
+            raise TypeError("time_ns= is for a row of a channel; pass channel= too")
+        else:
+            self._add_step(row, stream)
+
+    @locked
+    def _add_step(self, row: Tree, stream: Hashable) -> None:
         self._check_usable()
         columns = self._columns_for(row, 0)
-        leaves = {
-            path: to_host(value)[None].copy()
-            for path, value in columns.space.coerce(self._annotated(row, 0), ()).items()
-        }
-        prepared = columns.prepare(leaves)
-        draft = self._open.get(stream)
+        prepared = _prepared_row(columns, self._annotated(row, 0))
+        draft = self._usable_draft(stream)
         if draft is None:
             self._begin_episode(stream, columns, prepared)
-        elif draft.error is not None:
-            raise _lost(draft.error, "this episode is lost; call discard_episode() and go on")
         else:
             draft.add(prepared)
+
+    def _usable_draft(self, stream: Hashable) -> Any:
+        draft = self._open.get(stream)
+        if draft is not None and draft.error is not None:
+            raise _lost(draft.error, "this episode is lost; call discard_episode() and go on")
+        return draft
+
+    @locked
+    def _add_to_channel(self, row: Tree, stream: Hashable, channel: str, time_ns: int) -> None:
+        self._check_usable()
+        if self._store.columns is not None:
+            raise ValueError(f"{self._store.root} has rows without a channel, or a space=, and so takes no channel")
+        if not isinstance(channel, str) or channel in ("", "timestamp"):
+            raise ValueError(f"a channel's name is a text other than 'timestamp', got {channel!r}")
+        if not isinstance(row, Mapping) or "time_ns" in row or not isinstance(time_ns, int | np.integer):
+            raise TypeError(f"a channel's row is a dict, and its time an integer in time_ns=; got {time_ns!r}")
+        timed = {**row, "time_ns": np.int64(time_ns)}
+        table = self._store.channels.get(channel)
+        if table is None:
+            table = self._store.channels.new_table(channel)
+            chosen = choices_for(channel, row, self._choices)
+            self._used_choices |= {pattern for pattern, _ in chosen.values()}
+            choices = {path: spec for path, (_, spec) in chosen.items()}
+            table.columns = table.make_columns(space_of_first(timed, 0, choices), choices, self._store.manifest["fps"])
+        columns = cast(DictColumn, table.columns)
+        prepared = _prepared_row(columns, timed)
+        episode = self._usable_draft(stream) or ChannelDrafts()
+        if channel in episode.drafts:
+            episode.drafts[channel].add(prepared)
+            return
+        draft = Draft(columns, self._workers)
+        draft.add(prepared)
+
+        def keep() -> None:
+            self._store.channels[channel] = table
+            episode.drafts[channel] = draft
+            self._open[stream] = episode
+
+        completely(keep)
 
     def _begin_episode(self, stream: Hashable, columns: DictColumn, first_row: Leaves) -> None:
         draft = Draft(columns, self._workers)
@@ -235,6 +285,8 @@ class DatasetWriter:
     def _columns_for(self, rows: Tree, axes: int) -> DictColumn:
         if self._store.columns is not None:
             return self._store.columns
+        if self._store.channels:
+            raise ValueError(f"{self._store.root} has channels, so each row needs one; use add(row, channel=...)")
         return self._store.make_columns(space_of_first(rows, axes, self._choices), self._choices)
 
     def _write_episode(
@@ -311,6 +363,9 @@ class DatasetWriter:
         if self._process != os.getpid():
             return False
         uninterrupted(lambda: self._shut_down(commit))
+        unused = [pattern for pattern in self._choices if pattern not in self._used_choices]
+        if commit and unused and self._store.channels and not self._had_channels:
+            warnings.warn(f"no channel had a key for the storage of {unused}", stacklevel=4)
         return True
 
     def _shut_down(self, commit: bool) -> None:
@@ -326,6 +381,10 @@ class DatasetWriter:
             self._workers.close()
         finally:
             self._store.close()
+
+
+def _prepared_row(columns: DictColumn, row: Tree) -> Leaves:
+    return columns.prepare({path: to_host(value)[None].copy() for path, value in columns.space.coerce(row, ()).items()})
 
 
 def _with_default(tree: Tree, path: KeyPath, value: Any) -> Tree:

@@ -57,6 +57,8 @@ class Held:
         self.log = EpisodeLog(self.folder, self.manifest["episodes"])
         if len(self.log) < self.manifest.get("conversion", {}).get("episodes", 0):
             raise WriteError("its conversion has not finished; run it again first", self.root)
+        if "channels" in self.manifest:
+            raise WriteError("has channels at their own rates; convert it to get rows that can be edited", self.root)
         if self.manifest["columns"] is None:
             raise WriteError("has nothing in it to change", self.root)
         self.edits = Edits(read_records(self.folder, self.manifest), self.log.lengths())

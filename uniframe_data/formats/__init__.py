@@ -3,11 +3,24 @@
 `_detect` chooses a `Format`, which turns an `OpenRequest` into `DatasetParts`, and `_open` makes a Batch of those.
 HDF5, npz, zarr and TensorDict share the code that finds episodes, which begins in `_containers`.
 
-May use common, files, storages, batches, datasets and replay. `formats.lerobot` is part of the interface too.
+May use common, files, storages, batches, datasets, logs and replay. `formats.lerobot` is part of the interface too.
 """
 
+from ..logs import Channels
 from ._base import side_by_side
+from ._channels import open_channels, timing_of
 from ._native import restore_columns
 from ._open import open_dataset, open_to_inspect, opened_from
+from ._timed import has_channels
 
-__all__ = ["open_dataset", "open_to_inspect", "opened_from", "restore_columns", "side_by_side"]
+__all__ = [
+    "Channels",
+    "has_channels",
+    "open_channels",
+    "open_dataset",
+    "open_to_inspect",
+    "opened_from",
+    "restore_columns",
+    "side_by_side",
+    "timing_of",
+]

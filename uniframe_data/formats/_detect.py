@@ -22,6 +22,7 @@ _MARKED = {  # A file of a known name marks their root.
     "tensordict": "_tensordict.FORMAT",
 }
 _LOOSE = {"hdf5": "hdf5.FORMAT", "npz": "_npz.FORMAT", "video": "_media.VIDEO", "images": "_media.IMAGES"}
+_LOOSE["log"] = "_channels.FORMAT"
 _HDF5_LAYOUTS = ("robomimic", "aloha", "robotwin", "rollouts", "roboset", "maniskill", "d4rl")
 _BUILT_IN = _MARKED | _LOOSE | dict.fromkeys(_HDF5_LAYOUTS, _LOOSE["hdf5"])
 _MOST_LEVELS = 4

@@ -10,6 +10,7 @@ import numpy as np
 from uniframe_interface import DictSpace, Space
 from uniframe_interface.arrays import Host, KeyPath, is_under, path_text
 
+from ..batches import Batch
 from ..common import CorruptDataError, MissingFileError, Parts, Rows, UniframeError, naming_key
 from ..datasets import (
     COLUMNS,
@@ -148,9 +149,13 @@ def _storage_of(columns: DictColumn | None, edits: Edits) -> Storage:
     return edited_storage(columns, edits) if edits.coverage or edits.spans else storage_over(columns)
 
 
-def _open(request: OpenRequest) -> DatasetParts:
+def _open(request: OpenRequest) -> DatasetParts | Batch:
     root = request.path = request.path.parent if request.path.name == MANIFEST else request.path
     manifest = _manifest_for(request)
+    if "channels" in manifest:
+        from ._channels import open_aligned
+
+        return open_aligned(request)
     with described_in(root / MANIFEST):
         access = Access(data_root(root, manifest), read_only=True, in_dataset=True, is_edited="edits" in manifest)
         access.allow_pickle = request.allow_pickle

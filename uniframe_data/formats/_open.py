@@ -61,6 +61,9 @@ def open_dataset(
     `episode_lengths` and `leading_axes` for HDF5, npz, zarr and TensorDict. `pairing` says which observation a row's
     action and reward go with, and `swap_red_blue` and `image_mode` say how to read encoded pictures. `check_files`
     checks every file of a large LeRobot dataset now, and not when it is read. An option that has no use is a TypeError.
+
+    A robot log, or a recording with channels, is aligned on its slowest camera. Its options are those of `align`, with
+    a topic's name for `markers`, and those of `open_channels`. `topics` may also map a new name to each topic.
     """
     on_hub, of_edits = _revisions(path, revision)
     location = locate(path, on_hub, storage_options, stream)

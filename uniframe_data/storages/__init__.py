@@ -16,7 +16,7 @@ from ._copying import copied_pieces, encoded_pieces, pieces_of_twin, without_row
 from ._dict import DictStorage
 from ._dict_column import DictColumn, folder_name
 from ._encoding import PieceLists, chunks, concatenate, row_count
-from ._first_row import space_of_first
+from ._first_row import leaf_paths, space_of_first
 from ._image import ImageStorage, opening_pictures
 from ._joined import JoinedStorage
 from ._later import LaterStorage
@@ -97,6 +97,7 @@ __all__ = [
     "folder_name",
     "from_bytes",
     "gather_at",
+    "leaf_paths",
     "members",
     "opening_pictures",
     "picture_space",

@@ -13,12 +13,12 @@ from ._object import ObjectStorage
 from ._spec import Choices, as_specs
 
 
-def _paths(tree: Tree, prefix: KeyPath = ()) -> Iterator[KeyPath]:
+def leaf_paths(tree: Tree, prefix: KeyPath = ()) -> Iterator[KeyPath]:
     if isinstance(tree, Mapping):
         tree = as_dict(tree)
     if isinstance(tree, Mapping | tuple) and tree:
         for name, child in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
-            yield from _paths(child, (*prefix, str(name)))
+            yield from leaf_paths(child, (*prefix, str(name)))
     else:
         yield prefix
 
@@ -31,7 +31,7 @@ def space_of_first(rows: Tree, axes: int, choices: Choices) -> Space:
     if not isinstance(rows, Mapping):
         raise TypeError(f"a row is a dict, got {rows!r:.60}")
     patterns = [pattern for pattern, spec in as_specs(choices).items() if spec.storage is ObjectStorage]
-    opaque = {node for pattern in patterns for node in find_nodes(_paths(rows), pattern)}
+    opaque = {node for pattern in patterns for node in find_nodes(leaf_paths(rows), pattern)}
 
     def infer(value: Tree, path: KeyPath) -> Space:
         if path in opaque and path:

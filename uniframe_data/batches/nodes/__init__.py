@@ -11,7 +11,7 @@ from ._chosen import ChosenNode
 from ._combined import CombinedNode, common_space, interleave
 from ._derived import with_indices, with_lookup, with_metadata, with_returns
 from ._device import finish_on, in_backend, is_on_device
-from ._episodes import Describe, Episodes
+from ._episodes import Describe, Episodes, cut_from
 from ._idle import episode_numbers, moving_steps, rest_tolerance, sampled_episodes, without_idle
 from ._index import check_index
 from ._live import BufferLock, while_held
@@ -23,11 +23,11 @@ from ._opened_from import OpenedFrom
 from ._padded import padded_alike
 from ._pictures import first_storage, picture_paths
 from ._plan import READ_KEY, SAMPLE_ROWS, STORAGE_READER, Finish, Origin, ReadPlan
-from ._row_times import RowTimes
+from ._row_times import RowTimes, in_steps
 from ._stats import measure, stats
 from ._stored import StorageNode
 from ._subset import filter_episodes, in_pieces, split, subset_of_episodes, subset_of_rows
-from ._timing import has_timestamps, stated_rates
+from ._timing import has_timestamps, rates_of, stated_rates, timestamps_of
 from ._transitions import ARRIVING, CONVENTIONS, PAIRINGS, REWARD_ARRIVING, UNDECIDED, transitions
 from ._view import RegroupedNode, ViewNode, below_views, selected
 from ._whole_windows import WholeWindowsNode
@@ -71,6 +71,7 @@ __all__ = [
     "cached",
     "check_index",
     "common_space",
+    "cut_from",
     "descents",
     "episode_numbers",
     "filter_episodes",
@@ -79,6 +80,7 @@ __all__ = [
     "has_timestamps",
     "in_backend",
     "in_pieces",
+    "in_steps",
     "interleave",
     "is_on_device",
     "keys_of",
@@ -88,6 +90,7 @@ __all__ = [
     "nodes_by_source",
     "padded_alike",
     "picture_paths",
+    "rates_of",
     "rest_tolerance",
     "sampled_episodes",
     "selected",
@@ -98,6 +101,7 @@ __all__ = [
     "storages_below",
     "subset_of_episodes",
     "subset_of_rows",
+    "timestamps_of",
     "transitions",
     "while_held",
     "with_indices",

@@ -20,7 +20,7 @@ _UNITS_PER_SECOND = (1e3, 1e6, 1e9)
 _MOST_RATE_ERROR = 30  # Timestamps whose rate differs from the stated one by a larger factor are not seconds.
 
 
-def _in_steps(values: Host, resolutions: Host, rate: float) -> Host | None:
+def in_steps(values: Host, resolutions: Host, rate: float) -> Host | None:
     """One episode's timestamps as steps since its start, or None if they cannot place its rows."""
     if not np.isfinite(values).all() or (values[1:] < values[:-1]).any():
         return None
@@ -126,7 +126,7 @@ class RowTimes:
 
         for episode in np.flatnonzero(~is_even).tolist():
             span = slice(starts[episode], starts[episode] + lengths[episode])
-            times = _in_steps(values[span], resolutions[span], rates[episode])
+            times = in_steps(values[span], resolutions[span], rates[episode])
             if times is None:
                 self._warn_once(
                     "unusable",

@@ -107,7 +107,7 @@ def _is_rebuilt(batch: Batch, path: KeyPath, name: str, fps: float) -> bool:
 
 def _name_of(batch: Batch, path: KeyPath, fps: float, note: Note) -> str | None:
     """None for what LeRobot keeps in its own way."""
-    name = ".".join(path).replace("/", ".")
+    name = ".".join(part.removeprefix("/") for part in path).replace("/", ".")
     if _is_rebuilt(batch, path, name, fps):
         return None
     if name in (*COUNTERS, "timestamp", "task"):

@@ -10,6 +10,7 @@ from ._frames import Frames, index_of, too_short
 from ._hardware import check_hwaccel, for_backend, video_devices
 from ._headers import HEAD_BYTES, VIDEO_SUFFIXES, is_video
 from ._index import PacketIndex, Picture, Stream
+from ._loose_packets import index_of_packets, is_keyframe
 from ._memory import MemoryVideo
 from ._on_gpu import GpuVideo
 from ._sample_tables import track_tables
@@ -33,6 +34,8 @@ __all__ = [
     "frames_in",
     "frames_of",
     "index_of",
+    "index_of_packets",
+    "is_keyframe",
     "is_video",
     "too_short",
     "track_tables",
