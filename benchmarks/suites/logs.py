@@ -1,7 +1,6 @@
 """Training straight from a robot log, and recording at several rates."""
 
 import os
-import resource
 import shutil
 import tempfile
 import threading
@@ -23,16 +22,21 @@ import uniframe_data as ud
 FRAME_NS = 1_000_000_000 // 30
 
 
+def _peak_kilobytes() -> int:
+    """`getrusage` would give the peak of the parent."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+
+
 def opening(path: str) -> list[float]:
     """The seconds until the log is open and until its first batch is read, and the memory that opening took."""
     from uniframe_data.formats import open_dataset
     from uniframe_data.logs.containers import _mcap  # noqa: F401  (Imports are not timed, as the peer's are not.)
 
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = _peak_kilobytes()
     began = time.perf_counter()
     dataset = open_dataset(path)
     opened = time.perf_counter()
-    memory = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+    memory = (_peak_kilobytes() - before) / 1024
     dataset[:64]
     return [opened - began, time.perf_counter() - began, memory]
 

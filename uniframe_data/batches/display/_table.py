@@ -30,7 +30,8 @@ def _heading(node: Node, class_name: str) -> str:
     if node.metadata.get("fps"):
         facts.append(f"{node.metadata['fps']} fps")
     facts.append(str(node.backend))
-    return f"{name}: {len(node):,} steps in {len(node.episodes):,} episodes, {', '.join(facts)}"
+    episodes = "1 episode" if len(node.episodes) == 1 else f"{len(node.episodes):,} episodes"
+    return f"{name}: {len(node):,} steps in {episodes}, {', '.join(facts)}"
 
 
 def as_text(node: Node, class_name: str) -> str:

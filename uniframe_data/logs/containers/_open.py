@@ -13,7 +13,7 @@ from uniframe_interface.arrays import Host
 from ...common import CorruptDataError, UnknownFormatError, groups, run_parallel
 from ...files import UNPACKED, SourceFile, cache_path, replacing
 from . import _bag, _mcap, _sqlite
-from ._base import MOST_UNPACKED_BYTES, PLAIN, SQLITE, ZSTD_MAGIC, Connection, Container, Place, unpack
+from ._base import MOST_UNPACKED_BYTES, PLAIN, SQLITE, ZSTD, ZSTD_MAGIC, Connection, Container, Place, unpack
 
 _SUFFIXES = (".mcap", ".bag", ".bag.active", ".db3", ".mcap.zstd", ".db3.zstd")
 _MOST_COMPRESSION = 1000  # Of a whole file. Only a bomb has more, and it would fill the cache's disk.
@@ -58,8 +58,14 @@ def container_of(file: SourceFile, is_bulky: Callable[[Connection], bool], skips
 def _unpacked_chunk(file: SourceFile, place: Place) -> Host:
     is_cut = place.unpacked < 0
     try:
+        if place.compression == ZSTD and not is_cut:  # Its size was checked when it was listed, so one call will do.
+            packed = memoryview(file.map(lambda: ([place.start], [place.start + place.stored])))
+            chunk = np.empty(place.unpacked, np.uint8)
+            reader = zstandard.ZstdDecompressor().stream_reader(packed[place.start : place.start + place.stored])
+            if reader.readinto(chunk) == place.unpacked:
+                return chunk
         data = unpack(file.read_often(place.start, place.stored), place.compression, MOST_UNPACKED_BYTES, is_cut)
-    except ValueError as error:
+    except (ValueError, zstandard.ZstdError) as error:
         raise CorruptDataError(f"the chunk at byte {place.start}: {error}", file.path) from None
     return np.frombuffer(data, np.uint8)
 
