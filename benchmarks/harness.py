@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+os.environ["UNIFRAME_WAIT_FOR_COMPILER"] = "1"
+
 Measure = Callable[[], float]  # Runs one round, and returns its cost: seconds for one operation, or bytes.
 ROUNDS = 5
 

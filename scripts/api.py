@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
-INTEGRATIONS = ("gymnasium", "huggingface", "lerobot", "ray", "sb3", "torch")
+INTEGRATIONS = ("jax", "gymnasium", "huggingface", "lerobot", "ray", "sb3", "torch")
 MODULES = (
     "uniframe_data",
     "uniframe_interface",

@@ -11,6 +11,8 @@ os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", AWS_EC2_METADATA_DISABLED="true"
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", no_proxy="127.0.0.1,localhost")
 os.environ["RAY_ADDRESS"] = "local"  # Or `ray.init()` would join any cluster that runs here, such as another test's.
 
+os.environ["UNIFRAME_WAIT_FOR_COMPILER"] = "1"  # So that no test depends on what numba has cached.
+
 if "PYTEST_XDIST_WORKER" in os.environ:
     # Each core has a worker, so the spinning threads of torch and OpenBLAS would only slow the others.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")

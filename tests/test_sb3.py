@@ -67,3 +67,61 @@ def test_n_steps_discount_by_the_algorithms_gamma():
         model.replay_buffer.buffer_size = 99
     with pytest.warns(UserWarning, match="not the algorithm's gamma=0.5"):
         sb3.DQN("MlpPolicy", "CartPole-v1", replay_buffer_kwargs={"n_steps": 2, "gamma": 0.9}, **options)
+
+
+class Noise(gym.Env):
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, shape):
+        self.observation_space = gym.spaces.Box(0, 255, shape, np.uint8, seed=0)
+
+    def reset(self, *, seed=None, options=None):
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), 0.0, False, False, {}
+
+
+@pytest.mark.parametrize("shape", [(40, 40, 1), (40, 40, 3), (600,)])
+def test_stacked_frames_are_stored_once_and_come_back_as_they_were(shape):
+    from stable_baselines3 import DQN
+    from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
+
+    added = {}
+
+    class Noting(SB3ReplayBuffer):
+        def add(self, obs, next_obs, *rest):
+            added.update({one.tobytes(): other.copy() for one, other in zip(obs, next_obs, strict=True)})
+            super().add(obs, next_obs, *rest)
+
+    envs = VecFrameStack(DummyVecEnv([lambda: gym.wrappers.TimeLimit(Noise(shape), 23)] * 2), 4)
+    options = {"buffer_size": 120, "learning_starts": 1000, "policy_kwargs": {"net_arch": [1]}}
+    model = DQN("MlpPolicy", envs, replay_buffer_class=Noting, **options).learn(64)
+    model.replay_buffer.reset()  # The next stacks are from the middle of an episode.
+    for more in (100, 100):
+        sample = model.learn(more, reset_num_timesteps=False).replay_buffer.sample(1000)
+        for obs, next_obs in zip(sample.observations.numpy(), sample.next_observations.numpy(), strict=True):
+            assert np.array_equal(added[obs.tobytes()], next_obs)
+    assert model.replay_buffer.buffer.nbytes < 1.3 * 120 * np.prod(shape)
+
+
+def test_hindsight_uses_the_envs_reward(tmp_path):
+    from stable_baselines3 import DQN
+    from stable_baselines3.common.envs import BitFlippingEnv
+
+    options = {"replay_buffer_class": SB3ReplayBuffer, "replay_buffer_kwargs": {"n_sampled_goal": 3}}
+    model = DQN("MultiInputPolicy", BitFlippingEnv(10), learning_starts=100, seed=0, **options).learn(200)
+    model.save_replay_buffer(tmp_path / "buffer")
+    model.load_replay_buffer(tmp_path / "buffer")
+    model.replay_buffer.set_env(model.env)
+    sample = model.replay_buffer.sample(1000)
+    is_reached = (sample.next_observations["achieved_goal"] == sample.next_observations["desired_goal"]).all(1)
+    assert (sample.rewards[:, 0] == is_reached.float() - 1).all() and 0.15 < is_reached.float().mean() < 0.5
+
+
+def test_prioritized_dqn_sets_priorities_from_its_errors():
+    from uniframe_data.integrations.sb3 import PrioritizedDQN
+
+    model = PrioritizedDQN("MlpPolicy", "CartPole-v1", learning_starts=50, n_steps=2, seed=0).learn(300)
+    assert model.replay_buffer.sample(200).discounts is not None
+    assert len(model.replay_buffer.last_weights.unique()) > 20

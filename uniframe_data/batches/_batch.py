@@ -33,6 +33,7 @@ from .nodes import (
     subset_of_rows,
     transitions,
     while_held,
+    with_advantages,
     with_indices,
     with_lookup,
     with_metadata,
@@ -173,6 +174,22 @@ class Batch(ABC):  # Users' subclasses may have abstract methods.
     def with_returns(self, gamma: float = 0.99, reward: Pattern | None = None, name: str = "return_to_go") -> "Batch":
         """Adds the discounted sum of the rewards from each row to the end of its episode."""
         return Batch(with_returns(parent_node(self), gamma, reward, name))
+
+    def with_advantages(
+        self,
+        gamma: float = 0.99,
+        lam: float = 0.95,
+        value: Pattern = "value",
+        next_value: Pattern = "next_value",
+        *,
+        reward: Pattern | None = None,
+    ) -> "Batch":
+        """Adds `advantage`, by generalised advantage estimation, and `value_target`, which is that plus the value.
+
+        `next_value` is the value of a step's own `next_obs`. It counts unless the step is `terminated`, so the estimate
+        is right at a truncation and at the newest step. Over a buffer, both keys follow the steps and their values.
+        """
+        return Batch(with_advantages(parent_node(self), gamma, lam, value, next_value, reward))
 
     def filter_episodes(self, keep: Callable[[dict[str, Any]], Any] | None = None, /, **equal: Any) -> "Batch":
         """The episodes whose metadata `keep` accepts, and has the values in `equal`."""

@@ -23,6 +23,7 @@ from ._errors import (
     some_of,
 )
 from ._extras import need
+from ._key_names import KeyNames
 from ._permutation import Permutation
 from ._rows import Parts, Request, Rows, groups, map_shared, ranges, run_starts, spans
 from ._threads import NO_COLLECTION, ThreadPool, map_waiting, retire_helpers, run_parallel, thread_count
@@ -33,6 +34,7 @@ __all__ = [
     "CorruptDataError",
     "DataWarning",
     "HardwareError",
+    "KeyNames",
     "Latch",
     "Lock",
     "MissingFileError",

@@ -120,7 +120,8 @@ class _Recorder:
             given = {name: step[name] for name in self._space}
             step = step | self._space.assemble(self._space.coerce(given, (self._count,) if self._count else ()))
         if isinstance(self._target, BufferBase):
-            self._target.add(where, **step)
+            roles = self._target.metadata.get("roles")
+            self._target.add(where, **({roles.get(name, name): step[name] for name in step} if roles else step))
             return
         for stream in range(self._count or 1) if where is None else np.flatnonzero(where).tolist():
             row = _row(step, stream) if self._count else step

@@ -12,13 +12,11 @@ from ._base import BufferBase
 from ._blocks import MANIFEST as SAVE_MANIFEST
 from ._buffer import ReplayBuffer
 from ._holder import Holder
-from ._layout import FLAGS
 from ._reading import core_of
 from ._saved import SavedBuffer
 from ._shared import SharedReplayBuffer
 
 __all__ = [
-    "FLAGS",
     "SAVE_MANIFEST",
     "BufferBase",
     "Holder",

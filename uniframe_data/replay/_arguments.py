@@ -8,6 +8,7 @@ import numpy as np
 from uniframe_interface import Space
 from uniframe_interface.arrays import Leaves, Tree, map_tree, tree_leaves
 
+from ..common import KeyNames
 from ..storages import Choices, space_of_first
 from ._layout import with_matching_observations
 
@@ -18,10 +19,10 @@ def positive(name: str, value: int) -> int:
     return int(value)
 
 
-def infer_step_space(rows: Tree, axes: int, storage: Choices) -> Space:
+def infer_step_space(rows: Tree, axes: int, storage: Choices, names: KeyNames) -> Space:
     """The space of one step, from the first rows that a buffer is given, which have this many leading axes."""
     with_plain_dicts = map_tree(lambda value: value, rows)
-    return with_matching_observations(space_of_first(with_plain_dicts, axes, storage))
+    return with_matching_observations(space_of_first(with_plain_dicts, axes, storage, names.reward), names)
 
 
 def is_empty_and_untyped(steps: Tree) -> bool:

@@ -21,8 +21,10 @@ BLOCKS = "blocks"
 SEGMENTS = "segments"
 # A key whose storage is a user's class that can overwrite is saved as plain rows, and not in segments.
 PLAIN_ROWS = "plain rows of a user's storage"
+# Keys have roles under names of their own, or further keys lie in the frames.
+OWN_KEYS = "roles and shared keys"
 _NAME = "uniframe replay"
-REPLAY_FORMAT = FileFormat(_NAME, version=2, features={PLAIN_ROWS: 2})
+REPLAY_FORMAT = FileFormat(_NAME, version=2, features={PLAIN_ROWS: 2, OWN_KEYS: 2})
 
 
 def read_manifest(root: Path) -> dict[str, Any]:

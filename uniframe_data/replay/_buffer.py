@@ -9,7 +9,7 @@ from uniframe_interface import ComputeBackend, DictSpace, Space, get_backend
 from uniframe_interface.arrays import Tree, as_dict, path_text
 
 from ..batches import Batch, Node
-from ..common import uninterrupted
+from ..common import KeyNames, uninterrupted
 from ..files import PathLike, absolute
 from ..samplers import (
     Sampler,
@@ -57,6 +57,7 @@ class ReplayBuffer(BufferBase):
     `sampler`, `n_step` and `gamma` are as for `Sampling`. With `frame_stack`, single frames are added, and stacks read.
     `storage` is a name or a spec for the observations, or a dict of them by path. With `path`, tensors are
     memory-mapped files in a scratch directory there. `sampler`, `n_step` and `gamma` may be set between samples.
+    `roles` gives your own name for `obs`, `next_obs`, `action`, `reward`, `terminated`, `truncated` or `is_last`.
     """
 
     sample_reader: SampleReader
@@ -64,7 +65,7 @@ class ReplayBuffer(BufferBase):
     n_step = _sampling_setting("n_step")
     gamma = _sampling_setting("gamma")
 
-    _unused = advice_for("seed", "device", "storage", "path")
+    _unused = advice_for("seed", "device", "storage", "path", "roles")
     _is_made = False
 
     def __init__(
@@ -81,6 +82,8 @@ class ReplayBuffer(BufferBase):
         frame_stack: int = 1,
         storage: Choices = None,
         path: PathLike | None = None,
+        *,
+        roles: Mapping[str, str] | None = None,
     ) -> None:
         self.capacity = positive("capacity", capacity)
         self.frame_stack = positive("frame_stack", frame_stack)
@@ -90,7 +93,8 @@ class ReplayBuffer(BufferBase):
         as_specs(storage)  # Refuses an unknown name now, not at the first step.
         self.backend = get_backend(backend, device)
         self.space = _NO_KEYS
-        self.metadata = {}
+        changed = KeyNames.of(roles).changed()
+        self.metadata = {"roles": changed} if changed else {}
         front = weakref.proxy(self)  # So that the memory is given back as soon as the buffer is dropped.
         core = self._replay_core = self._make_replay_core(front, storage, path)
         timeline = BufferTimeline(front, core)
@@ -181,7 +185,7 @@ class ReplayBuffer(BufferBase):
         self.sample_reader.update_priorities(index, errors)
 
     def update(self, index: Any, /, **values: Any) -> None:
-        """Overwrites keys of the steps that a sample's `index` names. Evicted steps are skipped."""
+        """Overwrites keys of the steps that a sample's `index` names. Evicted steps and padding are skipped."""
         check_change_is_not_traced("update")
         self._replay_core.call(self._replay_core.update, check_ids(index), values)
 

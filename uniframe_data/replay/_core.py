@@ -11,19 +11,20 @@ from uniframe_interface.arrays import Host, KeyPath, Leaves, Tree
 from uniframe_interface.backends import backend_of, to_host
 
 from ..batches import Batch, node_of, read_leaves
-from ..common import Rows, completely, spans
-from ..samplers import SampleReader, warn_of_unused_boundaries
+from ..common import KeyNames, Rows, completely, spans
+from ..samplers import SampleReader, warn_of_unused_boundaries, without_padding
 from ..storages import Choices, StorageSpec
 from ._arguments import flatten_leading, infer_step_space, is_empty_and_untyped
 from ._holder import Holder
 from ._index import StepIndex, index_bytes_per_step
-from ._layout import Layout, choose_storages
+from ._layout import Layout, Sharing, choose_storages
 from ._memory import Memory
 from ._packer import Packer
 from ._store import Insertion, StepStore
 
 _PENDING_BYTES = 256 << 10
 _PENDING_STEPS = 1024
+_MOST_PACKED_BYTES = 256 << 10  # A larger step is quicker to store from where it lies.
 _CHUNK_BYTES = 8 << 20
 
 
@@ -35,6 +36,7 @@ class Front(Protocol):
     frame_stack: int
     backend: ComputeBackend
     space: Space
+    metadata: dict[str, Any]
     sample_reader: SampleReader
 
 
@@ -50,6 +52,7 @@ class ReplayCore(Holder):
         envs = front.num_envs or 1
         self.front = front
         self.capacity = front.capacity
+        self.names = KeyNames.in_metadata(front.metadata)
         self.storage = storage
         self.memory = memory
         self.leading = () if front.num_envs is None else (envs,)  # The axes that an argument of `add` begins with.
@@ -112,7 +115,7 @@ class ReplayCore(Holder):
         self,
         space: Space,
         specs: dict[KeyPath, StorageSpec] | None = None,
-        shares: bool | None = None,
+        shares: Sharing = None,
         in_segments: Collection[KeyPath] = (),
     ) -> StepStore:
         """An empty store for steps of `space`. The other arguments overrule its choices, for a save or a copy."""
@@ -121,11 +124,11 @@ class ReplayCore(Holder):
         front = self.front
         front.sample_reader.check_space(space, "index")
         if front.frame_stack > 1 or not front.sample_reader.sampler.draws_single_steps:
-            warn_of_unused_boundaries(space)
+            warn_of_unused_boundaries(space, self.names)
         is_placed = self.memory.directory is not None or self.memory.is_fixed
         is_on_host = is_placed or front.backend.is_on_host(front.backend.zeros((0,), "uint8"))
-        specs = specs or choose_storages(space, self.storage)
-        layout = Layout(space, specs, front.frame_stack, None if is_on_host else front.backend, shares)
+        specs = specs or choose_storages(space, self.storage, self.names)
+        layout = Layout(space, specs, front.frame_stack, None if is_on_host else front.backend, self.names, shares)
         return StepStore(layout, self.capacity, self.stream_count, self.memory, in_segments)
 
     def attach(self, store: StepStore) -> None:
@@ -135,11 +138,11 @@ class ReplayCore(Holder):
         self.front.space = layout.shown_space()
         step_bytes = max(1, layout.payload_bytes * len(self.own_streams))
         self.most_pending = max(1, min(_PENDING_STEPS, _PENDING_BYTES // step_bytes))
-        self.packer = None if layout.in_own_storage else Packer(layout, self.leading)
+        self.packer = None if layout.in_own_storage or step_bytes > _MOST_PACKED_BYTES else Packer(layout, self.leading)
 
     def _store_for(self, rows: Tree, axes: int) -> StepStore:
         """The buffer's store, or a new one that becomes so only if the rows are taken."""
-        return self.store or self.new_store(infer_step_space(rows, axes, self.storage))
+        return self.store or self.new_store(infer_step_space(rows, axes, self.storage, self.names))
 
     def streams_where(self, where: Any) -> Rows:
         """The stream of each env, or -1 for those that the mask `where` leaves out."""
@@ -239,13 +242,16 @@ class ReplayCore(Holder):
                 self.attach(store)
             while current is not None:
                 number, rows = current
-                completely(functools.partial(store.insert, rows))
+                completely(functools.partial(self.store_rows, store, rows))
                 current = (number + 1, insertion(number + 1)) if number + 1 < count else None
             if ending is not None:
                 store.index.end_episodes(ending)
             store.settle()
 
         completely(store_the_rest)
+
+    def store_rows(self, store: StepStore, rows: Insertion) -> None:
+        store.insert(rows)
 
     def end_episodes(self, where: Any) -> None:
         streams = self.streams_where(where)
@@ -265,11 +271,17 @@ class ReplayCore(Holder):
             raise IndexError(f"{ids[(ids < 0) | (ids >= there.stop)][0]} is no index that a sample gave")
         chosen = shown.with_only([path for path in shown.leaves if path[0] in values])
         leaves = flatten_leading(chosen.coerce(values, ids.shape), ids.ndim)
-        distinct, from_end = np.unique(ids.reshape(-1)[::-1], return_index=True)  # The last value wins.
+        is_real = without_padding(ids)
+        ids = ids.reshape(-1) if is_real is None else np.where(is_real, ids.reshape(-1), -1)
+        if all(path in store.layout.in_record and path not in self.names.flags for path in leaves):
+            slots = np.where(ids >= there.start, ids % self.capacity, -1)
+            completely(functools.partial(store.write_packed, slots, leaves))
+            return
+        distinct, from_end = np.unique(ids[::-1], return_index=True)  # The last value wins.
         at = (ids.size - 1 - from_end)[distinct >= there.start]
         if len(at):
             leaves = {path: backend_of(value).take_rows(value, at) for path, value in leaves.items()}
-            store.prepare_write(ids.reshape(-1)[at], leaves)()
+            store.prepare_write(ids[at], leaves)()
 
     def clear(self) -> None:
         if self.store is not None:

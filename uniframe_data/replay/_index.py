@@ -1,8 +1,7 @@
 """Which steps a buffer holds, and how they follow each other."""
 
 import functools
-import importlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,11 +16,29 @@ from ._tables import AGE, END, FIRST, FREE, HIGH, NEXT_AGE, OLDEST, PLACE, SAMPL
 _AT_ONCE = 1 << 18
 
 
+_ROWS_OF_A_CALL: dict[str, Callable[..., int]] = {
+    "commit": lambda payload, block_rows, spacing, has_next, start, stop, *_: stop - start,
+    "gather": lambda table, ids, *_: len(ids),
+    "scatter": lambda table, slots, *_: len(slots),
+    "ahead": lambda ids, *_: len(ids),
+    "slices": lambda fractions, out, *_: out.size,
+    "sum_rewards": lambda ids, *_: len(ids),
+}
+
+
+def _load_kernels() -> Any:
+    from uniframe_interface.compiled import warming
+
+    from . import _kernels
+
+    return warming(_kernels, _ROWS_OF_A_CALL, f"{__package__}._warm_up")
+
+
 @functools.cache
 def kernels() -> Any:
     """The compiled loops. They are imported late, since numba is slow to import."""
     # An import of numba that Ctrl-C cuts short cannot be repeated.
-    return uninterrupted(lambda: importlib.import_module("._kernels", __package__))
+    return uninterrupted(_load_kernels)
 
 
 def most_frames(capacity: int, streams: int, depth: int) -> int:
@@ -150,6 +167,14 @@ class StepIndex:
             known = self._known = _KnownEpisodes(ids, first_steps, Episodes(lengths[lengths > 0]))
         return known.episodes
 
+    def take_frames(self, count: int) -> Rows:
+        """Frames that nothing names yet. The caller has made room for them."""
+        head = self.head
+        reused = min(count, int(head[FREE]))
+        head[FREE] -= reused
+        head[HIGH] += count - reused
+        return np.append(self.free[head[FREE] :][:reused], np.arange(head[HIGH] - count + reused, head[HIGH]))
+
     def end_episodes(self, streams: Rows) -> None:
         """Makes the next step of these streams begin an episode."""
         self.streams[streams, NEXT_AGE] = 0
@@ -181,7 +206,7 @@ class StepIndex:
 
     def rebuild(self) -> None:
         """Works the rest out from the live steps: after loading, or after a process has died in a commit."""
-        if self.head[WRITING]:
+        if self.head[WRITING] > 0:
             self.streams[self.head[WRITING] - 1, NEXT_AGE] = 0
         if not 0 <= self.head[HIGH] <= self.most_frames:
             raise ValueError(f"{self.head[HIGH]} frames cannot be in use")

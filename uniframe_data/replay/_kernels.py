@@ -3,7 +3,7 @@
 import numpy as np
 
 from uniframe_interface.arrays import Host
-from uniframe_interface.compiled import copy_bytes, fence, kernel, prefetch
+from uniframe_interface.compiled import bytes_differ, copy_bytes, fence, kernel, prefetch
 
 from ._tables import AGE, END, FIRST, FREE, HIGH, NEXT_AGE, OLDEST, PLACE, STOP, STREAM, WRITING
 
@@ -12,8 +12,9 @@ _ROWS_AHEAD = 12
 
 
 @kernel
-def _release(frames: Host, head: Host, uses: Host, free: Host) -> None:
-    for frame in frames:
+def _release(frames: Host, row: int, head: Host, uses: Host, free: Host) -> None:
+    for n in range(frames.shape[1]):
+        frame = frames[row, n]
         if frame >= 0:
             uses[frame] -= 1
             if uses[frame] == 0:
@@ -31,17 +32,21 @@ def _new_frame(head: Host, free: Host) -> int:
 
 
 @kernel
-def _differs(ours: Host, theirs: Host) -> bool:
-    difference = 0
-    for n in range(len(ours)):
-        difference |= ours[n] ^ theirs[n]
-    return difference != 0
+def _copy_field(target: Host, at: int, source: Host, start: int, size: int) -> None:
+    if size == 1:  # A size that is known here is a single move.
+        copy_bytes(target, at, source, start, 1)
+    elif size == 4:
+        copy_bytes(target, at, source, start, 4)
+    else:
+        copy_bytes(target, at, source, start, size)
 
 
 @kernel
 def commit(
     payload: Host,
     block_rows: int,
+    spacing: int,
+    has_next: bool,
     start: int,
     stop: int,
     stream_of: Host,
@@ -64,19 +69,23 @@ def commit(
 ) -> int:
     """Adds the rows of `payload` from `start` on. Returns where it stopped: at `stop`, unless a table must grow.
 
-    `payload` is blocks of `block_rows` rows, each a key at a time. Row r goes to `stream_of[r % len(stream_of)]`, or
-    nowhere if that is negative, and begins an episode if `cuts[r]`. `placed[r]` gets its slot, and the new frames of
-    its obs and next_obs. `cuts` and `placed` may be empty.
+    `payload` is blocks of `block_rows` rows, each a key at a time, which lies at its offset times `spacing`. Row r goes
+    to `stream_of[r % len(stream_of)]`, or nowhere if that is negative, and begins an episode if `cuts[r]`. `placed[r]`
+    gets its slot, and the new frames of its obs and next_obs. `cuts` and `placed` may be empty.
 
     A step is evicted before its slot is written, and counts only afterwards, so a process may die at any point.
     """
     capacity = len(steps)
     width = len(payload) // stop
     depth = refs.shape[1]
-    has_next = len(pairs) > 0 and pairs[0, 2] >= 0
-    window = np.empty(depth, np.int32)
+    # These count along with the rows, since a division costs as much as a copy.
+    turn = start % len(stream_of) - 1
+    at = start % block_rows - 1
+    slot = head[STOP] % capacity - 1
     for row in range(start, stop):
-        stream = stream_of[row % len(stream_of)]
+        turn = 0 if turn + 1 == len(stream_of) else turn + 1
+        at = 0 if at + 1 == block_rows else at + 1
+        stream = stream_of[turn]
         if stream < 0:
             continue
         place = streams[stream, END]
@@ -86,49 +95,50 @@ def commit(
             return row
         head[WRITING] = stream + 1
         fence()
-        slot = head[STOP] % capacity
-        at = row % block_rows
+        slot = 0 if slot + 1 == capacity else slot + 1
         block = (row - at) * width
         if head[STOP] - head[FIRST] == capacity:
             head[FIRST] += 1
             fence()
             streams[steps[slot, STREAM], OLDEST] += 1
-            _release(refs[slot], head, uses, free)
+            if depth:
+                _release(refs, slot, head, uses, free)
 
         age = 0 if len(cuts) and cuts[row] else streams[stream, NEXT_AGE]
+        is_new = age == 0 or not has_next  # Whether its obs is not the last step's next_obs.
         for n in range(len(pairs) if has_next else 0):
             size = pairs[n, 0]
-            kept = pairs[n, 3]
-            obs = block + pairs[n, 1] * block_rows + at * size
-            if age and _differs(payload[obs : obs + size], last[stream, kept : kept + size]):
-                age = 0
-            next_obs = block + pairs[n, 2] * block_rows + at * size
-            copy_bytes(last, stream * last.shape[1] + kept, payload, next_obs, size)
+            kept = stream * last.shape[1] + pairs[n, 3]
+            if age and bytes_differ(payload, block + pairs[n, 1] * spacing + at * size, last, kept, size):
+                is_new = True
+                age = 0 if pairs[n, 5] else age
+            copy_bytes(last, kept, payload, block + pairs[n, 2] * spacing + at * size, size)
         for n in range(len(fields)):
             size = fields[n, 0]
-            source = block + fields[n, 1] * block_rows + at * size
-            copy_bytes(records, slot * records.shape[1] + fields[n, 2], payload, source, size)
+            source = block + fields[n, 1] * spacing + at * size
+            _copy_field(records, slot * records.shape[1] + fields[n, 2], payload, source, size)
 
         obs_frame = next_frame = -1
         if depth:
-            if not (age and has_next):
+            if is_new:
                 obs_frame = _new_frame(head, free)
             if has_next:
                 next_frame = _new_frame(head, free)
-            for n in range(len(pairs)):
-                size = pairs[n, 0]
-                for frame, column in ((obs_frame, pairs[n, 1]), (next_frame, pairs[n, 2])):
-                    if frame >= 0 and pairs[n, 4] >= 0:
-                        source = block + column * block_rows + at * size
-                        copy_bytes(frames, frame * frames.shape[1] + pairs[n, 4], payload, source, size)
+            for n in range(2 * len(pairs)):
+                frame = next_frame if n & 1 else obs_frame
+                size = pairs[n >> 1, 0]
+                if frame >= 0 and pairs[n >> 1, 4] >= 0:
+                    source = block + pairs[n >> 1, 1 + (n & 1)] * spacing + at * size
+                    copy_bytes(frames, frame * frames.shape[1] + pairs[n >> 1, 4], payload, source, size)
+            goes_on = age > 0 and not (is_new and has_next)
+            for n in range(depth - 1):
+                refs[slot, n] = tails[stream, n + 1] if goes_on else obs_frame
+            refs[slot, depth - 1] = next_frame if has_next else obs_frame
             for n in range(depth):
-                window[n] = tails[stream, min(n + 1, depth - 1)] if age else obs_frame
-            window[depth - 1] = next_frame if has_next else obs_frame
+                uses[refs[slot, n]] += 2  # One for the step, and one for the stream's next step.
+            _release(tails, stream, head, uses, free)
             for n in range(depth):
-                uses[window[n]] += 2  # One for the step, and one for the stream's next step.
-            _release(tails[stream], head, uses, free)
-            for n in range(depth):
-                refs[slot, n] = tails[stream, n] = window[n]
+                tails[stream, n] = refs[slot, n]
         if len(placed):
             placed[row, 0] = slot
             placed[row, 1] = obs_frame
@@ -171,14 +181,16 @@ def gather(table: Host, ids: Host, first: int, fields: Host, out: Host) -> None:
                 prefetch(table, starts[n + _ROWS_AHEAD] + min(offset, high - 1))
         for field in range(len(fields) if n >= 0 else 0):
             size = fields[field, 0]
-            source = starts[n] + fields[field, 1]
-            target = fields[field, 2] + n * size
-            if size == 1:  # A size that is known here is a single move.
-                copy_bytes(out, target, table, source, 1)
-            elif size == 4:
-                copy_bytes(out, target, table, source, 4)
-            else:
-                copy_bytes(out, target, table, source, size)
+            _copy_field(out, fields[field, 2] + n * size, table, starts[n] + fields[field, 1], size)
+
+
+@kernel
+def scatter(table: Host, slots: Host, offset: int, values: Host) -> None:
+    """Writes each row of the bytes `values` at this offset of its slot, in order. A negative slot is skipped."""
+    size = values.shape[1]
+    for n in range(len(slots)):
+        if slots[n] >= 0:
+            copy_bytes(table, slots[n] * table.shape[1] + offset, values, n * size, size)
 
 
 @kernel

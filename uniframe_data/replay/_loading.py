@@ -28,7 +28,7 @@ from ._blocks import (
     saved_space,
     spans_of,
 )
-from ._layout import leaf_payload, next_of
+from ._layout import leaf_payload
 from ._reading import core_of
 from ._saving import link_tree, save
 from ._segments import SegmentedSlots
@@ -90,7 +90,8 @@ def _note_newest_observations(store: StepStore) -> None:
     has_steps = parts.lengths > 0
     newest = index.ids_of_rows(parts.ends[has_steps] - 1)
     for path, offset in store.layout.in_last.items() if len(newest) else ():
-        data = leaf_payload(store.layout.leaves[path], store.read({next_of(path): newest})[next_of(path)])
+        later = store.layout.next_of(path)
+        data = leaf_payload(store.layout.leaves[path], store.read({later: newest})[later])
         rows = np.frombuffer(data, np.uint8).reshape(len(newest), -1)
         index.last[has_steps, offset : offset + rows.shape[1]] = rows
 
@@ -98,7 +99,8 @@ def _note_newest_observations(store: StepStore) -> None:
 def _new_buffer(kind: Any, manifest: Mapping[str, Any], **options: Any) -> Any:
     if issubclass(kind, InSharedMemory):
         options["writers"] = manifest["streams"] // (manifest["num_envs"] or 1)
-        if options.pop("path") or options.pop("storage") or options["writers"] == 1:
+        options = {name: value for name, value in options.items() if name != "storage" or value}
+        if options.pop("path") or options["writers"] == 1:
             raise ValueError("only a SharedReplayBuffer's save loads as one; extend() a new one with another's rows")
     buffer = kind(manifest["capacity"], manifest["num_envs"], **options)
     core_of(buffer).stream_count = manifest["streams"]
@@ -122,6 +124,7 @@ def load(
     with described_in(root / MANIFEST):
         saved = manifest["backend"]
         settings = {name: manifest[name] for name in ("n_step", "gamma", "frame_stack")}
+        settings |= {"roles": manifest["roles"]} if manifest.get("roles") else {}  # A subclass may not take any.
         sampler = sampler or sampler_from_json(manifest["sampler"])
         choices = manifest.get("choices", {"listed": []})
         storage = {p if isinstance(p, str) else tuple(p): spec_from_plain(spec) for p, spec in choices["listed"]}

@@ -32,7 +32,6 @@ class _GatherPlan:
             self.size += -(-count * leaf.row_bytes // 64) * 64
         self.fields = np.array(fields, np.int64)
         self.allocate: Callable[..., Host] = np.empty if self.size < _QUICKLY_COPIED_BYTES else empty
-        self.kernel = kernels().gather
 
 
 class PackedStorage(Storage):
@@ -54,7 +53,7 @@ class PackedStorage(Storage):
         """These leaves, or all if none is named, of the rows `ids % len(self)`. The ids are one lap from `first` on."""
         plan = self._plans.get((paths, len(ids))) or self._make_plan(paths, len(ids))
         out = plan.allocate((plan.size,), _BYTE)
-        plan.kernel(self.table, ids, first, plan.fields, out)
+        kernels().gather(self.table, ids, first, plan.fields, out)
         return {path: np.ndarray(shape, dtype, out, offset) for path, shape, dtype, offset in plan.arrays}
 
     def _make_plan(self, paths: tuple[KeyPath, ...], count: int) -> _GatherPlan:
@@ -85,11 +84,13 @@ class PackedStorage(Storage):
         self.write_leaves(rows, self.space.split(values))
 
     def write_leaves(self, rows: Rows, leaves: Leaves) -> None:
+        """Here rows may repeat, and the last value then wins. A negative row is skipped."""
         for path, values in leaves.items():
             leaf = self.space.leaves[path]
             start = self._offsets[path]
             data = as_bytes(np.asarray(to_host(values), leaf.dtype)).reshape(len(rows), leaf.row_bytes)
-            self.table[rows, start : start + leaf.row_bytes] = data
+            data.flags.writeable = False  # So that numba compiles for one type of array.
+            kernels().scatter(self.table, rows.astype(np.int64, copy=False), start, data)
 
     def scalars(self, path: KeyPath) -> Host:
         """A view of a leaf that is one number, in every row. It is valid only as long as `table` does not grow."""

@@ -8,7 +8,7 @@ import numpy as np
 from uniframe_interface.arrays import Host, Leaves
 
 from ..batches import Batch, BufferNode, Episodes, Finish, ReadPlan, node_of
-from ..common import Request, Rows, map_shared
+from ..common import KeyNames, Request, Rows, map_shared
 from ..samplers import WHOLE_EPISODE, Timeline
 from ._core import ReplayCore
 from ._tables import FIRST, STOP
@@ -81,6 +81,10 @@ class BufferTimeline(Timeline):
             return range(0)
         counters = store.index.counters
         return range(counters[FIRST], counters[STOP])
+
+    @property
+    def names(self) -> KeyNames:
+        return self._core.names
 
     @property
     def capacity(self) -> int:

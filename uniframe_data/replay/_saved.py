@@ -9,7 +9,7 @@ import numpy as np
 from uniframe_interface.arrays import Host, KeyPath, empty
 from uniframe_interface.spaces import LeafSpace
 
-from ..common import MissingFileError, Rows, groups
+from ..common import KeyNames, MissingFileError, Rows, groups
 from ..files import INDEXES, Access, Folder
 from ..storages import DictStorage, MemoryColumn, Storage, TensorStorage, create_in_memory, described_in, from_bytes
 from ._blocks import (
@@ -23,7 +23,7 @@ from ._blocks import (
     saved_space,
     spans_of,
 )
-from ._layout import Layout, obs_of
+from ._layout import Layout
 from ._segments import read_items, restore_segments
 from ._slots import item_bounds
 from ._tables import AGE, FIRST, STOP, STREAM
@@ -124,7 +124,8 @@ class SavedBuffer:
             space, specs = saved_space(self.manifest)
             on_host = {path: TensorStorage.spec() for path, spec in specs.items() if spec.storage is TensorStorage}
             stack = self.manifest["frame_stack"]
-            self.layout = Layout(space, specs | on_host, stack, None, self.manifest["shares_frames"])
+            names = KeyNames.of(self.manifest.get("roles"))
+            self.layout = Layout(space, specs | on_host, stack, None, names, self.manifest["shares_frames"])
             self.order = _Order(self.root, self.manifest)
 
     @staticmethod
@@ -153,7 +154,7 @@ class _SavedLeaf(Storage):
     def __init__(self, saved: SavedBuffer, path: KeyPath, allow_pickle: bool) -> None:
         layout = saved.layout
         is_shared = path in layout.shared
-        entry = saved.manifest["columns"][str(list(layout.leaves).index(obs_of(path) if is_shared else path))]
+        entry = saved.manifest["columns"][str(list(layout.leaves).index(layout.obs_of(path) if is_shared else path))]
         self.space = layout.shown_space().leaves[path]
         self._root = saved.root
         self._path = path

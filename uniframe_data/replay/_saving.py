@@ -17,7 +17,17 @@ from ..datasets import publish
 from ..files import Access, Folder, as_bytes, claim_for_writing, crc32, is_clutter, prepare_destination, writing
 from ..samplers import sampler_to_json
 from ..storages import as_specs, plain_options
-from ._blocks import BLOCKS, MANIFEST, PLAIN_ROWS, REPLAY_FORMAT, SEGMENTS, index_columns, index_tables, read_manifest
+from ._blocks import (
+    BLOCKS,
+    MANIFEST,
+    OWN_KEYS,
+    PLAIN_ROWS,
+    REPLAY_FORMAT,
+    SEGMENTS,
+    index_columns,
+    index_tables,
+    read_manifest,
+)
 from ._core import ReplayCore
 from ._segments import SegmentedSlots
 from ._slots import STAMPED_ROWS, Slots
@@ -133,7 +143,7 @@ class _Save:
         return {
             "space": layout.space.to_json(),
             "storages": plain_options({"all": [layout.specs[path] for path in layout.leaves]})["all"],
-            "shares_frames": layout.shares,
+            "shares_frames": layout.sharing,
             "columns": columns,
             "tables": {name: self.array(table) for name, table in index_tables(index).items()},
         }
@@ -164,6 +174,7 @@ def _settings(core: ReplayCore) -> dict[str, Any]:
         "num_envs": front.num_envs,
         "streams": core.stream_count,
         "frame_stack": front.frame_stack,
+        "roles": core.names.changed(),
         "n_step": reader.n_step and int(reader.n_step),
         "gamma": float(reader.gamma),
         "backend": [front.backend.name, front.backend.device_name],
@@ -173,12 +184,14 @@ def _settings(core: ReplayCore) -> dict[str, Any]:
     }
 
 
-def _required_features(store: StepStore | None) -> list[str]:
+def _required_features(core: ReplayCore) -> list[str]:
     """What a reader must know to open the save. Without any, every release opens it."""
+    store = core.store
+    features = [OWN_KEYS] if core.names.changed() or (store and isinstance(store.layout.sharing, list)) else []
     if store is None:
-        return []
+        return features
     of_users = [path for path in store.layout.in_own_storage if not store.layout.specs[path].is_built_in]
-    return [PLAIN_ROWS] if any(not isinstance(store.slots[path], SegmentedSlots) for path in of_users) else []
+    return features + [PLAIN_ROWS] * any(not isinstance(store.slots[path], SegmentedSlots) for path in of_users)
 
 
 def save(core: ReplayCore, root: Path) -> None:
@@ -199,9 +212,12 @@ def save(core: ReplayCore, root: Path) -> None:
 def _save_locked(core: ReplayCore, root: Path) -> None:
     earlier = _earlier_manifest(root)
     store = core.store
+    if store is not None and store.has_moved_frames:
+        core.saves.clear()
+        store.has_moved_frames = False
     job = _Save(root, earlier, core.saves.get(earlier.get("save", "")))
     job.folder.access.unsynced.add(root.parent)
-    manifest = {**REPLAY_FORMAT.header(_required_features(store)), "save": job.name, **_settings(core)}
+    manifest = {**REPLAY_FORMAT.header(_required_features(core)), "save": job.name, **_settings(core)}
     try:
         manifest["sampling"] = job.state(core.front.sample_reader.saved_state())
         if store is not None:

@@ -32,12 +32,12 @@ def _has_file_locks() -> bool:
 
 
 class SharedReplayBuffer(ReplayBuffer, InSharedMemory):
-    """A ReplayBuffer of plain arrays in shared memory. Pass it to other processes, by fork or as an argument.
+    """A ReplayBuffer of arrays in shared memory. Pass it to other processes, by fork or as an argument.
 
     Up to `writers` processes may add at a time, and each has episodes of its own. One that is killed leaves no trace
     but its whole steps. Priorities belong to the process that samples. With `samples_per_insert`, `sample` waits until
     that ratio allows it, and `add` waits once it is `slack` steps ahead; after `timeout` seconds either is a
-    TimeoutError.
+    TimeoutError. `storage` may be "compressed" or "image".
     """
 
     _replay_core: SharedCore
@@ -56,6 +56,8 @@ class SharedReplayBuffer(ReplayBuffer, InSharedMemory):
         gamma: float = 0.99,
         frame_stack: int = 1,
         *,
+        storage: Choices = None,
+        roles: Mapping[str, str] | None = None,
         writers: int = 32,
         samples_per_insert: float | None = None,
         slack: int = 10_000,
@@ -70,7 +72,9 @@ class SharedReplayBuffer(ReplayBuffer, InSharedMemory):
         self._memory = _memory or SharedMemory()
         self._writers = positive("writers", writers)
         self._limits = {"samples_per_insert": samples_per_insert, "slack": slack, "timeout": timeout}
-        super().__init__(capacity, num_envs, space, backend, device, seed, sampler, n_step, gamma, frame_stack)
+        super().__init__(
+            capacity, num_envs, space, backend, device, seed, sampler, n_step, gamma, frame_stack, storage, roles=roles
+        )
         self._limiter = None
         if samples_per_insert is not None:
             self._limiter = Limiter(self._replay_core, samples_per_insert, slack, timeout)
@@ -78,7 +82,7 @@ class SharedReplayBuffer(ReplayBuffer, InSharedMemory):
         _here[self._memory.token] = self
 
     def _make_replay_core(self, front: Any, storage: Choices, path: PathLike | None) -> SharedCore:
-        return SharedCore(front, self._memory, self._writers)
+        return SharedCore(front, storage, self._memory, self._writers)
 
     def add(self, /, where: Any = None, **step: Any) -> None:
         """As for a ReplayBuffer. When it returns, every process sees the step."""
@@ -108,11 +112,11 @@ class SharedReplayBuffer(ReplayBuffer, InSharedMemory):
         reader = self.sample_reader
         options = {"backend": self.backend, "sampler": self.sampler, "n_step": reader.n_step, "gamma": reader.gamma}
         options |= {"capacity": self.capacity, "num_envs": self.num_envs, "frame_stack": self.frame_stack}
-        options |= {"writers": self._writers, **self._limits}
-        return _attach, (self._memory.ticket(), self._memory.token, layout.space, layout.shares, options)
+        options |= {"writers": self._writers, "storage": layout.specs, "roles": layout.names.changed(), **self._limits}
+        return _attach, (self._memory.ticket(), self._memory.token, layout.space, layout.sharing, options)
 
 
-def _attach(ticket: Any, token: bytes, space: Space, shares: bool, options: dict[str, Any]) -> SharedReplayBuffer:
+def _attach(ticket: Any, token: bytes, space: Space, shares: Any, options: dict[str, Any]) -> SharedReplayBuffer:
     buffer = _here.get(token)
     if buffer is None:
         buffer = SharedReplayBuffer(**options, _memory=SharedMemory.attach(ticket, token))

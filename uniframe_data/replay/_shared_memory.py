@@ -20,11 +20,13 @@ from uniframe_interface.arrays import Host, KeyPath, describe_key
 
 from ..common import Rows
 from ..files import nameless_file
-from ..storages import StorageSpec
+from ..storages import Choices, StorageSpec
 from ._core import Front, ReplayCore
+from ._layout import Sharing
 from ._memory import Memory
+from ._shared_rows import SharedEncodedSlots
 from ._store import Insertion, StepStore
-from ._tables import WRITING
+from ._tables import FIRST, STOP, STREAM, WRITING
 
 _TOKEN_BYTES = 16
 _TRIES_BEFORE_SLEEPING = 200
@@ -89,10 +91,10 @@ class SharedCore(ReplayCore):
 
     memory: SharedMemory
 
-    def __init__(self, front: Front, memory: SharedMemory, writers: int) -> None:
+    def __init__(self, front: Front, storage: Choices, memory: SharedMemory, writers: int) -> None:
         import fcntl
 
-        super().__init__(front, None, memory, writers)
+        super().__init__(front, storage, memory, writers)
         self._writers = writers
         self._lock_bytes = fcntl.lockf
         self._wait = fcntl.LOCK_EX
@@ -121,6 +123,8 @@ class SharedCore(ReplayCore):
         if self.store is None:
             if self._is_forked:
                 raise ValueError("the buffer had no keys when this process began; give it space=")
+        elif self.store.layout.in_own_storage and self._unfinished[0]:
+            self._take_back_unfinished_steps(self.store)
         elif self.store.index.counters[WRITING]:  # A process died in a commit.
             self.store.index.rebuild()
 
@@ -152,14 +156,36 @@ class SharedCore(ReplayCore):
         self,
         space: Space,
         specs: dict[KeyPath, StorageSpec] | None = None,
-        shares: bool | None = None,
+        shares: Sharing = None,
         in_segments: Collection[KeyPath] = (),
     ) -> StepStore:
         self.memory.start_again()
         store = super().new_store(space, specs, shares, in_segments)
         for path in store.layout.in_own_storage:
-            raise ValueError(f"{describe_key(path)} is no plain array, so it cannot be shared")
+            if not isinstance(store.slots[path], SharedEncodedSlots):
+                raise ValueError(
+                    f"{describe_key(path)} is no plain array, compressed or a picture, so it cannot be shared"
+                )
+        self._unfinished = self.memory.table((1,), np.int64)
         return store
+
+    def store_rows(self, store: StepStore, rows: Insertion) -> None:
+        """Encoded rows are written after the index has their steps, so those steps count only once that is done."""
+        if rows.items and rows.first_id is None:
+            self._unfinished[0] = store.index.next_id + 1
+        super().store_rows(store, rows)
+        self._unfinished[0] = 0
+
+    def _take_back_unfinished_steps(self, store: StepStore) -> None:
+        index = store.index
+        first = int(self._unfinished[0]) - 1
+        lost = np.arange(max(first, index.ids.start), index.next_id)
+        index.head[WRITING] = index.head[WRITING] or -1
+        index.end_episodes(index.steps[lost % index.capacity, STREAM])
+        index.head[FIRST] = min(index.head[FIRST], first)
+        index.head[STOP] = first
+        index.rebuild()
+        self._unfinished[0] = 0
 
     def add_packed(self, payload: bytes) -> None:
         """Adds a step that `packer` has packed."""

@@ -63,8 +63,11 @@ class Slots:
 
     def put(self, slots: Rows, items: Array, streams: Rows | None = None) -> None:
         """Overwrites distinct slots, and may be repeated. `streams` says whose rows they are, if they are new."""
-        self.stamps[slots // STAMPED_ROWS] = self.clock
+        self.stamp(slots)
         self._put(slots, items, streams)
+
+    def stamp(self, slots: Rows) -> None:
+        self.stamps[slots // STAMPED_ROWS] = self.clock
 
     def _put(self, slots: Rows, items: Array, streams: Rows | None) -> None:
         try:

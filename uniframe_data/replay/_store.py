@@ -16,17 +16,17 @@ from ..common import Request, Rows, completely
 from ..samplers import roles_of
 from ..storages import MemoryColumn, TensorStorage, create_in_memory
 from ._index import StepIndex, index_bytes_per_step, kernels, most_frames
-from ._layout import FLAGS, Layout, next_of, obs_of
+from ._layout import ORIGIN, Columns, Layout
 from ._memory import Memory, TooLargeError
 from ._packed import PackedStorage
 from ._segments import SegmentedSlots
+from ._shared_rows import SharedEncodedSlots
 from ._slots import EncodedSlots, Slots
-from ._tables import FIRST, FREE, HIGH
+from ._tables import FIRST, FREE, HIGH, WRITING
 
 _NO_CUTS = np.zeros(0, bool)
 _NOT_PLACED = np.zeros((0, 3), np.int64)
 _BYTE = np.dtype(np.uint8)
-_REWARD = ("reward",)
 _MOST_STEPS = (1 << 30) - (1 << 20)  # Frames, of which a step may have two, are numbered in 32 bits.
 
 
@@ -38,7 +38,7 @@ class Insertion:
     the capacity, so no slot comes twice.
     """
 
-    payload: bytes
+    payload: bytes | Columns
     block_rows: int
     count: int
     streams: Rows
@@ -76,6 +76,7 @@ class StepStore:
         self.memory = memory
         self.capacity = capacity
         self._clock = 1
+        self.has_moved_frames = False  # Whether older steps show other frames than at the last save.
         self._all_in_record = len(layout.in_record) == len(layout.leaves)
         most = most_frames(capacity, streams, layout.depth)
         likely = capacity + capacity // 64 + 2 * streams * layout.depth + 2
@@ -118,6 +119,8 @@ class StepStore:
             spec = TensorStorage.spec()
         storage = None if in_segments else create_in_memory(spec, space)
         if storage is not None and isinstance(storage.stored_column, MemoryColumn):
+            if self.memory.is_fixed and not space.dtype.hasobject:
+                return SharedEncodedSlots(storage, storage.stored_column, most_rows, self.memory, len(self.slots))
             return EncodedSlots(storage, storage.stored_column, most_rows)
         if storage is not None and storage.can_overwrite:
             return Slots(storage, most_rows)
@@ -133,13 +136,13 @@ class StepStore:
 
     def insertion(self, leaves: Leaves, streams: Rows, cuts: Host | None, items: Leaves) -> Insertion:
         """For checked leaves with a row for each of `streams`, and the `items` that `prepare` made of them."""
-        return Insertion(self.layout.payload(leaves), len(streams), len(streams), streams, cuts, items)
+        return Insertion(self.layout.in_place(leaves), len(streams), len(streams), streams, cuts, items)
 
     def prepare(self, leaves: Leaves) -> Leaves:
         """What the storages will be given. A row that any of them refuses is a ValueError, and changes nothing."""
         items = {}
         for path, values in leaves.items():
-            stored = obs_of(path) if path in self.layout.shared else path
+            stored = self.layout.obs_of(path) if path in self.layout.shared else path
             if stored in self.layout.in_own_storage:
                 try:
                     items[path] = self.slots[stored].prepare(values)
@@ -158,13 +161,17 @@ class StepStore:
             done = 0
         else:
             done = new.rows_before(index.next_id - new.first_id)
-        data = np.frombuffer(new.payload, _BYTE)
+        payload = new.payload
+        if isinstance(payload, Columns):
+            data, spacing, fields, pairs = ORIGIN, 1, payload.fields, payload.pairs
+        else:
+            data, spacing, fields, pairs = np.frombuffer(payload, _BYTE), new.block_rows, layout.fields, layout.pairs
         cuts = _NO_CUTS if new.cuts is None else new.cuts
-        rows = new.streams, cuts, new.placed, layout.fields, layout.pairs, layout.flags
+        rows = new.streams, cuts, new.placed, fields, pairs, layout.flags
         try:
             while done < new.count:
                 tables = self.records.table, self.frames.table, *index.arrays()
-                done = kernels().commit(data, new.block_rows, done, new.count, *rows, *tables)
+                done = kernels().commit(data, new.block_rows, spacing, layout.has_next, done, new.count, *rows, *tables)
                 if done < new.count:
                     self._grow()
         finally:
@@ -182,7 +189,7 @@ class StepStore:
             else:  # Each obs and then its next_obs: the order of time, which video needs.
                 backend = backend_of(values)
                 in_time = np.arange(2 * len(placed)).reshape(2, -1).T.ravel()
-                values = backend.take_rows(backend.concatenate((values, items[next_of(path)])), in_time)
+                values = backend.take_rows(backend.concatenate((values, items[self.layout.next_of(path)])), in_time)
                 slots = placed[:, 1:].ravel()
                 owners = streams.repeat(2)
             used = np.flatnonzero(slots >= 0)
@@ -235,8 +242,8 @@ class StepStore:
 
     def _read_frames(self, request: Request) -> Leaves:
         leaves = {}
-        for path in dict.fromkeys(map(obs_of, request)):
-            twins = [twin for twin in (path, next_of(path)) if twin in request]
+        for path in dict.fromkeys(map(self.layout.obs_of, request)):
+            twins = [twin for twin in (path, self.layout.next_of(path)) if twin in request]
             if path in self.layout.in_frame:
                 for twin in twins:
                     leaves[twin] = self.frames.gather((path,), request[twin])[path]
@@ -253,15 +260,16 @@ class StepStore:
     def _sum_plan(self) -> _SumPlan | None:
         """None unless the reward is one float in the record, and the index knows where every episode ends."""
         layout = self.layout
-        reward = layout.leaves.get(_REWARD)
-        if reward is None or _REWARD not in layout.in_record or reward.shape or reward.dtype.char not in "fd":
+        summed = (layout.names.reward,)
+        reward = layout.leaves.get(summed)
+        if reward is None or summed not in layout.in_record or reward.shape or reward.dtype.char not in "fd":
             return None
-        roles = roles_of(layout.space)
-        if not roles.has_only_buffer_flags:
+        roles = roles_of(layout.space, layout.names)
+        if not set(roles.boundaries) <= set(layout.names.flags):
             return None
         of_last = tuple(path for path in layout.leaves if path in roles.of_last_step)
-        of_first = tuple(path for path in layout.leaves if path not in (*of_last, _REWARD))
-        return _SumPlan(self.records.scalars(_REWARD), of_first, of_last)
+        of_first = tuple(path for path in layout.leaves if path not in (*of_last, summed))
+        return _SumPlan(self.records.scalars(summed), of_first, of_last)
 
     def read_summed(self, ids: Rows, powers: Host) -> Leaves | None:
         """The n-step transitions from these steps, if a kernel can sum them. `powers` are gamma's, from 0 to n."""
@@ -270,7 +278,7 @@ class StepStore:
         rewards, of_first, of_last = self._sum_plan
         index = self.index
         lasts, totals, discounts = kernels().sum_rewards(ids, powers, rewards, index.streams, index.steps, index.order)
-        leaves: Leaves = {_REWARD: totals, ("discount",): discounts}
+        leaves: Leaves = {(self.layout.names.reward,): totals, ("discount",): discounts}
         if not (self._all_in_record and of_first and of_last):
             return leaves | self.read(dict.fromkeys(of_first, ids) | dict.fromkeys(of_last, lasts))
         first = index.counters[FIRST]
@@ -286,9 +294,9 @@ class StepStore:
         """Checks new values for distinct live steps, and returns the function that writes them."""
         slots = ids % self.capacity
         for path, values in leaves.items():
-            if path in self.layout.shared:
+            if path in self.layout.shared and self.layout.sharing is True:
                 raise TypeError(f"{describe_key(path)} is shared by neighbouring steps, and cannot be overwritten")
-            if path in FLAGS and not np.array_equal(self.slots[path].get(slots), to_host(values)):
+            if path in self.layout.names.flags and not np.array_equal(self.slots[path].get(slots), to_host(values)):
                 raise ValueError(f"{describe_key(path)} cannot change: the episodes were laid out by it")
         items = leaves | self.prepare(leaves)
         return lambda: completely(lambda: self._overwrite(slots, items))
@@ -297,8 +305,39 @@ class StepStore:
         self.memory.note_change()
         self._overwrites[0] += 1
         for path, values in items.items():
-            self.slots[path].put(slots, values)
+            if path in self.layout.shared:
+                self.slots[self.layout.obs_of(path)].put(self._own_frames(slots, path), values)
+            else:
+                self.slots[path].put(slots, values)
         self.settle()
+
+    def _own_frames(self, slots: Rows, path: KeyPath) -> Rows:
+        """The frames that these steps show under `path`. One that another step shows too is copied first."""
+        index = self.index
+        column = int(path not in self.layout.observed)
+        if index.head[WRITING]:  # An interrupt came while the frames were being counted.
+            index.rebuild()
+        copied = slots[index.uses[index.refs[slots, column]] > 1]
+        if len(copied):
+            self.grow_frames(int(index.head[HIGH] - index.head[FREE]) + len(copied) + 2)
+            self.has_moved_frames = True
+            index.head[WRITING] = -1
+            old = index.refs[copied, column]
+            new = index.take_frames(len(copied))
+            self.frames.table[new] = self.frames.table[old]
+            index.refs[copied, column] = new
+            index.uses[new] = 1
+            index.uses[old] -= 1
+            index.head[WRITING] = 0
+        return index.refs[slots, column].astype(np.int64)
+
+    def write_packed(self, slots: Rows, leaves: Leaves) -> None:
+        """The quick way to overwrite leaves of the record that are no flags. Negative slots are skipped."""
+        self.memory.note_change()
+        self._overwrites[0] += 1
+        for path in leaves:
+            self.slots[path].stamp(slots[slots >= 0])
+        self.records.write_leaves(slots, leaves)
 
     def tick(self) -> int:
         """The time on the clocks of the slots. Whatever is put from now on is later."""

@@ -5,12 +5,14 @@ It may use `common` and `batches`. `_sum_tree` imports numba, and is loaded at t
 
 from ._base import Sampler
 from ._draw import Draw, NothingToSample
+from ._goals import GoalSampler
 from ._hindsight import HindsightSampler
 from ._holding import raise_hidden_interrupt
 from ._mixture import MixtureSampler
 from ._mixture_reader import reader_of
 from ._prioritized import Priorities, PrioritizedSampler
-from ._reader import BufferReader, HasSampleReader, Reader, SampleReader, check_ids
+from ._reader import BufferReader, HasSampleReader, Reader, SampleReader, check_ids, without_padding
+from ._recency import RecencySampler
 from ._roles import roles_of, warn_of_unused_boundaries
 from ._sampling import Sampling
 from ._saving import sampler_from_json, sampler_to_json
@@ -19,13 +21,15 @@ from ._settings import advice_for, check_assignment
 from ._timeline import WHOLE_EPISODE, Timeline
 from ._tracing import check_change_is_not_traced, check_sampling_is_not_traced
 from ._uniform import UniformSampler, WithoutReplacementSampler
-from ._wrapper import WrapperSampler
+from ._wrapper import BASE, WrapperSampler, layers_of, takes_priorities
 
 __all__ = [
+    "BASE",
     "WHOLE_EPISODE",
     "BufferReader",
     "Draw",
     "EpisodeSampler",
+    "GoalSampler",
     "HasSampleReader",
     "HindsightSampler",
     "MixtureSampler",
@@ -33,6 +37,7 @@ __all__ = [
     "Priorities",
     "PrioritizedSampler",
     "Reader",
+    "RecencySampler",
     "SampleReader",
     "Sampler",
     "Sampling",
@@ -46,10 +51,13 @@ __all__ = [
     "check_change_is_not_traced",
     "check_ids",
     "check_sampling_is_not_traced",
+    "layers_of",
     "raise_hidden_interrupt",
     "reader_of",
     "roles_of",
     "sampler_from_json",
     "sampler_to_json",
+    "takes_priorities",
     "warn_of_unused_boundaries",
+    "without_padding",
 ]

@@ -30,12 +30,17 @@ class Draw:
 
     `relabel(leaves, summed)` may change the leaves that were read, which have one leading axis. `summed` has a row of
     ids for each step, those whose rewards it sums. The function returns the new reward of each of these, on one axis.
+    `ends(summed)` may say after which of those steps a relabelled episode ends, so that the sum stops there.
+
+    Each of `lookups` adds the values of a key at other steps: it has that key, and a flat id for each of `ids`.
     """
 
     ids: Rows
     extras: dict[str, Host] = field(default_factory=dict)
     padding: Host | None = None
     relabel: Callable[[Leaves, Rows], Array] | None = None
+    ends: Callable[[Rows], Host] | None = None
+    lookups: Mapping[str, tuple[str, Rows]] = field(default_factory=dict)
 
 
 def first_ids(ids: Rows) -> Rows:
@@ -45,7 +50,7 @@ def first_ids(ids: Rows) -> Rows:
 
 def take_rows(draws: Sequence[Draw], positions: Rows, source: str) -> Draw:
     """The rows at `positions` of the draws put end to end. `source` names their maker in errors."""
-    if any(draw.relabel is not None for draw in draws):
+    if any(draw.relabel is not None or draw.lookups for draw in draws):
         raise TypeError(f"{source} relabels its steps, so some of them cannot be picked out")
     forms = {(draw.ids.shape[1:], *sorted(draw.extras), draw.padding is None) for draw in draws}
     if len(forms) > 1:
@@ -87,7 +92,8 @@ def checked_draw(draw: Any, timeline: Timeline, source: str) -> Draw:
     padding = None if draw.padding is None else np.array(to_host(draw.padding))
     if padding is not None and (padding.dtype != bool or padding.shape != ids.shape):
         raise ValueError(f"the padding of {source} must be bool {ids.shape}, got {padding.dtype} {padding.shape}")
-    return Draw(ids, extras, padding, draw.relabel)
+    lookups = {name: (key, checked_ids(at, timeline.ids, source)) for name, (key, at) in draw.lookups.items()}
+    return Draw(ids, extras, padding, draw.relabel, draw.ends, lookups)
 
 
 def _checked_extra(value: Any, count: int, source: str) -> Host:

@@ -1,6 +1,6 @@
 """Hindsight relabelling: a step is given a goal that its episode really reached."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
@@ -11,22 +11,14 @@ from uniframe_interface.backends import to_host
 from ..common import Rows
 from ._base import Sampler, State
 from ._draw import Draw
-from ._settings import Checked
+from ._settings import Checked, probability
 from ._timeline import WHOLE_EPISODE, Timeline
 from ._wrapper import PrioritySettingsOfBase, WrapperSampler
-
-_REWARD = ("reward",)
 
 
 def _strategy(name: str, value: str) -> str:
     if value not in ("future", "final", "episode"):
         raise ValueError(f"the {name} is 'future', 'final' or 'episode', got {value!r}")
-    return value
-
-
-def _probability(name: str, value: float) -> float:
-    if not 0 <= value <= 1:
-        raise ValueError(f"the {name} is from 0 to 1, got {value}")
     return value
 
 
@@ -36,12 +28,16 @@ class HindsightSampler(PrioritySettingsOfBase, WrapperSampler):
     `strategy` takes that from this step or a later one ("future"), from the last ("final"), or from any ("episode").
     `reward(achieved, desired)` gets numpy rows and gives their new rewards. `base` draws the steps. If it draws slices
     or episodes, each gets one goal, which is chosen as for its last step.
+
+    `flags` has such a function for each key that depends on the goal, such as `terminated`. An n-step sum stops where
+    the new `terminated` is true. A step that was terminated only under its old goal becomes truncated.
     """
 
     draws_single_steps = False
 
     strategy = Checked(_strategy)
-    probability = Checked(_probability)
+    probability = Checked(probability)
+    flags: Mapping[str, Callable[[Host, Host], Host]] | None = None
 
     def __init__(
         self,
@@ -52,12 +48,14 @@ class HindsightSampler(PrioritySettingsOfBase, WrapperSampler):
         achieved: str = "achieved_goal",
         desired: str = "desired_goal",
         base: Sampler | None = None,
+        flags: Mapping[str, Callable[[Host, Host], Host]] | None = None,
     ) -> None:
         self.reward = reward
         self.strategy = strategy
         self.probability = probability
         self.achieved = achieved
         self.desired = desired
+        self.flags = flags
         super().__init__(base)
 
     def draw_from(self, timeline: Timeline, state: State, count: int, rng: np.random.Generator) -> Draw:
@@ -75,13 +73,21 @@ class HindsightSampler(PrioritySettingsOfBase, WrapperSampler):
             chosen = (chosen[:, None] * length + np.arange(length)).reshape(-1)
             goal_ids = goal_ids.repeat(length)
         draw.relabel = partial(self._relabel, timeline, chosen, goal_ids)
+        if timeline.names.terminated in (self.flags or ()) and len(chosen):
+            draw.ends = partial(self._ends, timeline, chosen, goal_ids)
         return draw
 
     def _goal_paths(self, timeline: Timeline) -> list[KeyPath]:
         """The achieved goal, and the two desired ones."""
-        paths: list[KeyPath] = [("next_obs", self.achieved), ("obs", self.desired), ("next_obs", self.desired)]
+        names = timeline.names
+        paths: list[KeyPath] = [
+            (names.next_obs, self.achieved),
+            (names.obs, self.desired),
+            (names.next_obs, self.desired),
+        ]
         leaves = timeline.space.leaves
-        lacking = [path_text(path) for path in (*paths, _REWARD) if path not in leaves]
+        needed = [*paths, *((name,) for name in (names.reward, *(self.flags or ())))]
+        lacking = [path_text(path) for path in needed if path not in leaves]
         if lacking:
             raise KeyError(f"hindsight needs the keys {lacking}; there are {list(map(path_text, leaves))}")
         return paths
@@ -97,25 +103,47 @@ class HindsightSampler(PrioritySettingsOfBase, WrapperSampler):
             offsets = rng.integers(-timeline.behind(ids), latest + 1)
         return timeline.shift(ids, offsets[:, None]).reshape(-1)
 
+    def _reached(self, timeline: Timeline, ids: Rows) -> Host:
+        achieved = self._goal_paths(timeline)[0]
+        values = to_host(timeline.read_leaves({achieved: ids})[achieved])
+        return values[:, -1] if timeline.frame_stack > 1 else values
+
+    def _ends(self, timeline: Timeline, chosen: Rows, goal_ids: Rows, summed: Rows) -> Host:
+        is_terminated = (self.flags or {})[timeline.names.terminated]
+        goals = self._reached(timeline, goal_ids).repeat(summed.shape[1], 0)
+        found = to_host(is_terminated(self._reached(timeline, summed[chosen].reshape(-1)), goals))
+        is_end = np.zeros(summed.shape, bool)
+        is_end[chosen] = found.reshape(*summed[chosen].shape, -1).any(2)
+        return is_end
+
+    def _relabel_flags(self, timeline: Timeline, chosen: Rows, goals: Host, leaves: Leaves, lasts: Rows) -> None:
+        names = timeline.names
+        for name, flag_of in (self.flags or {}).items():
+            values = leaves[name,] = np.array(to_host(leaves[name,]))
+            before = values[chosen]
+            values[chosen] = to_host(flag_of(self._reached(timeline, lasts), goals)).reshape(before.shape)
+            if name == names.terminated and (names.truncated,) in leaves:
+                truncated = leaves[names.truncated,] = np.array(to_host(leaves[names.truncated,]))
+                is_cut_off = np.logical_and(before, values[chosen] == 0).reshape(len(chosen), -1).any(1)
+                truncated[chosen[is_cut_off]] = True
+
     def _relabel(self, timeline: Timeline, chosen: Rows, goal_ids: Rows, leaves: Leaves, summed: Rows) -> Array:
-        achieved, *desired = self._goal_paths(timeline)
+        _, *desired = self._goal_paths(timeline)
         is_stacked = timeline.frame_stack > 1
-
-        def reached(ids: Rows) -> Host:
-            values = to_host(timeline.read_leaves({achieved: ids})[achieved])
-            return values[:, -1] if is_stacked else values
-
-        rewards = np.array(to_host(timeline.read_leaves({_REWARD: summed.reshape(-1)})[_REWARD]))
+        reward = (timeline.names.reward,)
+        reached = partial(self._reached, timeline)
+        rewards = np.array(to_host(timeline.read_leaves({reward: summed.reshape(-1)})[reward]))
         rewards = rewards.reshape(*summed.shape, *rewards.shape[1:])
         if len(chosen):
             goals = reached(goal_ids)
             for path in desired:
                 leaves[path] = np.array(to_host(leaves[path]))
                 leaves[path][chosen] = goals[:, None] if is_stacked else goals
+            self._relabel_flags(timeline, chosen, goals, leaves, summed[chosen, -1])
             new = to_host(self.reward(reached(summed[chosen].reshape(-1)), goals.repeat(summed.shape[1], 0)))
             if new.size != rewards[chosen].size:
                 raise ValueError(f"the reward function gave the shape {new.shape} for {summed[chosen].size} rows")
-            space = timeline.space.leaves[_REWARD]
+            space = timeline.space.leaves[reward]
             try:
                 new = space.check_rows(new.reshape(-1, *space.shape), (summed[chosen].size,))
             except ValueError as error:

@@ -1,14 +1,19 @@
 """A fixed ratio of rows from each of several sources."""
 
+import itertools
 import math
 import warnings
 from collections.abc import Sequence
 
 import numpy as np
 
-from ._base import Sampler, State
-from ._draw import Draw
+from uniframe_interface.arrays import Host
+
+from ..common import Rows
+from ._base import Sampler, State, draw_with, give_priorities
+from ._draw import Draw, take_rows
 from ._timeline import Timeline
+from ._wrapper import layers_of, takes_priorities
 
 
 def checked_weights(weights: Sequence[float]) -> list[float]:
@@ -31,6 +36,14 @@ def weights_by_size(sizes: Sequence[int], temperature: float) -> list[float]:
     return [(size / largest) ** (1 / checked_temperature(temperature)) if size else 0.0 for size in sizes]
 
 
+def share_out(weights: Sequence[float], count: int, rng: np.random.Generator) -> list[int]:
+    """A share that is no whole number of rows is rounded up or down at random, so it is right on average."""
+    shift = rng.random() * (1 - 1e-9)
+    ends = list(itertools.accumulate(weights, initial=0.0))
+    bounds = [math.floor(round(end / ends[-1] * count, 9) + shift) for end in ends]
+    return [stop - start for start, stop in itertools.pairwise(bounds)]
+
+
 class MixtureSampler(Sampler):
     """Takes a fixed share of each sample from each source of a CombinedBatch, or of any view of one.
 
@@ -40,10 +53,9 @@ class MixtureSampler(Sampler):
 
     Without `weights`, a source's share is in proportion to `len(source) ** (1 / temperature)`. So 1 makes all rows
     equally likely, and a higher temperature moves towards equal shares.
-    """
 
-    extra_keys = ("source",)
-    draws_single_steps = False
+    On one buffer or dataset, each of `samplers` draws its share from all the steps, and `source` is its number.
+    """
 
     temperature = 1.0  # As in what release 0.1 pickled.
 
@@ -68,6 +80,60 @@ class MixtureSampler(Sampler):
                 stacklevel=2,
             )
 
+    @property
+    def has_own_samplers(self) -> bool:
+        """Whether it can draw from one Batch: it has a weight and a sampler for each share."""
+        return self.weights is not None and len(self.samplers) == len(self.weights) == len(self.mixed_samplers)
+
+    @property
+    def mixed_samplers(self) -> list[Sampler]:
+        return [sampler for sampler in self.samplers if sampler is not None]
+
+    def _layers(self) -> list[Sampler]:
+        return [layer for sampler in self.mixed_samplers for layer in layers_of(sampler)]
+
+    @property
+    def extra_keys(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(dict.fromkeys(["source", *(name for layer in self._layers() for name in layer.extra_keys)]))
+
+    @property
+    def draws_single_steps(self) -> bool:  # type: ignore[override]
+        return self.has_own_samplers and all(layer.draws_single_steps for layer in self._layers())
+
+    @property
+    def keeps_state(self) -> bool:  # type: ignore[override]
+        return any(layer.keeps_state for layer in self._layers())
+
+    def _parts(self, state: State) -> list[tuple[Sampler, State, float]]:
+        if self.weights is None or not self.has_own_samplers:
+            advice = "put the sampler that wraps it in its samplers= instead, or give it weights and samplers"
+            raise TypeError(f"a MixtureSampler of sources cannot be a base; {advice}")
+        states = state.setdefault("parts", [{} for _ in self.samplers])
+        return list(zip(self.mixed_samplers, states, checked_weights(self.weights), strict=True))
+
+    def can_draw_from(self, timeline: Timeline, state: State, count: int) -> bool:
+        return all(sampler.can_draw_from(timeline, own, count) for sampler, own, weight in self._parts(state) if weight)
+
     def draw_from(self, timeline: Timeline, state: State, count: int, rng: np.random.Generator) -> Draw:
-        """Each source has a timeline of its own, so the samplers of the sources do the drawing."""
-        raise TypeError("a MixtureSampler cannot be a base; put the sampler that wraps it in its samplers= instead")
+        parts = self._parts(state)
+        shares = share_out([weight for _, _, weight in parts], count, rng)
+        draws = []
+        for number, ((sampler, own, _), share) in enumerate(zip(parts, shares, strict=True)):
+            if share:
+                draw = draw_with(sampler, timeline, own, share, rng)
+                ones = {"weight": np.ones(share, np.float32)} if "weight" in self.extra_keys else {}
+                draw.extras = ones | draw.extras | {"source": np.full(share, number)}
+                draws.append(draw)
+        return take_rows(draws, rng.permutation(count), "each sampler of a MixtureSampler")
+
+    def apply_priorities(self, timeline: Timeline, state: State, ids: Rows, errors: Host) -> None:
+        """Each prioritized sampler learns the errors of all the rows, whichever drew them."""
+        parts = [part for part in self._parts(state) if takes_priorities(part[0])]
+        if not parts:
+            super().apply_priorities(timeline, state, ids, errors)
+        for sampler, own, _ in parts:
+            give_priorities(sampler, timeline, own, ids, errors)
+
+    def restore_state(self, timeline: Timeline, state: State, saved: State) -> None:
+        for (sampler, own, _), saved_part in zip(self._parts(state), saved.get("parts", ()), strict=False):
+            sampler.restore_state(timeline, own, saved_part)

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import math
 import operator
 from typing import Any
@@ -10,12 +11,13 @@ import numpy as np
 
 from uniframe_interface.arrays import Host, KeyPath, Leaves
 
-from ..batches import READ_KEY, Batch, below_views, interleave, split_by_source
-from ..common import Rows, completely, groups
+from ..batches import READ_KEY, Batch, CombinedNode, below_views, interleave, split_by_source
+from ..common import Rows, completely
 from ._base import Sampler, State, check_finite
-from ._mixture import MixtureSampler, checked_weights, weights_by_size
+from ._mixture import MixtureSampler, checked_weights, share_out, weights_by_size
 from ._reader import HasSampleReader, Reader, SampleReader, StepsOf, check_added_keys, own_reader
 
+_SMALL_BYTES = 64 << 10
 _FIXED = {
     "sampler": "the sampler cannot change to or from a MixtureSampler; make a new Sampling",
     "n_step": "the n_step and gamma of a mixture cannot change; make a new Sampling",
@@ -27,7 +29,8 @@ def new_reader(
     batch: Batch, sampler: Sampler | None, seed: int | None = None, n_step: int | None = None, gamma: float = 0.99
 ) -> Reader:
     """A reader with a state of its own."""
-    if isinstance(sampler, MixtureSampler):
+    is_combined = isinstance(below_views(batch.read_node), CombinedNode)
+    if isinstance(sampler, MixtureSampler) and (is_combined or not sampler.has_own_samplers):
         return MixtureReader(batch, sampler, seed, n_step, gamma)
     return SampleReader(batch, sampler, seed, n_step=n_step, gamma=gamma)
 
@@ -53,7 +56,7 @@ class MixtureReader(Reader):
         if len(samplers) != len(sources) or len(sampler.weights or sources) != len(sources):
             raise ValueError(f"there are {len(sources)} sources, but the mixture is {sampler}")
         has_source = getattr(below_views(batch.read_node), "numbers_sources", False)
-        check_added_keys(batch.space, [name for name in sampler.extra_keys if name != "source" or not has_source])
+        check_added_keys(batch.space, [] if has_source else ["source"])
         self.sampler = sampler
         self.n_step = n_step
         self.gamma = gamma
@@ -91,8 +94,8 @@ class MixtureReader(Reader):
         vars(reader)["_parts"] = [part.in_turn(steps_of, each) for part, each in zip(self._parts, shares, strict=True)]
         return reader
 
-    def _share_bounds(self) -> Host:
-        """Where each source's share begins and ends, from 0 to 1, by the weights as they are now."""
+    def _weights(self) -> list[float]:
+        """As they are now."""
         if self.sampler.weights is None:
             weights = weights_by_size([len(part.batch) for part in self._parts], self.sampler.temperature)
         else:
@@ -101,7 +104,11 @@ class MixtureReader(Reader):
             raise ValueError(f"there are {len(self._parts)} sources, but the mixture is {self.sampler}")
         if list(self.sampler.samplers) != self._part_samplers:
             raise ValueError("the samplers of a mixture cannot change once it is in use; make a new MixtureSampler")
-        ends = np.cumsum([0, *weights])
+        return weights
+
+    def _share_bounds(self) -> Host:
+        """Where each source's share begins and ends, from 0 to 1."""
+        ends = np.cumsum([0, *self._weights()])
         return ends / ends[-1]
 
     def has_enough(self, count: int) -> bool:
@@ -111,12 +118,15 @@ class MixtureReader(Reader):
     def read(self, count: int, rng: np.random.Generator) -> tuple[Leaves, Rows]:
         if operator.index(count) < 1:
             raise ValueError(f"a sample has 1 or more rows, got {count}")
-        # A share that is no whole number of rows is rounded up or down at random, so it is right on average.
-        bounds = np.round(self._share_bounds() * count, 9) + rng.random() * (1 - 1e-9)
-        counts = np.diff(np.floor(bounds).astype(np.int64))
-        sources = rng.permutation(np.arange(len(counts)).repeat(counts))
+        counts = share_out(self._weights(), count, rng)
+        sources = np.arange(len(counts)).repeat(counts)
+        rng.shuffle(sources)
+        order = sources.astype(np.int16 if len(counts) < 1 << 15 else np.int64).argsort(kind="stable")
         samples = []
-        for number, positions in groups(sources):
+        for number, stop in enumerate(itertools.accumulate(counts)):
+            if not counts[number]:
+                continue
+            positions = order[stop - counts[number] : stop]
             try:
                 leaves, ids = self._read_part(number, len(positions), rng)
             except ValueError as error:
@@ -124,12 +134,14 @@ class MixtureReader(Reader):
             if len(ids) != len(positions):
                 raise ValueError(f"source {number}: its sampler gave {len(ids)} rows, not {len(positions)}")
             samples.append((positions, leaves, ids * len(counts) + number))
-        return self._join(samples, sources)
+        return self._join_alike(samples, sources, order) or self._join(samples, sources)
 
     def _read_part(self, number: int, count: int, rng: np.random.Generator) -> tuple[Leaves, Rows]:
         key = READ_KEY.get()
+        if key is None:
+            return self._parts[number].read(count, rng)
         # With one key for all, a random transform would treat the first rows of every source alike.
-        token = READ_KEY.set(key and (*key, number + 1))
+        token = READ_KEY.set((*key, number + 1) if key else key)
         try:
             return self._parts[number].read(count, rng)
         finally:
@@ -138,6 +150,22 @@ class MixtureReader(Reader):
     @property
     def added_keys(self) -> list[str]:
         return ["source", *(name for part in self._parts for name in part.added_keys)]
+
+    def _join_alike(self, samples: list[tuple[Rows, Leaves, Rows]], sources: Rows, order: Rows) -> Any:
+        """The quick way, for small numpy samples of all the sources that have the same keys. None for any other."""
+        parts = [leaves for _, leaves, _ in samples]
+        first = parts[0]
+        is_small = all(type(value) is np.ndarray and value.nbytes < _SMALL_BYTES for value in first.values())
+        if not is_small or len(parts) < len(self._parts) or any(each.keys() != first.keys() for each in parts):
+            return None
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order))
+        try:
+            joined = {path: np.concatenate([each[path] for each in parts]).take(places, 0) for path in first}
+        except (ValueError, TypeError, RuntimeError):  # Their shapes differ, or one lies on a device.
+            return None
+        joined["source",] = sources
+        return joined, np.concatenate([ids for _, _, ids in samples]).take(places, 0)
 
     def _join(self, samples: list[tuple[Rows, Leaves, Rows]], sources: Rows) -> tuple[Leaves, Rows]:
         """Each of `samples` has the positions of a source's rows, their leaves, and their ids."""

@@ -13,8 +13,6 @@ from ._draw import Draw
 from ._roles import Roles, roles_of
 from ._timeline import Timeline
 
-_REWARD = ("reward",)
-
 
 class NStep:
     """Reads steps with the discounted sum of up to `length` rewards."""
@@ -31,10 +29,11 @@ class NStep:
         self._discounts = self._all_powers[1:].astype(np.float32)
         self._known_roles: tuple[Space, Roles] | None = None
 
-    def _roles(self, space: Space) -> Roles:
+    def _roles(self, timeline: Timeline) -> Roles:
+        space = timeline.space
         known = self._known_roles
         if known is None or known[0] is not space:
-            known = self._known_roles = space, roles_of(space)
+            known = self._known_roles = space, roles_of(space, timeline.names)
         return known[1]
 
     def _following(self, timeline: Timeline, ids: Rows, roles: Roles) -> Rows:
@@ -64,18 +63,23 @@ class NStep:
             if leaves is not None:
                 return leaves
         spaces = timeline.space.leaves
-        if _REWARD not in spaces:
-            raise KeyError(f"n_step needs the key 'reward'; there are {list(map(path_text, spaces))}")
-        roles = self._roles(timeline.space)
+        reward = (timeline.names.reward,)
+        if reward not in spaces:
+            raise KeyError(f"n_step needs the key {reward[0]!r}; there are {list(map(path_text, spaces))}")
+        roles = self._roles(timeline)
         ahead = self._following(timeline, ids, roles)
         summed = timeline.shift(ids, self._offsets.take(ahead, 0))
+        if draw.ends is not None:
+            is_end = draw.ends(summed)
+            ahead = np.where(is_end.any(1), is_end.argmax(1), ahead)
+            summed = timeline.shift(ids, self._offsets.take(ahead, 0))
         last = summed[:, -1].copy()
         request = {path: last if path in roles.of_last_step else ids for path in spaces}
-        leaves = timeline.read_leaves(request | {_REWARD: summed.reshape(-1)})
+        leaves = timeline.read_leaves(request | {reward: summed.reshape(-1)})
 
-        rewards = leaves[_REWARD] if draw.relabel is None else draw.relabel(leaves, summed)
+        rewards = leaves[reward] if draw.relabel is None else draw.relabel(leaves, summed)
         backend = backend_of(rewards)
-        space = spaces[_REWARD]
+        space = spaces[reward]
         dtype = space.dtype if is_float(space.dtype) else np.dtype(np.float32)
         # Zeros are put in, not multiplied in: an infinite reward must not turn into NaN.
         is_summed = self._is_summed.take(ahead, 0).reshape(-1, *(1,) * len(space.shape))
@@ -88,6 +92,6 @@ class NStep:
             rewards = xp.where(backend.from_numpy(is_summed), rewards, xp.zeros_like(rewards))
             rewards = rewards.reshape(*summed.shape, -1)
             total = (rewards * backend.from_numpy(self._powers.astype(dtype)[:, None])).sum(1)
-        leaves[_REWARD] = total.reshape((len(ids), *space.shape))
+        leaves[reward] = total.reshape((len(ids), *space.shape))
         leaves["discount",] = self._discounts.take(ahead)
         return leaves

@@ -21,9 +21,14 @@ _AT_ONCE = 1 << 18
 @functools.cache
 def _kernels() -> Any:
     def load() -> Any:
+        from uniframe_interface.compiled import warming
+
         from . import _sum_tree
 
-        return _sum_tree
+        def rows(tree: Host, starts: Host, each: Host, *_: Any) -> int:
+            return len(each)
+
+        return warming(_sum_tree, dict.fromkeys(("find", "assign", "update"), rows), "uniframe_data.replay._warm_up")
 
     return uninterrupted(load)  # An import of numba that Ctrl-C cuts short cannot be repeated.
 

@@ -14,7 +14,7 @@ from uniframe_interface.arrays import Host, Leaves, Tree
 from uniframe_interface.backends import to_host
 
 from ..batches import SAMPLE_ROWS, Batch, BufferNode, below_views, blank_out
-from ..common import Lock, Rows, completely
+from ..common import KeyNames, Lock, Rows, completely
 from ._base import Sampler, State, draw_with, give_priorities
 from ._draw import NothingToSample
 from ._holding import call_holding
@@ -48,6 +48,21 @@ def check_added_keys(space: Space, added: Iterable[str]) -> None:
     hidden = [name for name in added if name in names]
     if hidden:
         raise ValueError(f"a sample adds the keys {hidden}, which would hide yours; give them other names")
+
+
+def without_padding(ids: Rows) -> Host | None:
+    """Which of the ids of slices, on one axis, are no padding; None if all. Padding repeats a slice's last id."""
+    if ids.ndim != 2 or ids.shape[1] < 2 or not (ids[:, -1] == ids[:, -2]).any():
+        return None
+    return (np.diff(ids, axis=1, prepend=-1) != 0).reshape(-1)
+
+
+def _add_extras(rows: dict[str, Any], leaves: Leaves) -> None:
+    for path in [path for path in leaves if path[0] not in rows]:
+        parent = rows
+        for name in path[:-1]:
+            parent = parent.setdefault(name, {})
+        parent[path[-1]] = leaves[path]
 
 
 def _extra_keys(sampler: Sampler) -> list[str]:
@@ -147,7 +162,7 @@ class Reader(ABC):
         space = self.batch.space
         rows = space.assemble(leaves)
         if len(leaves) > len(space.leaves):
-            rows.update({path[0]: value for path, value in leaves.items() if path[0] not in rows})
+            _add_extras(rows, leaves)
         # A dataset may have an `index` of its own, as LeRobot's do.
         rows["sample_index" if "index" in rows else "index"] = ids
         return rows
@@ -161,7 +176,9 @@ class Reader(ABC):
             ids = ids[:, 0]
         if values.shape not in (ids.shape, (*ids.shape, 1)):
             raise ValueError(f"errors of shape {values.shape} do not fit an index of shape {ids.shape}")
-        self.holding(self.update, ids.ravel(), values.ravel())
+        is_real = without_padding(ids)
+        ids, values = ids.ravel(), values.ravel()
+        self.holding(self.update, *((ids, values) if is_real is None else (ids[is_real], values[is_real])))
 
 
 class BufferReader(Reader):
@@ -224,7 +241,7 @@ class SampleReader(BufferReader):
     def sampler(self, sampler: Sampler) -> None:
         if sampler is self.sampler:
             return
-        if isinstance(sampler, MixtureSampler):
+        if isinstance(sampler, MixtureSampler) and not sampler.has_own_samplers:
             raise AttributeError("the sampler cannot change to or from a MixtureSampler; make a new Sampling")
         _check_sampler(sampler)
         check_added_keys(self.batch.space, _extra_keys(sampler))
@@ -258,9 +275,9 @@ class SampleReader(BufferReader):
         space = self.batch.space
         if n_step is not None and space.leaves:
             check_added_keys(space, ["discount"])
-            _check_has_reward(space)
+            _check_has_reward(space, self.timeline.names)
             if n_step > 1 and self.n_step in (None, 1):
-                warn_of_unclear_keys(space)
+                warn_of_unclear_keys(space, self.timeline.names)
         # One call changes all three, so that Ctrl-C cannot come between them.
         self.holding(lambda: vars(self._settings).update(n_step=n_step, gamma=gamma, sums=sums))
 
@@ -268,12 +285,12 @@ class SampleReader(BufferReader):
         """For a buffer that learns its keys: raises if they cannot be sampled with these settings."""
         self._check_keys(space, *also_added)
         if self.n_step is not None:
-            _check_has_reward(space)
+            _check_has_reward(space, self.timeline.names)
 
     def _check_keys(self, space: Space, *also_added: str) -> None:
         check_added_keys(space, [*self.added_keys, *also_added])
         if self.n_step is not None and self.n_step > 1:
-            warn_of_unclear_keys(space)
+            warn_of_unclear_keys(space, self.timeline.names)
 
     @property
     def is_stateless(self) -> bool:
@@ -294,9 +311,9 @@ class SampleReader(BufferReader):
     def in_turn(self, steps_of: StepsOf, share: float) -> Reader:
         if not self.can_draw_in_turn or not share:
             return self
-        lengths = [layer.length for layer in layers_of(self.sampler) if isinstance(layer, SliceSampler)]
+        reaches = [layer.reach for layer in layers_of(self.sampler) if isinstance(layer, SliceSampler)]
         reader = copy.copy(self)
-        reader.timeline = TimelineInTurn(self.batch, steps_of(self.batch, share, max(lengths, default=1) - 1))
+        reader.timeline = TimelineInTurn(self.batch, steps_of(self.batch, share, max(reaches, default=0)))
         return reader
 
     def has_enough(self, count: int) -> bool:
@@ -321,7 +338,11 @@ class SampleReader(BufferReader):
             else:
                 leaves = timeline.read_steps(ids)
             if draw.relabel is not None:
-                leaves["reward",] = draw.relabel(leaves, ids[:, None])
+                leaves[timeline.names.reward,] = draw.relabel(leaves, ids[:, None])
+        for name, (key, others) in draw.lookups.items():
+            paths = [path for path in self.batch.space.leaves if path[0] == key]
+            found = timeline.read_leaves(dict.fromkeys(paths, others))
+            leaves |= {(name, *path[1:]): values for path, values in found.items()}
         if draw.padding is not None:
             for path, space in self.batch.space.leaves.items():
                 leaves[path] = blank_out(leaves[path], draw.padding.reshape(-1), space)
@@ -375,11 +396,11 @@ def _timeline_of(batch: Batch) -> Timeline:
 def _check_sampler(sampler: Sampler) -> None:
     if not isinstance(sampler, Sampler):
         raise TypeError(f"expected a Sampler, got {sampler!r:.60}")
-    if isinstance(sampler, MixtureSampler):
-        raise TypeError("a MixtureSampler samples a CombinedBatch, or a view of one")
+    if isinstance(sampler, MixtureSampler) and not sampler.has_own_samplers:
+        raise TypeError("a MixtureSampler samples a CombinedBatch or a view of one, or else needs weights and samplers")
 
 
-def _check_has_reward(space: Space) -> None:
-    if ("reward",) not in space.leaves:
+def _check_has_reward(space: Space, names: KeyNames) -> None:
+    if (names.reward,) not in space.leaves:
         keys = list(dict.fromkeys(path[0] for path in space.leaves))
-        raise ValueError(f"n_step needs the key 'reward'; there are {keys}")
+        raise ValueError(f"n_step needs the key {names.reward!r}; there are {keys}")

@@ -8,20 +8,16 @@ from uniframe_interface import Space
 from uniframe_interface.arrays import KeyPath, path_text
 from uniframe_interface.spaces import LeafSpace
 
-from ..common import DataWarning
-
-BUFFER_FLAGS = ("terminated", "truncated", "is_last")
-"""The flags by which a buffer lays out its episodes."""
+from ..common import DataWarning, KeyNames
 
 _ENDS = {
-    *BUFFER_FLAGS,
+    *("terminated", "truncated", "is_last"),
     *("done", "dones", "is_done", "terminal", "terminals", "is_terminal", "termination", "terminations"),
     *("truncation", "truncations"),
 }
 _ENDS_IF_BOOLEAN = {"timeout", "timeouts", "time_outs"}  # A number under such a name may be a duration.
 _GOES_ON = {"not_done", "not_dones", "nonterminal", "nonterminals", "not_terminal"}
 _BEGINS = {"is_first", "is_init", "episode_start", "episode_starts"}
-_OF_THE_FIRST_STEP = ("obs", "action", "reward")
 _LOOKS_LATER = re.compile(r"(^|[^a-z])(next|tp1|prime|new_(obs|state)[a-z]*|obs2|state_?2|s2)([^a-z]|$)")
 _LOOKS_LIKE_AN_END = re.compile(r"(^|[^a-z])(dones?|termin[a-z]+|trunc[a-z]*|timeouts?)([^a-z]|$)")
 _MAY_MARK_AN_END = {"mask", "masks", "cont", "continue", "continues", "discounts", "d"}
@@ -41,19 +37,15 @@ class Roles:
     def boundaries(self) -> list[KeyPath]:
         return [*self.ends, *self.goes_on, *self.begins]
 
-    @property
-    def has_only_buffer_flags(self) -> bool:
-        return all(len(path) == 1 and path[0] in BUFFER_FLAGS for path in self.boundaries)
 
-
-def roles_of(space: Space) -> Roles:
+def roles_of(space: Space, names: KeyNames) -> Roles:
     roles = Roles()
     nodes = {path[:depth] for path in space.leaves for depth in range(1, len(path) + 1)}
     for path, leaf in space.leaves.items():
-        if path[0] in _OF_THE_FIRST_STEP:
+        if path[0] in (names.obs, names.action, names.reward):
             continue
         name = _flag_name(path) if not leaf.dtype.hasobject else None
-        if name in _ENDS or (name in _ENDS_IF_BOOLEAN and leaf.dtype == bool):
+        if name in _ENDS or path in names.flags or (name in _ENDS_IF_BOOLEAN and leaf.dtype == bool):
             roles.ends.append(path)
             roles.of_last_step.add(path)
         elif name in _GOES_ON:
@@ -61,7 +53,7 @@ def roles_of(space: Space) -> Roles:
             roles.of_last_step.add(path)
         elif name is not None and path[0] in _BEGINS:
             roles.begins.append(path)
-        elif path[0] == "next_obs" or _is_next_of_another(path, nodes):
+        elif path[0] == names.next_obs or _is_next_of_another(path, nodes, names.reward):
             roles.of_last_step.add(path)
         elif _is_unclear(path, leaf):
             roles.unclear.append(path)
@@ -73,11 +65,11 @@ def _flag_name(path: KeyPath) -> str:
     return path[1] if path[0] == "next" and len(path) > 1 else path[0].removeprefix("next.")
 
 
-def _is_next_of_another(path: KeyPath, nodes: set[KeyPath]) -> bool:
+def _is_next_of_another(path: KeyPath, nodes: set[KeyPath], reward: str) -> bool:
     """Whether the leaf is, or lies under, a `next_X` or a `next/X` that has an `X` beside it."""
     for depth, name in enumerate(path):
         present = path[depth + 1] if name == "next" and depth + 1 < len(path) else name.removeprefix("next_")
-        if present not in (name, "reward") and (*path[:depth], present) in nodes:
+        if present not in (name, reward) and (*path[:depth], present) in nodes:
             return True
     return False
 
@@ -89,29 +81,28 @@ def _is_unclear(path: KeyPath, leaf: LeafSpace) -> bool:
     return text in _MAY_MARK_AN_END and leaf.shape in ((), (1,))
 
 
-def warn_of_unclear_keys(space: Space) -> None:
-    unclear = roles_of(space).unclear
+def warn_of_unclear_keys(space: Space, names: KeyNames) -> None:
+    unclear = roles_of(space, names).unclear
     if unclear:
         warnings.warn(
             f"n_step cannot place the keys {[path_text(path) for path in unclear]}, so they keep the values of the "
             "first summed step. For those of the last, name a key next_X beside a key X; mark an episode's end with "
-            "terminated or truncated",
+            "terminated or truncated, or name your keys in roles=",
             DataWarning,
             stacklevel=4,
         )
 
 
-def warn_of_unused_boundaries(space: Space) -> None:
+def warn_of_unused_boundaries(space: Space, names: KeyNames) -> None:
     """For a buffer that reads stacks or sequences, which only its own flags and a jump in `obs` keep in one episode."""
-    names = {path[0] for path in space.leaves}
-    has_own_flag = any((name,) in space.leaves for name in BUFFER_FLAGS)
-    if has_own_flag or {"obs", "next_obs"} <= names:
+    has_own_flag = any(path in space.leaves for path in names.flags)
+    if has_own_flag or {names.obs, names.next_obs} <= {path[0] for path in space.leaves}:
         return
-    boundaries = roles_of(space).boundaries
+    boundaries = roles_of(space, names).boundaries
     if boundaries:
         warnings.warn(
             f"the keys {[path_text(path) for path in boundaries]} do not end a buffer's episodes, so stacks and "
-            "sequences may run across them; add the flag terminated or truncated, or call end_episode",
+            "sequences may run across them; give one the role terminated or truncated in roles=, or call end_episode",
             DataWarning,
             stacklevel=4,
         )

@@ -12,6 +12,8 @@ from ._wrapper import BASE, WrapperSampler, layers_of
 
 # A saved state has the entries of the innermost sampler, and under this name its kind and the wrappers' states.
 _LAYERS = "__layers__"
+# While these have their defaults they are left out, so that the first release can load the save.
+_LATER_SETTINGS = {"pad": False, "stride": 1, "burn_in": 0}
 
 
 def sampler_to_json(sampler: Sampler) -> dict[str, Any] | None:
@@ -25,17 +27,24 @@ def sampler_to_json(sampler: Sampler) -> dict[str, Any] | None:
             value = sampler_to_json(value)
             if value is None:
                 return None
+        elif name == "samplers":
+            value = [sampler_to_json(each) for each in value]
+            if None in value:
+                return None
         elif callable(value):
             return None
-        settings[name] = value
+        if name not in _LATER_SETTINGS or value != _LATER_SETTINGS[name]:
+            settings[name] = value
     return {"type": type(sampler).__name__, "settings": settings}
 
 
 def sampler_from_json(data: Mapping[str, Any]) -> Sampler:
     kinds = {kind.__name__: kind for kind in BUILT_IN}
-    settings = {
+    settings: dict[str, Any] = {
         name: sampler_from_json(value) if isinstance(value, dict) else value for name, value in data["settings"].items()
     }
+    if "samplers" in settings:
+        settings["samplers"] = list(map(sampler_from_json, settings["samplers"]))
     return kinds[data["type"]](**settings)
 
 

@@ -2,6 +2,7 @@
 
 import operator
 import warnings
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,12 @@ def _length(name: str, length: int) -> int:
     return int(length)
 
 
+def _count(name: str, count: int) -> int:
+    if operator.index(count) < 0:
+        raise ValueError(f"a {name} is 0 or more, got {count}")
+    return int(count)
+
+
 def _length_or_none(name: str, length: int | None) -> int | None:
     return None if length is None else _length(name, length)
 
@@ -31,20 +38,44 @@ class SliceSampler(PrioritySettingsOfBase, WrapperSampler):
     """Slices of `length` consecutive steps of one episode, as a second axis. `base` draws their first steps.
 
     With `cross_episodes`, a slice runs on through one env's stream, and `is_first` marks where an episode begins.
+    A slice takes every `stride`-th step, and has `burn_in` more steps at its front, which warm up a recurrent state.
+    With `pad`, an episode that is too short is drawn too, from its oldest step; zeros fill it up, marked by `is_pad`.
     """
 
     draws_single_steps = False
 
     length = Checked(_length)
+    stride = Checked(_length)
+    burn_in = Checked(_count)
 
-    def __init__(self, length: int, cross_episodes: bool = False, base: Sampler | None = None) -> None:
+    def __init__(
+        self,
+        length: int,
+        cross_episodes: bool = False,
+        base: Sampler | None = None,
+        *,
+        pad: bool = False,
+        stride: int = 1,
+        burn_in: int = 0,
+    ) -> None:
         self.length = length
         self.cross_episodes = bool(cross_episodes)
+        self.pad = bool(pad)
+        self.stride = stride
+        self.burn_in = burn_in
         super().__init__(base)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"pad": False, "stride": 1, "burn_in": 0} | state)  # The first release had none of these.
 
     @property
     def extra_keys(self) -> tuple[str, ...]:  # type: ignore[override]
-        return ("is_first",) if self.cross_episodes else ()
+        return ("is_first",) * self.cross_episodes + ("is_pad",) * self.pad
+
+    @property
+    def reach(self) -> int:
+        """How many steps after its first a slice ends."""
+        return (self.burn_in + self.length - 1) * self.stride
 
     def check_base(self, base: Sampler) -> None:
         super().check_base(base)
@@ -60,18 +91,30 @@ class SliceSampler(PrioritySettingsOfBase, WrapperSampler):
 
     def draw_from(self, timeline: Timeline, state: State, count: int, rng: np.random.Generator) -> Draw:
         is_uniform = type(self.base) is UniformSampler and timeline.condition is None and not overrides_draw(self)
-        ids = timeline.uniform_slices(count, self.length, self.cross_episodes, rng) if is_uniform else None
-        draw = self._slices_by_base(timeline, state, count, rng) if ids is None else Draw(ids)
+        has_shortcut = is_uniform and not self.pad
+        ids = timeline.uniform_slices(count, self.reach + 1, self.cross_episodes, rng) if has_shortcut else None
+        if ids is None:
+            draw = self._slices_by_base(timeline, state, count, rng)
+        else:
+            draw = Draw(ids if self.stride == 1 else ids[:, :: self.stride].copy())
         if self.cross_episodes:
-            draw.extras["is_first"] = timeline.is_first(draw.ids.reshape(-1)).reshape(draw.ids.shape)
-        elif timeline.ids.stop >= state.get("next_look", 0):
+            draw.extras["is_first"] = self._is_first(timeline, draw)
+        elif not self.pad and timeline.ids.stop >= state.get("next_look", 0):
             self._warn_of_short_episodes(timeline, state)
         return draw
 
+    def _is_first(self, timeline: Timeline, draw: Draw) -> Host:
+        """An episode may also have begun at a step that the stride passes over."""
+        is_first = timeline.is_first(draw.ids.reshape(-1)).reshape(draw.ids.shape)
+        if self.stride > 1:
+            is_first[:, 1:] = timeline.behind(draw.ids.reshape(-1)).reshape(draw.ids.shape)[:, 1:] < self.stride
+        return is_first if draw.padding is None else is_first & ~draw.padding
+
     def _possible_starts(self, timeline: Timeline) -> Timeline:
         def has_room(ids: Rows) -> tuple[Host, Host]:
-            ahead, may_grow = timeline.ahead(ids, self.length - 1, self.cross_episodes)
-            return ahead == self.length - 1, may_grow
+            ahead, may_grow = timeline.ahead(ids, self.reach, self.cross_episodes)
+            fits = ahead == self.reach
+            return fits | (timeline.behind(ids) == 0) if self.pad else fits, may_grow
 
         return timeline.where(has_room)
 
@@ -84,23 +127,30 @@ class SliceSampler(PrioritySettingsOfBase, WrapperSampler):
             if error.args and len(allowed_ids(starts, 1)):  # The base has a reason of its own.
                 raise
             holder = "stream" if self.cross_episodes else "episode"
-            raise NothingToSample(f"no {holder} is long enough for a slice of {self.length} steps") from None
-        if draw.ids.ndim != 1 or draw.padding is not None or draw.relabel is not None:
+            raise NothingToSample(f"no {holder} is long enough for a slice of {self.reach + 1} steps") from None
+        if draw.ids.ndim != 1 or draw.padding is not None or draw.relabel is not None or draw.lookups:
             raise TypeError(f"the first steps of slices are single steps, neither padded nor relabelled, in {self!r}")
-        draw.ids = timeline.shift(draw.ids, np.arange(self.length)[None])
+        offsets = np.arange(0, self.reach + 1, self.stride)[None]
+        if self.pad:
+            ahead = timeline.ahead(draw.ids, self.reach, self.cross_episodes)[0][:, None]
+            draw.padding = draw.extras["is_pad"] = offsets > ahead
+            offsets = np.minimum(offsets, ahead - ahead % self.stride)
+        draw.ids = timeline.shift(draw.ids, offsets)
         return draw
 
     def _check_no_start_is_lost(self, state: State) -> None:
         """A prioritized base has dropped the priorities of the steps that could not begin the slices drawn so far."""
-        if not isinstance(layers_of(self)[-1], PrioritizedSampler):
+        innermost = layers_of(self)[-1]
+        if not any(isinstance(each, PrioritizedSampler) for each in getattr(innermost, "mixed_samplers", [innermost])):
             return
-        length, cross_episodes = state.get("slices", (self.length, self.cross_episodes))
-        if self.length < length or self.cross_episodes > cross_episodes:
+        now = [self.reach + 1, self.cross_episodes, self.pad]
+        length, cross_episodes, pad = [*state.get("slices", now), False][:3]
+        if self.reach + 1 < length or self.cross_episodes > cross_episodes or self.pad > pad:
             raise ValueError(
-                f"prioritized slices were drawn with length={length} and cross_episodes={cross_episodes}, so steps "
-                "that could not begin one have no priority; to change these, give the buffer a new sampler"
+                f"prioritized slices were drawn with length={length}, cross_episodes={cross_episodes} and pad={pad}, "
+                "so steps that could not begin one have no priority; to change these, give the buffer a new sampler"
             )
-        state["slices"] = [self.length, self.cross_episodes]
+        state["slices"] = now if self.pad else now[:2]
 
     def _warn_of_short_episodes(self, timeline: Timeline, state: State) -> None:
         """Warns once. It looks again only when an eighth of the steps are new, so that sampling stays quick."""
@@ -108,12 +158,12 @@ class SliceSampler(PrioritySettingsOfBase, WrapperSampler):
         state["next_look"] = there.stop + 1 + len(there) // 8
         if not timeline.is_live:
             lengths = timeline.episodes.lengths
-            short = lengths[(lengths > 0) & (lengths < self.length)]
+            short = lengths[(lengths > 0) & (lengths <= self.reach)]
         elif timeline.has_lasting_ids:
             unseen = np.arange(max(state.get("looked_up_to", 0), there.start), there.stop)
             firsts = unseen[timeline.is_first(unseen)]
-            ahead, is_open = timeline.ahead(firsts, self.length - 1)
-            is_short = ahead < self.length - 1
+            ahead, is_open = timeline.ahead(firsts, self.reach)
+            is_short = ahead < self.reach
             short = ahead[is_short & ~is_open] + 1
             state["looked_up_to"] = int(firsts[is_short & is_open].min(initial=there.stop))
         else:
@@ -122,7 +172,7 @@ class SliceSampler(PrioritySettingsOfBase, WrapperSampler):
             state["next_look"] = WHOLE_EPISODE
             warnings.warn(
                 f"{len(short)} episodes, of {short.min()} to {short.max()} steps, are too short for a slice of "
-                f"{self.length}, and are never drawn; use a shorter length, or cross_episodes=True",
+                f"{self.reach + 1}, and are never drawn; use a shorter length, pad=True or cross_episodes=True",
                 stacklevel=2,
             )
 

@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 T = TypeVar("T")
 
-SAMPLER_SETTINGS = ("alpha", "beta", "eps", "length", "cross_episodes", "base", "strategy", "probability", "weights")
+SAMPLER_SETTINGS = (
+    *("alpha", "beta", "eps", "length", "cross_episodes", "base", "strategy", "probability", "weights"),
+    *("pad", "stride", "burn_in", "half_life"),
+)
 
 
 class Checked(Generic[T]):
@@ -24,6 +27,12 @@ class Checked(Generic[T]):
     if TYPE_CHECKING:
 
         def __get__(self, instance: object, owner: type | None = None) -> T: ...
+
+
+def probability(name: str, value: float) -> float:
+    if not 0 <= value <= 1:
+        raise ValueError(f"the {name} is from 0 to 1, got {value}")
+    return value
 
 
 def check_assignment(owner: object, name: str, value: Any, fixed: Collection[str], unused: Mapping[str, str]) -> None:

@@ -10,7 +10,7 @@ from uniframe_interface import Space
 from uniframe_interface.arrays import Host, Leaves, Tree
 
 from ..batches import Batch, Episodes, is_live, node_of
-from ..common import Request, Rows, map_shared
+from ..common import KeyNames, Request, Rows, map_shared
 
 WHOLE_EPISODE = 1 << 60
 """A number of steps that no episode reaches."""
@@ -50,6 +50,11 @@ class Timeline:
     def space(self) -> Space:
         """The keys of a step."""
         return self._batch.space
+
+    @property
+    def names(self) -> KeyNames:
+        """The key that has each role, such as `names.reward`."""
+        return KeyNames.in_metadata(self._batch.metadata)
 
     @property
     def episodes(self) -> Episodes:

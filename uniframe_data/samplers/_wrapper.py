@@ -72,7 +72,11 @@ def layers_of(sampler: Sampler) -> list[Sampler]:
 
 def takes_priorities(sampler: Sampler) -> bool:
     defaults = (Sampler.apply_priorities, WrapperSampler.apply_priorities)
-    return any(type(layer).apply_priorities not in defaults for layer in layers_of(sampler))
+    for layer in layers_of(sampler):
+        mixed = getattr(layer, "mixed_samplers", None)
+        if type(layer).apply_priorities not in defaults if mixed is None else any(map(takes_priorities, mixed)):
+            return True
+    return False
 
 
 def _setting_of_base(name: str) -> Any:

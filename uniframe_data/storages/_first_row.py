@@ -23,7 +23,7 @@ def leaf_paths(tree: Tree, prefix: KeyPath = ()) -> Iterator[KeyPath]:
         yield prefix
 
 
-def space_of_first(rows: Tree, axes: int, choices: Choices) -> Space:
+def space_of_first(rows: Tree, axes: int, choices: Choices, reward: str = "reward") -> Space:
     """As `infer_space`, without `axes` leading axes. What goes to the object storage is not looked into.
 
     A Python number under `reward` is float32: environments often return the integer 0 first.
@@ -46,7 +46,7 @@ def space_of_first(rows: Tree, axes: int, choices: Choices) -> Space:
         if () in opaque:
             return ObjectSpace()
         space = infer_at(value, axes, path)
-        if path[-1] == "reward" and isinstance(space, BoxSpace) and framework_of(value) is None:
+        if path[-1] == reward and isinstance(space, BoxSpace) and framework_of(value) is None:
             return BoxSpace(None, None, space.shape, np.float32)
         return space
 

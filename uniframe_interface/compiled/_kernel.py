@@ -49,6 +49,17 @@ def _copy_bytes(typing: Any, target: Any, at: Any, source: Any, start: Any, coun
     return numba.void(target, numba.intp, source, numba.intp, numba.intp), generate
 
 
+def _bytes_differ(typing: Any, ours: Any, at: Any, theirs: Any, start: Any, count: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        ends = [byte_pointer(context, builder, signature.args[n], values[n], values[n + 1]) for n in (0, 2)]
+        integer = ir.IntType(32)
+        kind = ir.FunctionType(integer, [_BYTE_POINTER, _BYTE_POINTER, values[4].type])
+        order = builder.call(cgutils.get_or_insert_function(builder.module, kind, "memcmp"), [*ends, values[4]])
+        return builder.icmp_signed("!=", order, integer(0))
+
+    return numba.boolean(ours, numba.intp, theirs, numba.intp, numba.intp), generate
+
+
 def _prefetch(typing: Any, array: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         integer = ir.IntType(32)
@@ -66,6 +77,8 @@ def _fence(typing: Any) -> Any:
     return numba.void(), generate
 
 
+bytes_differ: Any = intrinsic(_bytes_differ)
+"""`(ours, at, theirs, start, count)`: whether the bytes at these offsets of two contiguous arrays differ."""
 copy_bytes: Any = intrinsic(_copy_bytes)
 """`(target, at, source, start, count)`: copies between byte offsets of two contiguous arrays."""
 prefetch: Any = intrinsic(_prefetch)

@@ -4,6 +4,7 @@ Start with `_node`, then `_plan`, `_view` and `_row_map`. Nothing here knows of 
 It may use `common`, `files`, `storages` and uniframe_interface.
 """
 
+from ._advantages import with_advantages
 from ._assembled import AssembledNode, Source
 from ._by_source import nodes_by_source
 from ._cache import cached
@@ -104,6 +105,7 @@ __all__ = [
     "timestamps_of",
     "transitions",
     "while_held",
+    "with_advantages",
     "with_indices",
     "with_lookup",
     "with_metadata",

@@ -11,7 +11,7 @@ from uniframe_interface.arrays import Array, Host, KeyPath, describe_key, is_flo
 from uniframe_interface.backends import NUMPY, to_host
 from uniframe_interface.spaces import LeafSpace, merge
 
-from ...common import Rows, groups
+from ...common import KeyNames, Rows, groups
 from ...files import Pool
 from ._assembled import AssembledNode, Source
 from ._live import LastResult
@@ -105,7 +105,7 @@ def _looked_up(positions: Mapping[Any, int], table: Host, path: KeyPath, rows: R
     return NUMPY.take_rows(table, found).reshape(values.shape + table.shape[1:])
 
 
-def _one_leaf(node: Node, key: Any) -> KeyPath:
+def one_leaf(node: Node, key: Any) -> KeyPath:
     path, *others = match_leaves(node.space.leaves, [key])
     if others:
         raise ValueError(f"{key!r} names {len(others) + 1} keys, not one")
@@ -113,7 +113,7 @@ def _one_leaf(node: Node, key: Any) -> KeyPath:
 
 
 def with_lookup(node: Node, name: str, table: Mapping[Any, Any], key: Any) -> Node:
-    path = _one_leaf(node, key)
+    path = one_leaf(node, key)
     space = infer_space(next(iter(table.values()), None))
     if not isinstance(space, BoxSpace | TextSpace):
         raise TypeError(f"the entries of the table are arrays or texts, not {space}")
@@ -168,5 +168,6 @@ class _Returns:
 def with_returns(node: Node, gamma: float, reward: Any, name: str) -> Node:
     if not 0 <= gamma <= 1:
         raise ValueError(f"gamma is from 0 to 1, got {gamma}")
-    returns = _Returns(node, usual_reward(node) if reward is None else _one_leaf(node, reward), float(gamma))
+    reward = reward or KeyNames.in_metadata(node.metadata).changed().get("reward")
+    returns = _Returns(node, usual_reward(node) if reward is None else one_leaf(node, reward), float(gamma))
     return with_keys(node, {name: (returns.space, None, returns)})

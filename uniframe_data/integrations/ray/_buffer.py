@@ -26,6 +26,7 @@ from ...replay import (
     positive,
 )
 from ...samplers import (
+    EpisodeSampler,
     PrioritizedSampler,
     Sampler,
     UniformSampler,
@@ -34,9 +35,12 @@ from ...samplers import (
     check_change_is_not_traced,
     check_ids,
     check_sampling_is_not_traced,
+    layers_of,
+    without_padding,
 )
 from ...storages import Choices
 from ._cluster import Cluster
+from ._outbox import Outbox
 from ._rows import ShardedNode, ShardLeases, answer
 from ._sampling import ShardedReader, formula_of
 from ._shard import Shard
@@ -53,7 +57,8 @@ class RayReplayBuffer(BufferBase):
     """A replay buffer in `shards` Ray actors, spread over the nodes. Call `ray.init` first; pass it to tasks and
     actors.
 
-    The arguments that a ReplayBuffer has mean the same; the sampler is uniform or prioritized. Each copy that adds is
+    The arguments that a ReplayBuffer has mean the same. Each shard draws its share of a sample with a copy of the
+    sampler, in proportion to its steps or its priorities. Each copy that adds is
     one of `writers`, and sends its steps `insert_batch` at a time, so call `flush` before it ends. `prefetch` samples
     are drawn ahead, from the steps and priorities of that time. A shard that dies starts again from its checkpoint,
     which it writes under `checkpoint_dir` (on a disk that all nodes see) every `checkpoint_seconds`; a DataWarning
@@ -76,6 +81,7 @@ class RayReplayBuffer(BufferBase):
         frame_stack: int = 1,
         storage: Choices = None,
         *,
+        roles: Mapping[str, str] | None = None,
         shards: int = 2,
         writers: int = 64,
         insert_batch: int = 64,
@@ -84,19 +90,20 @@ class RayReplayBuffer(BufferBase):
         checkpoint_seconds: float = 60,
     ) -> None:
         self.sampler: Any = sampler or UniformSampler()
-        if type(self.sampler) not in (UniformSampler, PrioritizedSampler):
-            raise TypeError(f"shards are sampled uniformly or by priority, not by {sampler!r}")
+        if any(isinstance(layer, EpisodeSampler) and layer.length is None for layer in layers_of(self.sampler)):
+            raise TypeError("the shards must pad their episodes to one length; give the EpisodeSampler a length")
         options: dict[str, Any] = {"sampler": self.sampler, "n_step": n_step, "gamma": gamma}
-        options |= {"frame_stack": frame_stack, "storage": storage}
+        options |= {"frame_stack": frame_stack, "storage": storage, "roles": roles}
         # A buffer of one step refuses here what the shards would refuse later.
         self._example = ReplayBuffer(num_envs or 1, num_envs, space, **options)
         vars(self).update(capacity=capacity, num_envs=self._example.num_envs)
         self.backend = get_backend(backend, device)
-        self.metadata = {}
+        self.metadata = dict(self._example.metadata)
         self._formula = formula_of(self.sampler)
         self._insert_batch = positive("insert_batch", insert_batch)
         self._prefetch = prefetch
-        self._keeps_episodes = n_step is not None or frame_stack > 1
+        is_plain = type(self.sampler) in (UniformSampler, PrioritizedSampler)
+        self._keeps_episodes = n_step is not None or frame_stack > 1 or not is_plain
         self._shards = []
         rng = np.random.default_rng(seed)
         # Ray puts an actor that asks for no resource on a random node, whatever node it would like.
@@ -115,7 +122,9 @@ class RayReplayBuffer(BufferBase):
         self._cluster.refresh()
 
     def _begin_here(self, rng: np.random.Generator) -> None:
-        self._cluster = Cluster(self._shards, self._example.num_envs or 1, self._keeps_episodes)
+        names = core_of(self._example).names
+        outbox = Outbox(self._example.num_envs or 1, len(self._shards), self._keeps_episodes, names)
+        self._cluster = Cluster(self._shards, outbox)
         self._leases = ShardLeases(self._shards)
         front = weakref.proxy(self)  # So that the shards end as soon as the last copy is dropped.
         vars(self)["space"] = _NO_KEYS  # Making the reader must not wait for the shards.
@@ -171,7 +180,7 @@ class RayReplayBuffer(BufferBase):
 
     def _put(self, steps: Tree, leading: tuple[int, ...], envs: Rows) -> None:
         core = core_of(self._example)
-        store = core.store or core.new_store(infer_step_space(steps, len(leading), core.storage))
+        store = core.store or core.new_store(infer_step_space(steps, len(leading), core.storage, core.names))
         space = store.layout.space
         leaves = flatten_leading(space.coerce(steps, leading), len(leading))
         if core.store is None:
@@ -243,9 +252,8 @@ class RayReplayBuffer(BufferBase):
         return self.sample_reader.sample(count)
 
     def update_priorities(self, index: Any, errors: Any) -> None:
-        """As for a ReplayBuffer. It does not wait for the shards."""
-        check_change_is_not_traced("update_priorities")
-        self.sample_reader.holding(self.sample_reader.update, check_ids(index).ravel(), to_host(errors).ravel())
+        """As for a ReplayBuffer. The errors travel with this copy's next request for samples, or with a `flush`."""
+        self.sample_reader.update_priorities(index, errors)
 
     def update(self, index: Any, /, **values: Any) -> None:
         """As for a ReplayBuffer. Samples that were drawn ahead have the old values."""
@@ -257,8 +265,10 @@ class RayReplayBuffer(BufferBase):
         space = self.space.with_only([path for path in self.space.leaves if path[0] in values])
         leaves = flatten_leading(space.coerce(values, ids.shape), ids.ndim)
         ids_there, shards = np.divmod(ids.ravel(), len(self._shards))
+        is_real = without_padding(ids)
         asked = []
         for shard, at in groups(shards):
+            at = at if is_real is None else at[is_real[at]]
             share = {path: to_host(rows)[at] for path, rows in leaves.items()}
             asked.append(self._shards[shard].update.remote(ids_there[at], space, share))
         answer(asked)

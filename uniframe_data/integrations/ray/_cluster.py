@@ -1,5 +1,6 @@
 """What one process knows of the shards, and the messages that it has under way to them."""
 
+import pickle
 import warnings
 from collections import deque
 from typing import Any
@@ -7,8 +8,9 @@ from typing import Any
 import ray
 
 from uniframe_interface import Space
+from uniframe_interface.arrays import Host
 
-from ...common import DataWarning
+from ...common import DataWarning, Rows
 from ._outbox import Outbox
 from ._shard import Status
 
@@ -18,13 +20,15 @@ _MOST_UNCONFIRMED = 32
 class Cluster:
     """The shards as one process sees them. Every answer of a shard brings its `Status`."""
 
-    def __init__(self, shards: list[Any], envs: int, keeps_episodes: bool) -> None:
+    def __init__(self, shards: list[Any], outbox: Outbox) -> None:
         self.shards = shards
-        self.outbox = Outbox(envs, len(shards), keeps_episodes)
+        self.outbox = outbox
         self.step_space: Space | None = None  # That of the steps in the outbox.
         self.known: dict[int, Status] = {}
         self.largest_priority = 0.0
         self.lost_steps = 0
+        # For each shard, the ids and errors that go with the next call, since a call costs more than its work.
+        self.unsent_errors: list[list[tuple[Rows, Host]]] = [[] for _ in shards]
         self._unconfirmed: deque[tuple[int, Any]] = deque()
         self._ended_lives: set[tuple[int, int]] = set()
 
@@ -68,8 +72,20 @@ class Cluster:
             messages.popleft()
         self.confirm()
 
+    def take_errors(self, shard: int) -> bytes:
+        """Ray sends plain bytes far quicker than arrays."""
+        errors, self.unsent_errors[shard] = self.unsent_errors[shard], []
+        return pickle.dumps(errors)
+
+    def send_errors(self) -> None:
+        for number, shard in enumerate(self.shards):
+            if self.unsent_errors[number]:
+                self.expect(number, shard.update_priorities.remote(self.take_errors(number)))
+        self.confirm()
+
     def flush(self) -> None:
         self.send()
+        self.send_errors()
         self.confirm(0)
 
     def refresh(self) -> None:

@@ -8,8 +8,7 @@ import numpy as np
 
 from uniframe_interface.arrays import Host, Leaves
 
-from ...common import Rows, completely, groups
-from ...replay import FLAGS
+from ...common import KeyNames, Rows, completely, groups
 
 
 class Message(NamedTuple):
@@ -25,7 +24,8 @@ class Message(NamedTuple):
 class Outbox:
     """An env moves on to the next shard when its episode ends; or with each message, if episodes do not matter."""
 
-    def __init__(self, envs: int, shards: int, keeps_episodes: bool) -> None:
+    def __init__(self, envs: int, shards: int, keeps_episodes: bool, names: KeyNames) -> None:
+        self._flags = names.flags
         self.name = secrets.token_hex(8)
         self._shard_count = shards
         self._keeps_episodes = keeps_episodes
@@ -39,7 +39,7 @@ class Outbox:
     def put(self, leaves: Leaves, envs: Rows) -> None:
         """Takes rows in the order of time, which no one else changes."""
         ends = np.zeros(len(envs), bool)
-        for flag in (flag for flag in FLAGS if flag in leaves and len(envs)):
+        for flag in (flag for flag in self._flags if flag in leaves and len(envs)):
             ends |= leaves[flag].reshape(len(envs), -1).any(1)
         shards = self._shards[envs]
         cuts = np.zeros(len(envs), bool)

@@ -1,5 +1,6 @@
 """One shard: an ordinary replay core in a Ray actor, in which each writer has streams of its own."""
 
+import pickle
 import secrets
 import time
 from pathlib import Path
@@ -13,7 +14,7 @@ from uniframe_interface.arrays import Host, Leaves, Tree
 from ...batches import node_of
 from ...common import Request, Rows
 from ...replay import SAVE_MANIFEST, ReplayBuffer, core_of
-from ...samplers import Priorities, PrioritizedSampler
+from ...samplers import BASE, NothingToSample, Priorities, PrioritizedSampler, layers_of
 
 LIVES = 1 << 12
 _LEASE_SECONDS = 30  # A reader that is silent for this long has probably died.
@@ -34,7 +35,6 @@ class Status(NamedTuple):
 class Sample(NamedTuple):
     """A shard's share of a sample, with the priority of each of its steps."""
 
-    space: Space
     leaves: Leaves
     ids: Rows
     masses: Host
@@ -75,7 +75,7 @@ class Shard:
         self._envs = envs
         self._writers = writers
         if checkpoint is not None and Path(checkpoint, SAVE_MANIFEST).exists():
-            self._buffer = ReplayBuffer.load(checkpoint, "numpy")
+            self._buffer = ReplayBuffer.load(checkpoint, "numpy", sampler=options["sampler"])
             if core_of(self._buffer).stream_count != envs * writers or self._buffer.capacity != options["capacity"]:
                 raise ValueError(f"{checkpoint} is the checkpoint of a buffer with another capacity, envs or writers")
         else:
@@ -111,10 +111,13 @@ class Shard:
         return self.status()
 
     def _priorities(self) -> Priorities | None:
-        sampler = self._reader.sampler
+        *wrappers, sampler = layers_of(self._reader.sampler)
         if not isinstance(sampler, PrioritizedSampler):
             return None
-        return Priorities(sampler, self._reader.timeline, self._reader.state)
+        state = self._reader.state
+        for _ in wrappers:
+            state = state.setdefault(BASE, {})
+        return Priorities(sampler, self._reader.timeline, state)
 
     def status(self, largest: float = 0) -> Status:
         """`largest` is the largest priority of any shard, which new steps get."""
@@ -122,10 +125,11 @@ class Shard:
         added = ids.stop + self._deferred_rows
         size = min(len(ids) + self._deferred_rows, self._core.capacity)
         priorities = self._priorities()
+        can_draw = self._reader.has_enough(1)
         if priorities is None:
-            return Status(self._life, self._restored, added, size, len(ids), 0)
+            return Status(self._life, self._restored, added, size, len(ids) * can_draw, 0)
         priorities.largest = max(priorities.largest, largest)
-        return Status(self._life, self._restored, added, size, priorities.total, priorities.largest)
+        return Status(self._life, self._restored, added, size, priorities.total * can_draw, priorities.largest)
 
     def step_space(self) -> Space | None:
         """The space of a step as it is added, once it is known."""
@@ -170,25 +174,36 @@ class Shard:
 
     # Sampling
 
-    def sample(self, count: int, largest: float) -> tuple[Status, Sample | None]:
+    def sample(self, counts: list[int], largest: float, errors: bytes) -> bytes:
+        """Takes the errors, and gives its Status with a Sample or None for each count, pickled."""
         self._begin_call()
+        self._take_errors(errors)
         status = self.status(largest)
-        if not count or not status.mass:
-            return status, None
-        leaves, ids = self._reader.read(count, self._reader.rng)
+        samples = [self._sample(count) if count and status.mass else None for count in counts]
+        return pickle.dumps((status, samples))
+
+    def _sample(self, count: int) -> Sample | None:
+        try:
+            leaves, ids = self._reader.read(count, self._reader.rng)
+        except NothingToSample:
+            return None
         priorities = self._priorities()
-        masses = np.ones(count) if priorities is None else priorities.of(ids)
-        return status, Sample(self._buffer.space, leaves, ids * LIVES + self._life, masses)
+        masses = np.ones(count) if priorities is None else priorities.of(ids.reshape(count, -1)[:, 0])
+        return Sample(leaves, ids * LIVES + self._life, masses)
 
     def _of_this_life(self, ids: Rows) -> Host:
         """After a restart, an old id may name another step."""
         return ids % LIVES == self._life
 
-    def update_priorities(self, ids: Rows, errors: Host) -> Status:
+    def _take_errors(self, pickled: bytes) -> None:
+        for ids, errors in pickle.loads(pickled):
+            is_mine = self._of_this_life(ids)
+            if is_mine.any():
+                self._reader.update(ids[is_mine] // LIVES, errors[is_mine])
+
+    def update_priorities(self, errors: bytes) -> Status:
         self._begin_call()
-        is_mine = self._of_this_life(ids)
-        if is_mine.any():
-            self._buffer.update_priorities(ids[is_mine] // LIVES, errors[is_mine])
+        self._take_errors(errors)
         return self.status()
 
     def update(self, ids: Rows, space: Space, leaves: Leaves) -> Status:

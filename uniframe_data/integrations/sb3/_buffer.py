@@ -1,60 +1,54 @@
-"""A ReplayBuffer for Stable-Baselines3's off-policy algorithms."""
+"""The SB3ReplayBuffer."""
 
-import inspect
-import warnings
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common import buffers
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 
 import uniframe_interface as ui
 from uniframe_interface.arrays import Tree, map_tree
 
-from ..common import completely
-from ..replay import ReplayBuffer
-from ..samplers import check_assignment
-from ..storages import Choices
-
-__all__ = ["SB3ReplayBuffer"]
+from ...common import completely
+from ...replay import ReplayBuffer
+from ...samplers import HindsightSampler, Sampler, check_assignment
+from ...storages import Choices
+from ._algorithm import EnvReward, calling_algorithm, choose_gamma, frames_stacked_by
+from ._stacks import Stacks
 
 _UNUSED = {"n_step": "the setting is called n_steps"} | {
     name: f"give {name} in replay_buffer_kwargs" for name in ("storage", "path")
 }
 
 
-def _gamma_of_the_algorithm() -> float | None:
-    """That of the algorithm that is making a buffer, if one is. It passes its gamma only to its own classes."""
-    frame = inspect.currentframe()
-    while frame is not None:
-        if frame.f_code.co_name == "_setup_model" and isinstance(frame.f_locals.get("self"), OffPolicyAlgorithm):
-            return frame.f_locals["self"].gamma
-        frame = frame.f_back
-    return None
-
-
-def _choose_gamma(given: float | None, n_steps: int) -> float:
-    own = _gamma_of_the_algorithm()
-    if given is None:
-        return 0.99 if own is None else own
-    if n_steps > 1 and own is not None and own != given:
-        warnings.warn(f"n-step targets use the buffer's gamma={given}, not the algorithm's gamma={own}", stacklevel=3)
-    return given
+def _stacked_axis(space: Any, size: int) -> int:
+    """The channels of a picture, or else the last axis, unless the stack has an axis of its own at the front."""
+    if is_image_space(space):
+        return 0 if is_image_space_channels_first(space) else -1
+    return 0 if space.shape[-1] % size or (len(space.shape) > 1 and space.shape[0] == size) else -1
 
 
 class SB3ReplayBuffer(buffers.ReplayBuffer):
     """Pass it as `replay_buffer_class`, for any observation space. `buffer` is the ReplayBuffer inside.
 
-    A large `next_obs` is not stored again as the next `obs`, so `optimize_memory_usage` changes nothing. A stack of
-    frames is one observation, and is stored whole. The algorithm does not pass its own `n_steps` to another class: give
-    it in `replay_buffer_kwargs`, as you do `storage` and `path`. `gamma` is the algorithm's by default, or else 0.99.
+    A large `next_obs` is not stored again as the next `obs`, so `optimize_memory_usage` changes nothing. Under
+    VecFrameStack each frame is stored once; for another wrapper, give `frame_stack`. The algorithm does not pass its
+    own `n_steps` to another class: give it in `replay_buffer_kwargs`, as you do all further arguments. `gamma` is the
+    algorithm's by default, or else 0.99.
+
+    `n_sampled_goal` and `goal_selection_strategy` turn hindsight on, with the env's `compute_reward`. `sampler` is any
+    sampler of single steps. With priorities, `last_weights` belongs to the last sample, as do the errors that
+    `update_priorities` takes; a PrioritizedDQN uses both.
     """
 
     pos: int
     full: bool
+    last_weights: Any = None
+    _last_ids: Any = None
+    _stacks: Stacks | None = None
 
     def __init__(
         self,
@@ -69,6 +63,11 @@ class SB3ReplayBuffer(buffers.ReplayBuffer):
         gamma: float | None = None,
         storage: Choices = None,
         path: Any = None,
+        *,
+        sampler: Sampler | None = None,
+        frame_stack: int | None = None,
+        n_sampled_goal: int | None = None,
+        goal_selection_strategy: str | None = None,
     ) -> None:
         buffers.BaseBuffer.__init__(self, buffer_size, observation_space, action_space, device, n_envs)
         self.buffer_size = max(buffer_size // n_envs, 1)
@@ -91,13 +90,27 @@ class SB3ReplayBuffer(buffers.ReplayBuffer):
         self._obs_shapes = (
             {key: (n_envs, *shape) for key, shape in shapes.items()} if isinstance(shapes, dict) else None
         )
+        algorithm = calling_algorithm()
+        env = None if algorithm is None else algorithm.env
+        if isinstance(obs, ui.BoxSpace) and obs.shape and (size := frame_stack or frames_stacked_by(env)) > 1:
+            axis = _stacked_axis(observation_space, size)
+            self._stacks = Stacks(size, axis, obs, n_envs, self.buffer_size * n_envs)
+            step |= self._stacks.spaces
+        elif (frame_stack or 1) > 1:
+            raise ValueError(f"frame_stack is for an observation that is one array, not {observation_space}")
+        if n_sampled_goal is not None or goal_selection_strategy is not None:
+            strategy = getattr(goal_selection_strategy, "name", goal_selection_strategy or "future").lower()
+            share = 1 - 1 / (1 + (4 if n_sampled_goal is None else n_sampled_goal))
+            sampler = HindsightSampler(EnvReward(env), strategy, share, base=sampler)
         self.buffer = ReplayBuffer(
             self.buffer_size * n_envs,
             n_envs,
             ui.DictSpace(step),
             seed=int(np.random.randint(1 << 31)),  # The algorithm's seed sets numpy's global generator.
             n_step=n_steps if n_steps > 1 else None,
-            gamma=_choose_gamma(gamma, n_steps),
+            gamma=choose_gamma(gamma, n_steps, algorithm),
+            sampler=sampler,
+            frame_stack=1 if self._stacks is None else size,
             storage=storage,
             path=path,
         )
@@ -127,14 +140,21 @@ class SB3ReplayBuffer(buffers.ReplayBuffer):
         truncated = np.zeros(self.n_envs, bool)
         if self.handle_timeout_termination and done.any():
             truncated = done & [bool(info.get("TimeLimit.truncated")) for info in infos]
+        step = {"obs": self._shaped(obs), "next_obs": self._shaped(next_obs)}
+        if self._stacks is not None:
+            if not self._stacks.is_in_step:  # An interrupt has left it unsure of what the ring has.
+                self._stacks.forget_episodes()
+                self.buffer.end_episode()
+            step = self._stacks.parted(*step.values())
         self.buffer.add(
-            obs=self._shaped(obs),
+            **step,
             action=np.reshape(action, (self.n_envs, self.action_dim)),
             reward=np.reshape(reward, self.n_envs),
-            next_obs=self._shaped(next_obs),
             terminated=done ^ truncated,
             truncated=truncated,
         )
+        if self._stacks is not None:
+            self._stacks.note_added(done)
         self.full |= self.pos + 1 == self.buffer_size
         self.pos = (self.pos + 1) % self.buffer_size
 
@@ -144,6 +164,10 @@ class SB3ReplayBuffer(buffers.ReplayBuffer):
         def tensors(tree: Tree) -> Tree:
             return map_tree(lambda array: torch.from_numpy(array).to(self.device), tree)
 
+        if self._stacks is not None:
+            rows |= {f"{prefix}obs": self._stacks.joined(rows, prefix) for prefix in ("", "next_")}
+        self._last_ids = rows["index"]
+        self.last_weights = tensors(rows["weight"][:, None]) if "weight" in rows else None
         kind = ReplayBufferSamples if self._obs_shapes is None else DictReplayBufferSamples
         return kind(
             tensors(self._normalize_obs(rows["obs"], env)),
@@ -154,9 +178,21 @@ class SB3ReplayBuffer(buffers.ReplayBuffer):
             tensors(rows["discount"][:, None]) if "discount" in rows else None,
         )
 
+    def update_priorities(self, errors: Any) -> None:
+        """Takes an error for each row of the last sample."""
+        self.buffer.update_priorities(self._last_ids, errors)
+
+    def set_env(self, env: Any) -> None:
+        """Gives hindsight its env again, after the buffer has been loaded."""
+        reward = getattr(self.buffer.sampler, "reward", None)
+        if isinstance(reward, EnvReward):
+            reward.env = env
+
     def reset(self) -> None:
         completely(self._reset)
 
     def _reset(self) -> None:
         super().reset()
         self.buffer.clear()
+        if self._stacks is not None:
+            self._stacks.forget_episodes()
