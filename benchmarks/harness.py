@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-os.environ["UNIFRAME_WAIT_FOR_COMPILER"] = "1"
+os.environ.setdefault("UNIFRAME_WAIT_FOR_COMPILER", "1")
 
 Measure = Callable[[], float]  # Runs one round, and returns its cost: seconds for one operation, or bytes.
 ROUNDS = 5

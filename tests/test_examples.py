@@ -43,6 +43,20 @@ def test_online_learning_runs(name, framework):
     assert re.fullmatch(r"step 1000: return -?\d+\n", run_example(f"{name}_{framework}", "--steps", 1000))
 
 
+@pytest.mark.parametrize(
+    ("name", "framework", "steps"), [("dqn_inside_jit", "jax", 3000), ("ppo_cartpole_torch", "torch", 10_000)]
+)
+def test_the_return_rises(name, framework, steps):
+    pytest.importorskip(framework), pytest.importorskip("gymnasium")
+    assert max(map(int, re.findall(r"return (\d+)", run_example(name, "--steps", steps)))) > 80  # Chance gets 22.
+
+
+def test_a_recurrent_model_learns_from_burnt_in_slices():
+    pytest.importorskip("torch")
+    first, *_, last = map(float, re.findall(r"loss (\S+)", run_example("recurrent_burn_in_torch", "--updates", 101)))
+    assert last < 0.3 * first
+
+
 @pytest.mark.parametrize("options", [[], ["--ray"]])
 def test_ape_x_runs(options):
     pytest.importorskip("torch"), pytest.importorskip("ray")

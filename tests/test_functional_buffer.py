@@ -9,6 +9,7 @@ import uniframe_interface as ui
 
 jax = pytest.importorskip("jax")
 from uniframe_data.integrations.jax import FunctionalBuffer  # noqa: E402
+from uniframe_data.integrations.jax._integers import integers_below  # noqa: E402
 
 ENVS, CAPACITY = 3, 45
 KEY = jax.random.key(0)
@@ -67,6 +68,12 @@ def test_the_same_rows_equally_often(sampler, count, n_step):
     if "is_pad" in ours and n_step:
         ours["discount"][ours["is_pad"]] = expected["discount"][ours["is_pad"]]
     assert_same(ours, expected)
+
+
+@pytest.mark.parametrize("stop", [0, 1, 7, 1_000_003, (1 << 28) - 1])
+def test_random_integers_are_those_of_exact_arithmetic(stop):
+    high, low = np.asarray(jax.random.bits(KEY, (2, 2000), "uint32")).astype(object)
+    assert integers_below(stop, KEY, 2000).tolist() == (((high << 32) + low) * stop >> 64).tolist()
 
 
 def test_priorities_and_weights():

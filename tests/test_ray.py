@@ -69,6 +69,27 @@ def test_steps_with_no_episodes_fill_every_shard(cluster):
     buffer.close()
 
 
+@pytest.mark.parametrize("base", [None, ud.PrioritizedSampler()], ids=repr)
+def test_slices_under_the_users_own_names(cluster, base):
+    buffer = RayReplayBuffer(400, seed=0, sampler=ud.SliceSampler(4, base=base), roles={"terminated": "fell"})
+    ends = np.cumsum([9, 3, 20, 5, 4, 11])
+    for number in range(ends[-1]):
+        buffer.add(n=number, fell=number + 1 in ends)
+    numbers = buffer.sample(10_000)["n"]
+    assert (np.diff(numbers) == 1).all()
+    first = np.arange(ends[-1])
+    fits = ends.searchsorted(first, "right") == ends.searchsorted(first + 3, "right")
+    assert np.unique(numbers[:, 0]).tolist() == first[fits].tolist()
+    buffer.close()
+
+
+def test_each_shard_draws_with_a_copy_of_any_sampler(cluster):
+    buffer = RayReplayBuffer(100, seed=0, sampler=ud.RecencySampler(5), shards=1)
+    buffer.extend(n=np.arange(20))
+    assert_distribution(buffer.sample(10_000)["n"], 2 ** (np.arange(20) / 5))
+    buffer.close()
+
+
 def test_interrupts_and_settings(cluster):
     buffer = RayReplayBuffer(999, seed=0, sampler=ud.PrioritizedSampler(), shards=1, insert_batch=1, prefetch=0)
     buffer.extend(n=[])
@@ -83,7 +104,7 @@ def test_interrupts_and_settings(cluster):
     with pytest.warns(UserWarning, match="setting n_step"):
         buffer.n_step = 3
     buffer.sampler.alpha = 1
-    with pytest.raises(ValueError, match="alpha and eps cannot change"):
+    with pytest.raises(ValueError, match="alpha cannot change"):
         buffer.sample(1)
     buffer.sampler.alpha = 0.6
     assert len(buffer.sample(2)["n"]) == 2

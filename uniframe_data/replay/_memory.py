@@ -1,6 +1,7 @@
 """Where a buffer's large arrays live: in memory, or in files that are mapped."""
 
 import errno
+import functools
 import math
 import mmap
 import os
@@ -22,6 +23,7 @@ class TooLargeError(MemoryError, ValueError):
     """The buffer does not fit in memory. It is a ValueError too, since the capacity is an argument."""
 
 
+@functools.cache
 def memory_limit() -> float:
     limits = [math.inf]
     with suppress(AttributeError, ValueError, OSError):

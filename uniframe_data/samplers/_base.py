@@ -1,5 +1,6 @@
 """The interface that every sampler implements, and the calls through which a sampler is used."""
 
+import functools
 import inspect
 import warnings
 from collections.abc import Callable
@@ -94,6 +95,7 @@ class Sampler:
         return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
 
+@functools.cache
 def setting_names(kind: type[Sampler]) -> tuple[str, ...]:
     """The arguments of a built-in sampler, each of which is also an attribute."""
     return () if kind.__init__ is object.__init__ else tuple(inspect.signature(kind).parameters)

@@ -7,7 +7,10 @@ import jax.numpy as jnp
 
 from ...samplers import PrioritizedSampler, Sampler, SliceSampler, UniformSampler
 from . import _tree
+from ._integers import integers_below
 from ._state import BufferState, Ring
+
+_FEW = 128
 
 
 class Drawn(NamedTuple):
@@ -66,23 +69,23 @@ class Drawing:
         for steps_back in dict.fromkeys([0, self._reach]):
             places = state.size - (steps_back + 1) * ring.envs + jnp.arange(ring.envs, dtype=jnp.int32)
             slots = ring.slots(state, places)
-            old = masses[0].reshape(-1)[slots] if steps_back else jnp.zeros(ring.envs, jnp.float32)
+            old = masses[0][slots] if steps_back else jnp.zeros(ring.envs, jnp.float32)
             new = jnp.where(self.can_begin(state, places) & (old == 0), state.largest, old)
             masses = _tree.assign_run(masses, slots[0], new)
         return state._replace(masses=masses)
 
-    def _anywhere(self, state: BufferState, key: Any, count: int) -> Any:
-        return jax.random.randint(key, (count,), 0, jnp.maximum(state.size, 1), jnp.int32)
-
     def _uniform_starts(self, state: BufferState, key: Any, count: int) -> tuple[Any, Any]:
         """Tries a few steps for each start. Only if too few of those fit, it looks at all the steps."""
-        tried = self._anywhere(state, key, 2 * count + 16)
+        tried = integers_below(state.size, key, 2 * count + 16)
         fits = self.can_begin(state, tried)
-        (chosen,) = jnp.nonzero(fits, size=count)
+        method = "compare_all" if count <= _FEW else "scan_unrolled"
+        chosen = jnp.searchsorted(jnp.cumsum(fits), jnp.arange(count), "right", method=method)
 
         def among_all(found: tuple[Any, ...]) -> tuple[Any, ...]:
-            counted = jnp.cumsum(self.can_begin(state, jnp.arange(self._ring.capacity)), dtype=jnp.int32)
-            wanted = jax.random.randint(jax.random.fold_in(key, 1), (count,), 0, jnp.maximum(counted[-1], 1), jnp.int32)
+            # Unless the places depend on the loop's values, the compiler counts them before it, and so always.
+            places = jnp.where(found[2], jnp.arange(self._ring.capacity), -1)
+            counted = jnp.cumsum(self.can_begin(state, places), dtype=jnp.int32)
+            wanted = integers_below(counted[-1], jax.random.fold_in(key, 1), count)
             return jnp.searchsorted(counted, wanted, "right").astype(jnp.int32), counted[-1] > 0, ~found[2]
 
         # Under vmap a `cond` would always run both ways, but a loop runs only if some element needs it.
@@ -98,8 +101,9 @@ class Drawing:
             )
             places = (slots - state.next_id + state.size) % self._ring.capacity
             return Drawn(places, {"weight": weights.astype(jnp.float32)}, is_possible)
-        if not self._reach:
-            return Drawn(self._anywhere(state, key, count), {}, state.size > 0)
+        if not self._reach or (self._crosses and not self._pads):
+            with_room = jnp.maximum(state.size - self._reach * self._ring.envs, 0)
+            return Drawn(integers_below(with_room, key, count), {}, with_room > 0)
         places, is_possible = self._uniform_starts(state, key, count)
         return Drawn(places, {}, is_possible)
 

@@ -1,4 +1,4 @@
-"""A tree of sums with wide nodes. A level is a row for each node, with the masses of its children."""
+"""A tree of sums with wide nodes. A level has the masses of each node's children side by side."""
 
 from typing import Any
 
@@ -15,7 +15,12 @@ def empty_levels(capacity: int) -> Levels:
     counts = [-(-capacity // FAN)]
     while counts[-1] > 1:
         counts.append(-(-counts[-1] // FAN))
-    return tuple(jnp.zeros((count, FAN), jnp.float32) for count in counts)
+    return tuple(jnp.zeros(count * FAN, jnp.float32) for count in counts)
+
+
+def _children(level: Any, nodes: Any) -> Any:
+    """A level is never reshaped, since the compiler would then copy it whenever it is changed."""
+    return jax.vmap(lambda node: jax.lax.dynamic_slice_in_dim(level, node * FAN, FAN))(nodes)
 
 
 def total(levels: Levels) -> Any:
@@ -27,11 +32,10 @@ def assign(levels: Levels, slots: Any, masses: Any) -> Levels:
     changed = []
     is_used = slots < levels[0].size
     for level in levels:
-        nodes = jnp.where(is_used, slots // FAN, len(level))
-        level = level.at[nodes, slots % FAN].set(masses, mode="drop")
+        level = level.at[jnp.where(is_used, slots, len(level))].set(masses, mode="drop")
         changed.append(level)
-        slots = nodes
-        masses = level.at[nodes].get(mode="clip").sum(1)
+        slots = slots // FAN
+        masses = _children(level, slots).sum(1)
     return tuple(changed)
 
 
@@ -39,11 +43,11 @@ def assign_run(levels: Levels, first: Any, masses: Any) -> Levels:
     """As `assign`, for consecutive slots, which have few nodes above them."""
     changed = []
     for level in levels:
-        level = jax.lax.dynamic_update_slice_in_dim(level.reshape(-1), masses, first, 0).reshape(level.shape)
+        level = jax.lax.dynamic_update_slice_in_dim(level, masses, first, 0)
         changed.append(level)
-        count = min(len(level), (len(masses) + FAN - 2) // FAN + 1)
-        first = jnp.minimum(first // FAN, len(level) - count)
-        masses = jax.lax.dynamic_slice_in_dim(level, first, count).sum(1)
+        count = min(len(level) // FAN, (len(masses) + FAN - 2) // FAN + 1)
+        first = jnp.minimum(first // FAN, len(level) // FAN - count)
+        masses = jax.lax.dynamic_slice_in_dim(level, first * FAN, count * FAN).reshape(count, FAN).sum(1)
     return tuple(changed)
 
 
@@ -54,11 +58,12 @@ def find(levels: Levels, fractions: Any) -> tuple[Any, Any]:
     """
     nodes = jnp.zeros(len(fractions), jnp.int32)
     for level in reversed(levels):
-        children = level.at[nodes].get(mode="promise_in_bounds")
+        children = _children(level, nodes)
         ends = jnp.dot(children, _UP_TO, precision="highest")  # Quicker than cumsum.
         wanted = fractions[:, :1] * ends[:, -1:]
         fractions = fractions[:, 1:]
         last_with_mass = jnp.where(children > 0, jnp.arange(FAN, dtype=jnp.int32), 0).max(1)
         first_beyond = jnp.where((ends > wanted) & (children > 0), jnp.arange(FAN, dtype=jnp.int32), FAN).min(1)
-        nodes = nodes * FAN + jnp.minimum(first_beyond, last_with_mass)
-    return nodes, levels[0].reshape(-1)[nodes]
+        chosen = jnp.minimum(first_beyond, last_with_mass)
+        nodes = nodes * FAN + chosen
+    return nodes, jnp.where(jnp.arange(FAN) == chosen[:, None], children, 0).sum(1)
