@@ -96,7 +96,7 @@ class Sampler:
 
 
 @functools.cache
-def setting_names(kind: type[Sampler]) -> tuple[str, ...]:
+def setting_names(kind: Any) -> tuple[str, ...]:
     """The arguments of a built-in sampler, each of which is also an attribute."""
     return () if kind.__init__ is object.__init__ else tuple(inspect.signature(kind).parameters)
 

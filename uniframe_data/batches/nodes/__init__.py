@@ -11,7 +11,7 @@ from ._cache import cached
 from ._chosen import ChosenNode
 from ._combined import CombinedNode, common_space, interleave
 from ._derived import with_indices, with_lookup, with_metadata, with_returns
-from ._device import finish_on, in_backend, is_on_device
+from ._device import in_backend, is_on_device
 from ._episodes import Describe, Episodes, cut_from
 from ._idle import episode_numbers, moving_steps, rest_tolerance, sampled_episodes, without_idle
 from ._index import check_index
@@ -76,7 +76,6 @@ __all__ = [
     "descents",
     "episode_numbers",
     "filter_episodes",
-    "finish_on",
     "first_storage",
     "has_timestamps",
     "in_backend",
