@@ -5,6 +5,7 @@ import os
 import shutil
 import warnings
 
+import av
 import numpy as np
 import pytest
 from helpers import CAMERA, write_lerobot
@@ -75,6 +76,8 @@ def test_a_video_faster_than_its_table(lerobot_dataset, tmp_path):
     event = {"role": "user", "content": "stop", "style": "interjection", "camera": None, "tool_calls": None}
     set_columns(tmp_path / "source", language_events=[[], [event], *[[]] * 5])
     ud.convert_dataset(tmp_path / "source", tmp_path / "set", to="lerobot", storage={CAMERA: "video"})
-    set_video(tmp_path / "set", 21, 30)
+    with av.open(next((tmp_path / "set").rglob("*.mp4"))) as video:
+        count = video.streams.video[0].frames  # A copied episode also has the frames since the keyframe before it.
+    set_video(tmp_path / "set", 3 * count, 30)
     theirs = assert_same_windows(lerobot_dataset, tmp_path / "set", {CAMERA: [-1, 0, 2], "action": [0, 1]})
     assert theirs[1]["language_events"][0]["content"] == "stop"
