@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -94,6 +94,17 @@ def batches(epochs: Iterable[Any], seconds: float = 1.0, warm_up: int = 4) -> Me
     return measure
 
 
+def whole_epoch(loader: Iterable[Any], clock: Callable[[], float] = time.perf_counter) -> Measure:
+    """The time of one batch over a whole epoch, with whatever its start costs."""
+
+    def measure() -> float:
+        began = clock()
+        count = sum(1 for _ in loader)
+        return (clock() - began) / count
+
+    return measure
+
+
 def peer_python() -> str:
     """The interpreter of the environment that has LeRobot, torchcodec and TorchRL."""
     if not os.environ.get("LEROBOT_PYTHON"):
@@ -128,6 +139,17 @@ def elsewhere(script: str, *arguments: object, python: str | None = None) -> Ite
 
         answer()
         yield measure
+
+
+@contextmanager
+def torchrl_releases(job: str, storage: str, sampler: str, *more: object) -> Iterator[dict[str, Callable[..., float]]]:
+    """The newest TorchRL, and the one beside LeRobot. Only that one's priorities load with the torch that it has."""
+    pythons = {"TorchRL, older": peer_python()} | ({} if sampler == "prioritized" else {"TorchRL": sys.executable})
+    with ExitStack() as stack:
+        yield {
+            name: stack.enter_context(elsewhere("torchrl_replay", job, storage, sampler, *more, python=python))
+            for name, python in pythons.items()
+        }
 
 
 def serve(measure: Callable[..., float]) -> None:

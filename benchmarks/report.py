@@ -44,7 +44,7 @@ def _versions(python: str, *packages: str) -> str:
 
 def write_setup() -> None:
     ours = ("numpy", "torch", "jax", "av", "h5py", "zarr", "minari", "datasets", "tensordict", "ray")
-    found = _versions(sys.executable, *ours, "stable-baselines3", "cpprb", "flashbax")
+    found = _versions(sys.executable, *ours, "stable-baselines3", "cpprb", "flashbax", "torchrl")
     theirs = _versions(peer_python(), "lerobot", "torchcodec", "torchrl", "torch")
     tfds = f", and {_versions(python, 'tensorflow-datasets')}" if (python := os.environ.get("TFDS_PYTHON")) else ""
     machine = f"{len(os.sched_getaffinity(0))} {platform.machine()} cores, Python {platform.python_version()}"

@@ -2,13 +2,12 @@
 
 import itertools
 import shutil
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from footage import CLIPS, FPS, STEPS, real_data, robot_steps, scratch
-from harness import Measure, Row, batches, compare, elsewhere
+from harness import Row, batches, compare, elsewhere, whole_epoch
 from suites.lerobot import CAMERAS, against_lerobot, windows, written_by_lerobot
 
 import uniframe_data as ud
@@ -32,17 +31,6 @@ def native() -> Path:
                 writer.add_episode({key: values[start : start + STEPS] for key, values in columns.items()})
         ud.convert_dataset([once] * COPIES_OF_RECORDING, root)
     return root
-
-
-def whole_epoch(loader: ud.Loader) -> Measure:
-    """With the filling of the pool at its start."""
-
-    def measure() -> float:
-        began = time.perf_counter()
-        count = sum(1 for _ in loader)
-        return (time.perf_counter() - began) / count
-
-    return measure
 
 
 def _randomness(dataset: ud.Batch) -> Iterator[Row]:

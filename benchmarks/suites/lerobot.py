@@ -9,7 +9,7 @@ from pathlib import Path
 import av
 import numpy as np
 from footage import EPISODES, STEPS, scratch
-from harness import Measure, Row, batches, calls, compare, elsewhere
+from harness import Measure, Row, batches, calls, compare, elsewhere, whole_epoch
 
 import uniframe_data as ud
 import uniframe_interface as ui
@@ -54,15 +54,6 @@ def against_lerobot(
             for n in (0, 2)
         }
         return compare(name, ours, peers, target, floor, **options)
-
-
-def cpu_of_a_batch(loader: ud.Loader) -> Measure:
-    def measure() -> float:
-        began = time.process_time()
-        count = sum(1 for _ in loader)
-        return (time.process_time() - began) / count
-
-    return measure
 
 
 def bare_decoding(root: Path, to_rgb: bool) -> Measure:
@@ -112,7 +103,7 @@ def run() -> Iterator[Row]:
     bare = {"bare decoding to RGB": bare_decoding(root, True)}
     yield compare(
         "LeRobot dataset, two cameras, CPU time",
-        cpu_of_a_batch(windows(root)),
+        whole_epoch(windows(root), time.process_time),
         bare,
         1 / 1.1,
         bare_decoding(root, False),

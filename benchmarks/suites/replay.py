@@ -9,7 +9,7 @@ import flashbax
 import jax
 import numpy as np
 from gymnasium import spaces
-from harness import Measure, Row, calls, compare, elsewhere
+from harness import Measure, Row, calls, compare, torchrl_releases
 from replay_data import BATCH, ROWS, steps, transitions
 from stable_baselines3.common import buffers
 
@@ -77,8 +77,8 @@ def run() -> Iterator[Row]:
     yield compare(
         "Sample, numpy", sampling(ours()), {"cpprb": sampling(of_cpprb(cpprb.ReplayBuffer))}, 2, bare_gather()
     )
-    with elsewhere("torchrl_replay", "sample") as torchrl:
-        peers = {"Stable-Baselines3": sampling(of_sb3(buffers.ReplayBuffer)), "TorchRL": torchrl}
+    with torchrl_releases("sample", "tensor", "uniform") as torchrl:
+        peers = {"Stable-Baselines3": sampling(of_sb3(buffers.ReplayBuffer)), **torchrl}
         yield compare("Sample, torch", sampling(ours(backend="torch")), peers, 3, bare_gather())
     yield _in_jax()
     yield _adding()
@@ -86,6 +86,6 @@ def run() -> Iterator[Row]:
     peers = {"Stable-Baselines3": sampling(of_sb3(buffers.NStepReplayBuffer, n_steps=3))}
     yield compare("3-step sample, torch", sampling(ours(backend="torch", n_step=3)), peers, 3)
     buffer, rows = ours(backend="torch", sampler=ud.SliceSampler(64)), itertools.cycle(steps())
-    with elsewhere("torchrl_replay", "sample", "tensor", "slices") as torchrl:
+    with torchrl_releases("sample", "tensor", "slices") as torchrl:
         cost = calls(lambda: (buffer.add(**next(rows)), buffer.sample(16)))
-        yield compare("Add, then 16 slices of 64, torch", cost, {"TorchRL": torchrl}, 30)
+        yield compare("Add, then 16 slices of 64, torch", cost, torchrl, 30)

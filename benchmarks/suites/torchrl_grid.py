@@ -1,11 +1,12 @@
 """TorchRL's own benchmark grid, with 10,000 rows as there, and batches of 256."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 
 import torch
 from footage import scratch
-from harness import Row, calls, compare, elsewhere
+from harness import Row, calls, compare, torchrl_releases
 from replay_data import BATCH, transitions
 
 import uniframe_data as ud
@@ -35,9 +36,8 @@ def _job(name: str, storage: str, sampler: str) -> object:
 
 def run() -> Iterator[Row]:
     for storage, sampler in itertools.product(("list", "memory map", "tensor"), SAMPLERS):
-        with elsewhere("torchrl_replay", "any", storage, sampler, ROWS) as torchrl:
+        with torchrl_releases("any", storage, sampler, ROWS) as releases:
             for name in ("sample", "iterate", "populate"):
-                peers = {"TorchRL": lambda name=name: torchrl(name)}
-                yield compare(
-                    f"{name.title()}, {storage}, {sampler}", calls(_job(name, storage, sampler), 0.2), peers, rounds=3
-                )
+                ours = calls(_job(name, storage, sampler), 0.2)
+                peers = {release: functools.partial(measure, name) for release, measure in releases.items()}
+                yield compare(f"{name.title()}, {storage}, {sampler}", ours, peers, 1, rounds=3)

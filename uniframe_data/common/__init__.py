@@ -25,7 +25,7 @@ from ._errors import (
 from ._extras import need
 from ._key_names import KeyNames
 from ._permutation import Permutation
-from ._rows import Parts, Request, Rows, groups, map_shared, ranges, run_starts, spans
+from ._rows import Parts, Request, Rows, groups, map_shared, ranges, rows_within, run_starts, spans
 from ._threads import NO_COLLECTION, ThreadPool, map_waiting, retire_helpers, run_parallel, thread_count
 
 __all__ = [
@@ -59,6 +59,7 @@ __all__ = [
     "need",
     "ranges",
     "retire_helpers",
+    "rows_within",
     "run_parallel",
     "run_starts",
     "some_of",

@@ -49,10 +49,15 @@ def ranges(starts: Rows, lengths: Rows) -> Rows:
     return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
 
 
+def rows_within(size: int, space: Space) -> int:
+    """How many rows take about `size` bytes; at least one."""
+    row_bytes = sum(1024 if leaf.dtype.hasobject else leaf.row_bytes for leaf in space.leaves.values())
+    return max(1, size // max(64, row_bytes))
+
+
 def spans(start: int, length: int, space: Space, size: int = 32 << 20) -> Iterator[Rows]:
     """A range of rows, as many at a time as take about `size` bytes."""
-    row_bytes = sum(1024 if leaf.dtype.hasobject else leaf.row_bytes for leaf in space.leaves.values())
-    step = max(1, size // max(64, row_bytes))
+    step = rows_within(size, space)
     for first in range(start, start + length, step):
         yield np.arange(first, min(first + step, start + length))
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
-from ..common import CorruptDataError, MissingFileError, ReadError, Rows, need, run_parallel
+from ..common import CorruptDataError, MissingFileError, ReadError, Rows, map_waiting, need
 from ._atomic import replacing
 from ._cache import cache_path
 from ._faults import read_error
@@ -185,16 +185,13 @@ class StreamedHubStore(HubStore):
         mirror.fill(blocks, functools.partial(self._fetch_ranges, file))
 
     def _fetch_ranges(self, file: RangedFile, starts: list[int], stops: list[int]) -> list[bytes]:
-        pieces = [b""] * len(starts)
-
-        def fetch(number: int) -> None:
-            pieces[number] = retrying(lambda: self._fetch_range(file, starts[number], stops[number]), file.path)
+        def fetch(span: tuple[int, int]) -> bytes:
+            return retrying(lambda: self._fetch_range(file, *span), file.path)
 
         try:
-            run_parallel(fetch, range(len(starts)), waits=True)
+            return map_waiting(fetch, list(zip(starts, stops, strict=True)), is_remote=True)
         except MissingFileError:
             raise read_error("the Hub lists it, but does not send it", file.path) from None
-        return pieces
 
     def _place_of(self, name: str) -> tuple[str, dict[str, str]]:
         """A file's URL, which may be signed, and the headers for it. The token goes to the Hub alone."""

@@ -27,7 +27,7 @@ class SharedFile:
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
-        self.close = weakref.finalize(self, os.close, descriptor)
+        weakref.finalize(self, os.close, descriptor)
         self._reserved = 0
         self._lock = Lock()
 

@@ -5,7 +5,6 @@ import operator
 import time
 import warnings
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -15,7 +14,7 @@ from uniframe_interface.arrays import Pattern
 
 from ..batches import PAIRINGS, Batch, Episodes, OpenedFrom, StorageBatch, in_pieces, node_of
 from ..common import DataWarning, MissingFileError
-from ..files import PathLike, SourceFile, hiding_no_fault, is_there, locate, stamp
+from ..files import PathLike, SourceFile, hiding_no_fault, is_remote, is_there, locate, stamp
 from ..storages import DictStorage, opening_pictures
 from ..storages.video import GpuVideo, for_backend
 from ._base import Choice, DatasetParts, OpenRequest
@@ -183,6 +182,6 @@ def _open_quietly(request: OpenRequest, backend: ComputeBackend) -> Batch:
         raise TypeError(f"{location} has the format {name}, for which open_dataset has no use for {unused}")
     batch.metadata = {**batch.metadata, "format": name} | ({"pairing": pairing} if pairing else {})
     batch.space = with_named_slices(request, batch.space, batch.metadata.get("modality"))
-    batch.read_node.is_remote = not isinstance(location, Path)
+    batch.read_node.is_remote = is_remote(location)
     _note_source(batch, request, name)
     return batch

@@ -97,3 +97,6 @@ class Epoch:
             with suppress(Exception):  # One by one, the fault comes at the batch that has it.
                 return self._read_together(numbers)
         return map(self._read_one, numbers)
+
+    def close(self) -> None:
+        """It holds nothing that outlasts a read."""

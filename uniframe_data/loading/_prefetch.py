@@ -96,7 +96,7 @@ class Prefetcher:
         return _Turn(tasks)
 
     def _hand_out(self) -> None:
-        depth = self._depth if self._has_given else min(self._depth, _FIRST_DEPTH)
+        depth = self._depth if self._has_given else _FIRST_DEPTH
         while self._unassigned and len(self._ahead) < depth and not self._pace.is_inline:
             if not self._threads:
                 uninterrupted(self._start_threads)

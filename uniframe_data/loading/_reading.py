@@ -19,6 +19,8 @@ class Batches(Protocol):
 
     def read(self, numbers: range) -> Iterable[Leaves]: ...
 
+    def close(self) -> None: ...
+
 
 class Reading:
     """Gives the batches of an epoch that have these numbers, in order. Nothing is started before the first `take`."""
@@ -58,7 +60,7 @@ class Reading:
         """Ends every thread. It may be repeated."""
         if self._prefetcher is not None:
             self._prefetcher.stop()
-        getattr(self._batches, "close", lambda: None)()  # A thread may be waiting for a worker process.
+        self._batches.close()  # A thread may be waiting for a worker process.
         if self._prefetcher is not None:
             self._prefetcher.join()
         self._prefetcher = None  # It refers back to this object, and holds the batches that were read ahead.

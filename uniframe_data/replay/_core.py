@@ -11,7 +11,7 @@ from uniframe_interface.arrays import Host, KeyPath, Leaves, Tree
 from uniframe_interface.backends import backend_of, to_host
 
 from ..batches import Batch, node_of, read_leaves
-from ..common import KeyNames, Rows, completely, spans
+from ..common import KeyNames, Rows, completely, rows_within
 from ..samplers import SampleReader, warn_of_unused_boundaries, without_padding
 from ..storages import Choices, StorageSpec
 from ._arguments import flatten_leading, infer_step_space, is_empty_and_untyped
@@ -190,7 +190,7 @@ class ReplayCore(Holder):
         self._insert(store, len(chunks), insertion)
 
     def _chunks(self, count: int, store: StepStore) -> list[slice]:
-        size = len(next(spans(0, self.capacity, store.layout.space, _CHUNK_BYTES)))
+        size = min(self.capacity, rows_within(_CHUNK_BYTES, store.layout.space))
         return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
     def extend_with(self, batch: Batch) -> None:

@@ -95,10 +95,14 @@ class Sampler:
         return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
 
-@functools.cache
-def setting_names(kind: Any) -> tuple[str, ...]:
+def setting_names(kind: type[Sampler]) -> tuple[str, ...]:
     """The arguments of a built-in sampler, each of which is also an attribute."""
-    return () if kind.__init__ is object.__init__ else tuple(inspect.signature(kind).parameters)
+    return () if kind.__init__ is object.__init__ else _parameter_names(kind.__init__)[1:]
+
+
+@functools.cache
+def _parameter_names(function: Callable[..., None]) -> tuple[str, ...]:
+    return tuple(inspect.signature(function).parameters)
 
 
 def draw_with(sampler: Sampler, timeline: Timeline, state: State, count: int, rng: np.random.Generator) -> Draw:

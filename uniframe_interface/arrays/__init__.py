@@ -1,6 +1,6 @@
 """Trees of arrays and their paths, dtypes, and reused output buffers. It uses only numpy."""
 
-from ._buffers import LARGE_BYTES, empty, rounded_size, use_allocator
+from ._buffers import LARGE_BYTES, Lease, empty, rounded_size, use_allocator
 from ._dtypes import (
     DType,
     Host,
@@ -37,6 +37,7 @@ __all__ = [
     "DType",
     "Host",
     "KeyPath",
+    "Lease",
     "Leaves",
     "Pattern",
     "Tree",

@@ -22,16 +22,17 @@ _idle: deque[Host] = deque(maxlen=32)
 _allocate: Callable[[int], Host | None] | None = None
 
 
-class _Lease:
-    """The base of every array on a block, so it ends when the last of them does."""
+class Lease:
+    """The base of every array on some `memory`. When the last of them ends, `token` is put in `ended`."""
 
-    def __init__(self, block: Host) -> None:
-        self._block = block
-        self._idle = _idle  # The module's names may be gone when the interpreter exits.
-        self.__array_interface__: dict[str, Any] = block.__array_interface__
+    def __init__(self, memory: Host, token: Any, ended: deque[Any]) -> None:
+        self._memory = memory
+        self._token = token
+        self._ended = ended
+        self.__array_interface__: dict[str, Any] = memory.__array_interface__
 
     def __del__(self) -> None:
-        self._idle.append(self._block)
+        self._ended.append(self._token)
 
 
 def _aligned(size: int) -> Host:
@@ -53,7 +54,7 @@ def _leased(size: int) -> Host:
     while sum(map(len, others)) > _MAX_IDLE_BYTES:
         others.pop()
     _idle.extend(reversed(others))
-    return np.asarray(_Lease(block))
+    return np.asarray(Lease(block, block, _idle))
 
 
 def rounded_size(size: int) -> int:

@@ -16,6 +16,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 T = TypeVar("T")
@@ -73,8 +74,10 @@ class Latch:
         self._gate.acquire()
 
     def set(self) -> None:
+        """It may be repeated."""
         self.is_set = True
-        self._gate.release()
+        with suppress(RuntimeError):  # The gate is open already.
+            self._gate.release()
 
     def wait(self) -> None:
         # The gate wakes one waiter at once. The timeout serves any others, and Windows, where no signal ends a wait.

@@ -42,7 +42,7 @@ def pick_file(request: OpenRequest, declared: Path, found: list[Path], template:
 
 
 def _with_positions(template: str) -> str:
-    """A v2 template that takes the episode, its chunk and the key by position, which is twice as quick to fill in."""
+    """A v2 template that takes the episode, its chunk and the key by position, which is quicker to fill in."""
     positions = {"episode_index": 0, "file_index": 0, **dict.fromkeys(_CHUNK_FIELDS, 1), "video_key": 2}
     parts = []
     for text, name, spec, conversion in string.Formatter().parse(template):

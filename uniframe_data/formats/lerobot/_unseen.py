@@ -83,7 +83,7 @@ class UnseenEpisodes:
     def _shared_rows(self, position: int) -> EpisodeRows:
         file = self._file(position, None)
         rows, group_lengths = shelved(("rows", file, self._moment), lambda: self._check_table(file, position))
-        footer = Footer(file, {}, group_lengths, {}, frozenset(), frozenset())
+        footer = Footer.of_lengths(file, group_lengths)
         return replace(rows, range=rows.range._replace(footer=footer))
 
     def _check_table(self, file: SourceFile, position: int) -> tuple[EpisodeRows, list[int]]:

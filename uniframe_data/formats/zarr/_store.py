@@ -7,7 +7,7 @@ import zlib
 from pathlib import Path
 
 from ...common import CorruptDataError, MissingFileError, UnknownFormatError
-from ...files import INDEXES, SourceFile, children, files_below, is_there
+from ...files import INDEXES, SourceFile, children, files_below, is_remote, is_there
 from ._survey import Survey
 
 _ENCRYPTED = -1  # In place of a zip method.
@@ -19,7 +19,7 @@ class Directory:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.is_remote = not isinstance(root, Path)
+        self.is_remote = is_remote(root)
 
     def origin(self, name: str) -> str:
         return str(self.root / name)

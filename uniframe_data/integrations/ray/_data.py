@@ -9,7 +9,7 @@ from uniframe_interface.arrays import path_text
 from uniframe_interface.backends import NUMPY
 
 from ...batches import Batch, check_batch, is_live, read_leaves
-from ...common import spans
+from ...common import rows_within
 
 _BLOCK_BYTES = 64 << 20
 
@@ -26,6 +26,6 @@ def to_ray_dataset(batch: Batch, blocks: int | None = None) -> Any:
     """
     if is_live(check_batch(batch)):
         raise TypeError("the rows of a replay buffer change; save it, and open the save")
-    block_rows = len(next(spans(0, max(1, len(batch)), batch.space, _BLOCK_BYTES)))
+    block_rows = rows_within(_BLOCK_BYTES, batch.space)
     numbers = ray.data.range(len(batch), override_num_blocks=blocks or max(1, -(-len(batch) // block_rows)))
     return numbers.map_batches(functools.partial(_read, ray.put(batch)), batch_size=block_rows)

@@ -5,11 +5,10 @@ import mmap
 import pickle
 import threading
 from collections import deque
-from typing import Any
 
 import numpy as np
 
-from uniframe_interface.arrays import LARGE_BYTES, Host, rounded_size
+from uniframe_interface.arrays import LARGE_BYTES, Host, Lease, rounded_size
 
 from ...files import SharedFile
 from ._messages import Loan
@@ -17,19 +16,6 @@ from ._messages import Loan
 ARENA_BYTES = 64 << 30  # Of addresses. Only what is in use takes memory.
 _IDLE_BYTES = 256 << 20
 _IDLE_BLOCKS = 4  # As many as these are kept whatever their size.
-
-
-class Block:
-    """The base of the arrays on some bytes of an arena. When the last of them ends, `token` is put in `ended`."""
-
-    def __init__(self, memory: Host, token: Any, ended: deque[Any]) -> None:
-        self._memory = memory
-        self._token = token
-        self._ended = ended
-        self.__array_interface__ = memory.__array_interface__
-
-    def __del__(self) -> None:
-        self._ended.append(self._token)
 
 
 class Arena:
@@ -54,7 +40,7 @@ class Arena:
             offset = self._take(whole)
         if offset is None:
             return None
-        return np.asarray(Block(self._memory[offset : offset + size], (offset, whole), self._freed))
+        return np.asarray(Lease(self._memory[offset : offset + size], (offset, whole), self._freed))
 
     def _take(self, size: int) -> int | None:
         while self._freed:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniframe_interface.arrays import Host
+from uniframe_interface.arrays import Host, Lease
 
 from ...files import SharedFile
-from ._arena import ARENA_BYTES, Block
+from ._arena import ARENA_BYTES
 from ._messages import Loan
 
 _borrowers: "weakref.WeakSet[Borrower]" = weakref.WeakSet()
@@ -53,7 +53,7 @@ class Borrower:
 
     def borrow(self, loan: Loan) -> Host:
         self._out.add(loan.number)
-        return np.asarray(Block(self._memory[loan.offset : loan.offset + loan.size], loan.number, self._ended))
+        return np.asarray(Lease(self._memory[loan.offset : loan.offset + loan.size], loan.number, self._ended))
 
     def returned(self) -> list[int]:
         """The loans that have ended since the last call."""

@@ -1,7 +1,6 @@
 """The work that the trainer has for its workers."""
 
 import itertools
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from uniframe_interface.arrays import Leaves
@@ -38,8 +37,7 @@ class Task:
         """The first outcome counts. An answer may come just as the epoch is closed."""
         if self.outcome is None:
             self.outcome = outcome
-        with suppress(RuntimeError):  # It is set already.
-            self.done.set()
+        self.done.set()
 
     def result(self) -> Leaves:
         self.done.wait()

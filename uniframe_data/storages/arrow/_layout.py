@@ -29,6 +29,11 @@ class Footer:
         types = {field.name: field.type for field in table.schema}
         return Footer(file, types, table.group_lengths, table.value_counts(), table.with_nulls(), table.repeated_names)
 
+    @staticmethod
+    def of_lengths(file: SourceFile, group_lengths: list[int]) -> "Footer":
+        """One that says nothing of the columns. It is all that reading needs once they have been checked."""
+        return Footer(file, {}, group_lengths, {}, frozenset(), frozenset())
+
 
 class Range(NamedTuple):
     """Consecutive rows of one file."""
@@ -73,7 +78,7 @@ class Layout:
                 table.append((number, start, length, units.setdefault((number, place), len(units))))
         files, starts, lengths, unit_of = np.array(table, np.int64).T
         # The types serve only to open the columns, and would make a pickle large.
-        bare = [Footer(file, {}, each.group_lengths, {}, frozenset(), frozenset()) for file, each in footers.items()]
+        bare = [Footer.of_lengths(file, each.group_lengths) for file, each in footers.items()]
         return Layout(files, starts, lengths, unit_of, bare.__getitem__, bare[0].file.is_remote)
 
     def by_file(self, rows: Rows) -> Iterator[tuple[Footer, Rows, Rows]]:
