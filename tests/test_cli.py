@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from helpers import CAMERA, run_python, write_lerobot
 
@@ -71,3 +72,44 @@ def test_importing_and_reading_load_no_framework(tmp_path):
         print(sorted({"torch", "jax"} & set(sys.modules)))
     """
     assert run_python(code, tmp_path).split() == ["[]", "[]"]
+
+
+COMMANDS = ["demo", "info", "stats", "check", "view", "edit", "compact", "convert", "verify", "lerobot-train"]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_help_explains_the_command_and_each_of_its_arguments(command, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "1000")
+    with pytest.raises(SystemExit, match="0"):
+        main([command, "--help"])
+    _, description, *sections = capsys.readouterr().out.split("\n\n")
+    assert description[0].isupper() and description.endswith(".")
+    entries = re.split(r"\n  (?=\S)", "\n".join(sections))[1:]
+    assert entries and all(re.search(r"\s{2,}[a-z]", entry) for entry in entries), entries
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["info", "data", "--episodes", "first"], "episodes such as 0,3,10:20, got 'first'"),
+        (["convert", "data", "out", "--resize", "224"], "a size such as 224x224, got '224'"),
+        (["check", "data", "--threshold", "jump=high"], "NAME=NUMBER"),
+        (["view", "data", "--port", "any"], "a whole number, got 'any'"),
+        (["lerobot-train", "--uniframe.key_map", "{"], "JSON, got '{'"),
+        (["stats", "data", "--colour"], "unrecognized arguments: --colour"),
+    ],
+)
+def test_a_wrong_argument_is_one_line_that_says_what_is_expected(arguments, expected, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments)
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("uniframe: ") and expected in line and line.endswith(f"`uniframe {arguments[0]} --help`")
+
+
+def test_steps_may_count_from_the_end(tmp_path, capsys):
+    with ud.DatasetWriter(tmp_path / "data") as writer:
+        writer.add_episode({"step": np.arange(10)})
+    assert main(["edit", str(tmp_path / "data"), "--trim", "-1", "-3:"]) == 0
+    assert ud.open_dataset(tmp_path / "data")[:]["step"].tolist() == [7, 8, 9]
+    assert main(["edit", str(tmp_path / "data"), "--trim", "last", "1:"]) == 1
+    assert capsys.readouterr().err == "uniframe: expected a whole number, got 'last'\n"

@@ -4,21 +4,25 @@ import argparse
 import dataclasses
 import json
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 from ..batches import node_of, source_numbers
 from ..checks import SEVERITIES, Checker, Finding, Thresholds, open_to_check
 from ..convert import progress_bar
 from ..formats import opened_from
+from ._parser import BadValue, add_command
 from ._printing import counted, print_table
-from ._source import add_source_options, source_options
+from ._source import PATH_HELP, add_source_options, source_options
 
 _THRESHOLDS = [field.name for field in dataclasses.fields(Thresholds)]
 
 
 def register(commands: Any) -> None:
-    parser = commands.add_parser("check", help="find episodes that would spoil training; exit 1 if there is a finding")
-    parser.add_argument("path")
+    parser = add_command(
+        commands, "check", "find episodes that would spoil training", "The exit status is 1 if there is a finding."
+    )
+    parser.add_argument("path", metavar="PATH", help=PATH_HELP)
     parser.add_argument("--json", action="store_true", help="print JSON, which `uniframe edit --findings` takes")
     parser.add_argument("--severity", choices=SEVERITIES, default="note", help="leave out findings below this")
     parser.add_argument(
@@ -27,7 +31,7 @@ def register(commands: Any) -> None:
         default=[],
         type=_threshold,
         metavar="NAME=VALUE",
-        help=f"one of {', '.join(_THRESHOLDS)}",
+        help=f"set one of {', '.join(_THRESHOLDS)}",
     )
     add_source_options(parser)
     parser.set_defaults(run=_run)
@@ -35,9 +39,10 @@ def register(commands: Any) -> None:
 
 def _threshold(text: str) -> tuple[str, float]:
     name, _, value = text.partition("=")
-    if name not in _THRESHOLDS:
-        raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(_THRESHOLDS)}")
-    return name, float(value)
+    with suppress(ValueError):
+        if name in _THRESHOLDS:
+            return name, float(value)
+    raise BadValue(f"NAME=NUMBER, where NAME is one of {', '.join(_THRESHOLDS)}", text)
 
 
 def _print(findings: list[Finding], episodes: int) -> None:

@@ -6,28 +6,36 @@ from typing import Any
 
 from ..convert import TARGETS, KeyReport, convert_dataset
 from ..storages import StorageSpec, as_spec
+from ._parser import BadValue, add_command
 from ._printing import print_table, size_text
-from ._source import add_source_options, episode_list, parse_value, source_options
+from ._source import PATH_HELP, add_source_options, episode_list, parse_value, source_options
 
 
 def register(commands: Any) -> None:
-    parser = commands.add_parser("convert", help="convert, compress or merge datasets, or drop episodes")
-    parser.add_argument("sources", nargs="+", metavar="SRC", help="several are merged")
-    parser.add_argument("destination", metavar="DST", help="a new directory; run the command again to resume")
-    parser.add_argument("--to", choices=TARGETS, default="uniframe", help="lerobot is v3.0, and lerobot-v2 is v2.1")
+    parser = add_command(
+        commands,
+        "convert",
+        "convert, compress or merge datasets",
+        "If it is stopped, run the same command again, and it goes on.",
+    )
+    parser.add_argument("sources", nargs="+", metavar="SRC", help=f"{PATH_HELP}; several are merged")
+    parser.add_argument("destination", metavar="DST", help="a new folder")
+    parser.add_argument(
+        "--to", choices=TARGETS, default="uniframe", help="write this format; lerobot is v3.0, and lerobot-v2 is v2.1"
+    )
     parser.add_argument("--link", action="store_true", help="hard-link video files, where they lie on the same disk")
     parser.add_argument(
         "--storage",
         nargs="+",
         action="extend",
         default=[],
-        metavar="PATH=NAME[:OPTION=VALUE,...]",
-        help="such as 'obs/*image=video' or cam=video:codec=av1,crf=30; other keys keep their exact values",
+        metavar="KEY=NAME[:OPTION=VALUE,...]",
+        help="choose storages, such as 'obs/*image=video' or cam=video:codec=av1,crf=30; other keys stay exact",
     )
-    parser.add_argument("--drop-episodes", type=episode_list, metavar="LIST", help="all but these episodes")
+    parser.add_argument("--drop-episodes", type=episode_list, metavar="LIST", help="leave out these episodes")
     parser.add_argument("--resize", type=_size, metavar="HEIGHTxWIDTH", help="scale all pictures")
     parser.add_argument(
-        "--fps", type=float, help="the rate of the steps, if the source does not state it; no row is resampled"
+        "--fps", type=float, help="state the rate of a dataset that has none, or align a robot log at this rate"
     )
     parser.add_argument(
         "--ray", action="store_true", help="encode episodes in parallel on Ray; RAY_ADDRESS names a cluster"
@@ -37,7 +45,10 @@ def register(commands: Any) -> None:
 
 
 def _size(text: str) -> tuple[int, int]:
-    height, width = map(int, text.lower().split("x"))
+    try:
+        height, width = map(int, text.lower().split("x"))
+    except ValueError:
+        raise BadValue("a size such as 224x224", text) from None
     return height, width
 
 
@@ -48,7 +59,7 @@ def _value(text: str) -> Any:
 def _storage(text: str) -> tuple[str, StorageSpec]:
     path, equals, choice = text.partition("=")
     if not equals:
-        raise ValueError(f"--storage takes PATH=NAME, got {text!r}")
+        raise BadValue("KEY=NAME after --storage", text)
     name, _, listed = choice.partition(":")
     options = (option.partition("=") for option in listed.split(",") if option)
     return path, as_spec(name).storage.spec(

@@ -6,11 +6,14 @@ from typing import Any
 
 from ..files import Scratch
 from ._demo_job import run_demo
+from ._parser import add_command
 
 
 def register(commands: Any) -> None:
-    parser = commands.add_parser("demo", help="record, compress, read back and train a little; needs no download")
-    parser.add_argument("path", nargs="?", help="a new directory in which to keep the dataset")
+    parser = add_command(
+        commands, "demo", "record a small dataset, read it back and train on it", "It needs no download."
+    )
+    parser.add_argument("path", nargs="?", metavar="PATH", help="a new folder in which to keep the dataset")
     parser.set_defaults(run=_run)
 
 

@@ -11,54 +11,82 @@ import numpy as np
 from ..checks import KINDS, SEVERITIES
 from ..editing import DatasetEdit, compact_dataset, edit_dataset
 from ..formats import open_to_inspect, opened_from
+from ._parser import BadValue, add_command, whole_number
 from ._printing import counted, size_text
 from ._source import episode_list, parse_value
 
+_PATH_HELP = "the folder of a dataset in uniframe's own format"
+
 
 def register(commands: Any) -> None:
-    parser = commands.add_parser(
+    parser = add_command(
+        commands,
         "edit",
-        help="drop, trim, split or relabel episodes, or change keys, in place",
-        description="All the changes are one commit. Episodes and steps have their numbers from before it.",
+        "drop, trim, split or relabel episodes, or change keys, in place",
+        "All the changes are one commit. Episodes and steps have their numbers from before it.",
     )
-    parser.add_argument("path", help="a native dataset")
+    parser.add_argument("path", metavar="PATH", help=_PATH_HELP)
 
     def repeatable(flag: str, *arguments: str, help: str) -> None:
         parser.add_argument(flag, nargs=len(arguments), action="append", default=[], metavar=arguments, help=help)
 
-    parser.add_argument("--drop-episodes", type=episode_list, action="extend", default=[], metavar="LIST")
+    parser.add_argument(
+        "--drop-episodes",
+        type=episode_list,
+        action="extend",
+        default=[],
+        metavar="LIST",
+        help="leave out these episodes, such as 0,3,10:20",
+    )
     repeatable("--trim", "EPISODE", "START:STOP", help="keep only these steps, such as 12:-4 or :80")
     repeatable("--split", "EPISODE", "STEP", help="begin a new episode there")
     repeatable("--set", "LIST", "NAME=VALUE", help="set metadata of episodes, such as --set 0:5 task='fold the towel'")
-    repeatable("--annotate", "EPISODE", "START:STOP", "KEY=TEXT", help="such as --annotate 5 20:60 subtask=grasp")
-    repeatable("--add-key", "KEY", "FILE.npy", help="with a row for each step")
-    parser.add_argument("--drop-keys", nargs="+", action="extend", default=[], metavar="PATH", help="* matches")
+    repeatable(
+        "--annotate",
+        "EPISODE",
+        "START:STOP",
+        "KEY=TEXT",
+        help="give steps a text, such as --annotate 5 20:60 subtask=grasp",
+    )
+    repeatable("--add-key", "KEY", "FILE.npy", help="add a key from a file with a row for each step")
+    parser.add_argument(
+        "--drop-keys",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY",
+        help="leave out these keys; * matches any characters",
+    )
     repeatable("--rename", "OLD", "NEW", help="rename a key or a subtree")
     parser.add_argument(
         "--findings",
         metavar="FILE.json",
-        help="from `uniframe check --json`, or - for the standard input: trim idle ends, and drop other episodes",
+        help="act on what `uniframe check --json` found (- is the standard input): trim idle ends, and drop the rest",
     )
-    parser.add_argument("--severity", choices=SEVERITIES, default="error", help="act on findings of this or worse")
-    parser.add_argument("--kinds", nargs="+", choices=KINDS, metavar="KIND", help="act on findings of these instead")
+    parser.add_argument(
+        "--severity", choices=SEVERITIES, default="error", help="act on findings of this severity or worse"
+    )
+    parser.add_argument(
+        "--kinds", nargs="+", choices=KINDS, metavar="KIND", help="act on findings of these kinds instead"
+    )
     parser.set_defaults(run=_run)
 
-    parser = commands.add_parser("compact", help="remove a dataset's earlier revisions, and free their space")
-    parser.add_argument("path")
+    parser = add_command(commands, "compact", "remove a dataset's earlier revisions, and free their space")
+    parser.add_argument("path", metavar="PATH", help=_PATH_HELP)
     parser.set_defaults(run=_compact)
 
 
 def _steps(text: str) -> tuple[int | None, int | None]:
     start, is_range, stop = text.partition(":")
     if not is_range:
-        raise ValueError(f"steps are START:STOP, such as 12:-4, got {text!r}")
-    return int(start) if start else None, int(stop) if stop else None
+        raise BadValue("steps as START:STOP, such as 12:-4", text)
+    return whole_number(start) if start else None, whole_number(stop) if stop else None
 
 
 def _assignment(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not (name and equals):
-        raise ValueError(f"expected NAME=VALUE, got {text!r}")
+        raise BadValue("NAME=VALUE", text)
     return name, value
 
 
@@ -88,15 +116,15 @@ def _change(edit: DatasetEdit, options: argparse.Namespace) -> None:
     if options.drop_episodes:
         edit.drop_episodes(options.drop_episodes)
     for episode, steps in options.trim:
-        edit.trim(int(episode), *_steps(steps))
+        edit.trim(whole_number(episode), *_steps(steps))
     for episode, step in options.split:
-        edit.split(int(episode), int(step))
+        edit.split(whole_number(episode), whole_number(step))
     for episodes, assignment in options.set:
         name, value = _assignment(assignment)
         for episode in episode_list(episodes):
             edit.set_metadata(episode, **{name: value if name == "task" else parse_value(value)})
     for episode, steps, assignment in options.annotate:
-        edit.annotate(int(episode), *_steps(steps), **dict([_assignment(assignment)]))
+        edit.annotate(whole_number(episode), *_steps(steps), **dict([_assignment(assignment)]))
     if options.drop_keys:
         edit.drop_keys(*options.drop_keys)
     if options.rename:

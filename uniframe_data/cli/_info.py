@@ -10,16 +10,17 @@ from uniframe_interface.arrays import path_text
 from ..editing import revisions_of
 from ..formats import has_channels, open_channels, open_to_inspect, opened_from, timing_of
 from ..storages import video_devices
+from ._parser import add_command
 from ._printing import counted, print_table
-from ._source import add_source_options, source_options
+from ._source import PATH_HELP, add_source_options, source_options
 
 # With any other option, a log is shown as the dataset that it is aligned to.
 _OF_CHANNELS = {"format", "topics", "time", "definitions", "missing", "hwaccel", "allow_pickle", "storage_options"}
 
 
 def register(commands: Any) -> None:
-    parser = commands.add_parser("info", help="say what a dataset holds, and what video hardware works here")
-    parser.add_argument("path", nargs="?")
+    parser = add_command(commands, "info", "say what a dataset holds, and what video hardware works here")
+    parser.add_argument("path", nargs="?", metavar="PATH", help=PATH_HELP)
     parser.add_argument("--json", action="store_true", help="print JSON")
     add_source_options(parser)
     parser.set_defaults(run=_run)

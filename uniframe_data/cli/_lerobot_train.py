@@ -1,28 +1,34 @@
 """`uniframe lerobot-train`."""
 
 import argparse
-import json
 from typing import Any
+
+from ._parser import add_command, json_value
 
 
 def register(commands: Any) -> None:
-    parser = commands.add_parser(
+    parser = add_command(
+        commands,
         "lerobot-train",
-        help="run LeRobot's trainer on any dataset",
-        description="Runs LeRobot's own trainer, which reads through uniframe. All other arguments go to it, such as "
+        "run LeRobot's own trainer on any dataset",
+        "All other arguments go to it, such as "
         "--dataset.repo_id, --dataset.root and --policy.type; `lerobot-train --help` lists them.",
         allow_abbrev=False,
     )
-    parser.add_argument("--uniframe.fps", dest="fps", type=float, help="the rate of a dataset that states none")
+    parser.add_argument("--uniframe.fps", dest="fps", type=float, help="state the rate of a dataset that has none")
     parser.add_argument(
         "--uniframe.key_map",
         dest="key_map",
-        type=json.loads,
+        type=json_value,
         metavar="JSON",
-        help="""the keys behind LeRobot's names, such as '{"observation.state": ["obs/eef_pos", "obs/gripper"]}'""",
+        help="""choose the keys behind LeRobot's names, such as '{"observation.state": ["obs/eef", "obs/grip"]}'""",
     )
     parser.add_argument(
-        "--uniframe.open_options", dest="open_options", type=json.loads, metavar="JSON", help="options of open_dataset"
+        "--uniframe.open_options",
+        dest="open_options",
+        type=json_value,
+        metavar="JSON",
+        help="pass options to open_dataset",
     )
     parser.set_defaults(run=_run, passed_on=[])
 

@@ -6,17 +6,10 @@ from collections.abc import Sequence
 
 _FLAGS = ("format", "keys", "episodes", "split", "missing", "hwaccel", "allow_pickle", "revision", "link", "fps")
 _OPTIONS = (
-    *(
-        "check_files",
-        "cut_at_jumps",
-        "end_flags",
-        "episode_groups",
-        "episode_ids",
-        "episode_lengths",
-        "episode_offsets",
-    ),
-    *("file_per_step", "fill_missing_chunks", "image_mode", "leading_axes", "max_episode_steps", "pairing", "pattern"),
-    *("start_flags", "storage_options", "stream", "swap_red_blue", "video_size"),
+    *("check_files", "cut_at_jumps", "end_flags", "episode_groups", "episode_ids", "episode_lengths"),
+    *("episode_offsets", "file_per_step", "fill_missing_chunks", "image_mode", "leading_axes", "max_episode_steps"),
+    *("pairing", "pattern", "start_flags", "storage_options", "stream", "swap_red_blue", "video_size"),
+    *("clock", "definitions", "markers", "method", "offsets", "ranges", "time", "tolerance", "topics"),
 )
 _VALUE = r""""[^"]*"|'[^']*'|\[[^\]]*\]|\([^)]*\)|[\w-]+(?:\.\d+)?"""
 _ARGUMENT = re.compile(rf"(?<![^ (])({'|'.join(_FLAGS + _OPTIONS)})=({_VALUE})?")
@@ -43,6 +36,10 @@ def with_flags(message: str) -> str:
     """Advice that names an argument of Python, such as `missing="skip"`, with the flag to type in its place."""
     message = re.sub(r"open_dataset has no use for \[(.*?)\]", r"--option has no use for \1", message)
     return _ARGUMENT.sub(_as_flag, message)
+
+
+def error_line(message: object) -> str:
+    return f"uniframe: {one_line(message)}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -4,6 +4,9 @@ import argparse
 import json
 from typing import Any
 
+from ._parser import BadValue
+
+PATH_HELP = "a folder, a file or a URL, in any format that uniframe reads"
 _OPTIONS = ("format", "keys", "episodes", "split", "missing", "hwaccel", "allow_pickle", "revision")
 
 
@@ -11,21 +14,29 @@ def episode_list(text: str) -> list[int]:
     numbers: list[int] = []
     for part in text.split(","):
         start, is_range, stop = part.partition(":")
-        numbers += range(int(start or 0), int(stop)) if is_range else [int(start)]
+        try:
+            numbers += range(int(start or 0), int(stop)) if is_range else [int(start)]
+        except ValueError:
+            raise BadValue("episodes such as 0,3,10:20", text) from None
     return numbers
 
 
 def add_source_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--format", help="the source's format, if it is not to be detected")
-    parser.add_argument("--keys", nargs="+", action="extend", metavar="PATH", help="only these keys; * matches")
-    parser.add_argument("--episodes", type=episode_list, metavar="LIST", help="only these episodes, such as 0,3,10:20")
-    parser.add_argument("--split", help="only this split")
-    parser.add_argument("--missing", choices=["error", "skip"], help="whether to skip incomplete episodes")
-    parser.add_argument("--hwaccel", metavar="DEVICE", help="decode video in hardware: auto, cuda, cuda:1, qsv, ...")
-    parser.add_argument("--allow-pickle", action="store_true", help="load Python objects, which can run any code")
-    parser.add_argument("--revision", help="of a dataset on the Hugging Face Hub, or the number of an edit")
-    parser.add_argument(
-        "--option", action="append", default=[], metavar="NAME=VALUE", help="of one format, such as end_flags=done"
+    add = parser.add_argument_group("how to open the dataset").add_argument
+    add("--format", help="name the format, if it is not to be detected")
+    add("--keys", nargs="+", action="extend", metavar="KEY", help="open only these keys; * matches any characters")
+    add("--episodes", type=episode_list, metavar="LIST", help="open only these episodes, such as 0,3,10:20")
+    add("--split", help="open only this split")
+    add("--missing", choices=["error", "skip"], help="say what to do about episodes whose files are missing")
+    add("--hwaccel", metavar="DEVICE", help="decode video in hardware: auto, cuda, cuda:1, qsv, ...")
+    add("--allow-pickle", action="store_true", help="load Python objects, which can run any code")
+    add("--revision", help="open this revision on the Hugging Face Hub, or the dataset after this many edits")
+    add(
+        "--option",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="set an option of one format, such as end_flags=done",
     )
 
 

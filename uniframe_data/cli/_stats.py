@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 
 from ..formats import open_to_inspect
+from ._parser import add_command, whole_number
 from ._printing import print_table
-from ._source import add_source_options, source_options
+from ._source import PATH_HELP, add_source_options, source_options
 
 _COLUMNS = ("mean", "std", "min", "q01", "q99", "max", "nan_count")
 _MOST_LINES = 32
 
 
 def register(commands: Any) -> None:
-    parser = commands.add_parser("stats", help="the mean, spread and range of each key")
-    parser.add_argument("path")
+    parser = add_command(commands, "stats", "print the mean, spread and range of each key")
+    parser.add_argument("path", metavar="PATH", help=PATH_HELP)
     parser.add_argument("--json", action="store_true", help="print JSON, with every dimension")
-    parser.add_argument("--frames", type=int, default=512, help="how many frames of each camera to sample")
+    parser.add_argument("--frames", type=whole_number, default=512, help="sample this many frames of each camera")
     add_source_options(parser)
     parser.set_defaults(run=_run)
 

@@ -11,16 +11,21 @@ from ..batches import Batch, node_of, source_numbers
 from ..checks import open_to_check
 from ..formats import opened_from
 from ..viewer import Viewer, write_film
-from ._source import add_source_options, source_options
+from ._parser import add_command, whole_number
+from ._source import PATH_HELP, add_source_options, source_options
 
 
 def register(commands: Any) -> None:
-    parser = commands.add_parser("view", help="look at a dataset in the browser, or write a film of an episode")
-    parser.add_argument("path")
-    parser.add_argument("--episode", type=int, help="the episode to show or film, by its number in the whole dataset")
+    parser = add_command(commands, "view", "look at a dataset in the browser, or write a film of an episode")
+    parser.add_argument("path", metavar="PATH", help=PATH_HELP)
+    parser.add_argument(
+        "--episode", type=whole_number, help="show or film this episode, by its number in the whole dataset"
+    )
     parser.add_argument("--edit", action="store_true", help="let the page drop and trim episodes, and correct tasks")
     parser.add_argument("--out", metavar="FILE.mp4", help="write the cameras side by side, and serve no page")
-    parser.add_argument("--port", type=int, default=0, help="on 127.0.0.1; by default any that is free")
+    parser.add_argument(
+        "--port", type=whole_number, default=0, help="serve on this port of 127.0.0.1; by default, on any that is free"
+    )
     parser.add_argument("--no-browser", action="store_true", help="only print the address")
     add_source_options(parser)
     parser.set_defaults(run=_run)
