@@ -100,6 +100,21 @@ def test_thousands_of_envs_from_a_tensordict():
     assert len(buffer.episodes) == 4096 + (rows["terminated"] | rows["truncated"])[2:-1].sum()
 
 
+def test_a_large_step_is_checked_and_cast_as_a_small_one_is():
+    rows = steps(4, 4096, 20)
+    first, second, third = ({key: values[time] for key, values in rows.items()} for time in range(3))
+    buffer = ud.ReplayBuffer(4 * 4096, 4096)
+    buffer.add(**first)
+    for bad in ({"obs": second["obs"][:, 1:]}, {"obs": second["obs"][1:]}, {"obs": "text"}, {"other": second["obs"]}):
+        with pytest.raises(ValueError, match=next(iter(bad))):
+            buffer.add(**second | bad)
+    assert len(buffer) == 4096
+    buffer.add(**second | {"obs": second["obs"].astype(">f4")})
+    buffer.add(np.arange(4096) == 4095, **third)
+    assert len(buffer) == 2 * 4096 + 1
+    assert_same(buffer[-3:], {key: values[:3, -1] for key, values in rows.items()})
+
+
 def add_frames(buffer, first):
     frames = numbered_frames(2001, first)
     for number in range(2000):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from fresh import in_new_process
-from harness import Row, calls, compare
+from harness import Measure, Row, calls, compare
 from replay_data import BATCH, transitions
 
 import uniframe_data as ud
@@ -50,6 +50,19 @@ class TorchRing:
         return {key: column.flatten(0, 1)[rows] for key, column in self.columns.items()}
 
 
+def on_one_thread(measure: Measure) -> Measure:
+    """torch copies on every core, and `add` on one."""
+
+    def measured() -> float:
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        cost = measure()
+        torch.set_num_threads(threads)
+        return cost
+
+    return measured
+
+
 def _many_envs() -> Iterator[Row]:
     steps = itertools.cycle(steps_of_many_envs())
     buffers: list[Any] = [ud.ReplayBuffer(TIMES * ENVS, ENVS, backend="torch"), TorchRing(next(steps))]
@@ -59,7 +72,7 @@ def _many_envs() -> Iterator[Row]:
     ours, ring = (calls(lambda each=each: (each.add(**next(steps)), each.sample(SAMPLE)), 0.5) for each in buffers)
     yield compare("4,096 envs: add, and sample 32,768", ours, {"a torch ring": ring}, 2)
     ours, ring = (calls(lambda each=each: each.add(**next(steps))) for each in buffers)
-    yield compare("4,096 envs: add", ours, {"a torch ring": ring}, 0.8)
+    yield compare("4,096 envs: add", ours, {"a torch ring": ring}, 0.8, floor=on_one_thread(ring))
 
 
 def _write_back() -> Row:

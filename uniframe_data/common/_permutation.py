@@ -8,9 +8,12 @@ import numpy as np
 from ._rows import Rows
 
 _ROUNDS = 8
-_LARGEST_TABLE = (
-    4096  # A small table is quicker, and a network over few values does not make each order equally likely.
-)
+# A small table is quicker, and a network over few values does not make each order equally likely.
+_LARGEST_TABLE = 4096
+_FIRST_FACTOR = np.uint64(0x9E3779B97F4A7C15)
+_SECOND_FACTOR = np.uint64(0xBF58476D1CE4E5B9)
+_SHIFT = np.uint64(29)
+_HALF = np.uint64(32)
 
 
 class Permutation:
@@ -40,11 +43,14 @@ class Permutation:
         sides = np.uint64(self._height), np.uint64(self._width)
         for number, key in enumerate(self._keys):
             side = sides[number % 2]
-            noise = (right + key) * np.uint64(0x9E3779B97F4A7C15)
-            noise ^= noise >> np.uint64(29)
-            noise *= np.uint64(0xBF58476D1CE4E5B9)
-            total = left + ((noise >> np.uint64(32)) * side >> np.uint64(32))
-            # Modulo `side`, by unsigned wrap-around.
+            noise = right + key
+            noise *= _FIRST_FACTOR
+            noise ^= noise >> _SHIFT
+            noise *= _SECOND_FACTOR
+            noise >>= _HALF
+            noise *= side
+            noise >>= _HALF
+            total = np.add(left, noise, out=noise)
             left = right
-            right = np.minimum(total, total - side)
+            right = np.minimum(total, total - side, out=total)  # Modulo `side`, by unsigned wrap-around.
         return left * sides[1] + right

@@ -60,8 +60,10 @@ class ReplayCore(Holder):
         self.own_streams: Rows = np.arange(envs)  # The stream of each env of this process.
         self.store: StepStore | None = None
         self.packer: Packer | None = None  # Only if every leaf is a plain array on the host.
+        self._large_packer: Packer | None = None  # In its place, if a step is too large to be packed.
         self.pending: list[Any] = []  # Payloads. The first may be an Insertion, which an interrupt has cut short.
         self.most_pending = 1
+        self._last_updated: tuple[tuple[str, ...], Space] | None = None
         self.saves: dict[str, tuple[int, int]] = {}  # For each save that it made: the store's clock, and the next id.
         memory.check_room(self.capacity * index_bytes_per_step(1, 0), 0)
 
@@ -138,7 +140,8 @@ class ReplayCore(Holder):
         self.front.space = layout.shown_space()
         step_bytes = max(1, layout.payload_bytes * len(self.own_streams))
         self.most_pending = max(1, min(_PENDING_STEPS, _PENDING_BYTES // step_bytes))
-        self.packer = None if layout.in_own_storage or step_bytes > _MOST_PACKED_BYTES else Packer(layout, self.leading)
+        packer = None if layout.in_own_storage else Packer(layout, self.leading)
+        self.packer, self._large_packer = (None, packer) if step_bytes > _MOST_PACKED_BYTES else (packer, None)
 
     def _store_for(self, rows: Tree, axes: int) -> StepStore:
         """The buffer's store, or a new one that becomes so only if the rows are taken."""
@@ -154,8 +157,13 @@ class ReplayCore(Holder):
         return np.where(mask, self.own_streams, -1)
 
     def add(self, where: Any, step: Tree) -> None:
-        """The slow way, which takes any step and says what is wrong with a bad one."""
+        """The way of every step that is not packed. It says what is wrong with a bad one."""
         streams = self.streams_where(where)
+        arrays = None if self._large_packer is None else self._large_packer.plain_arrays(step)
+        if arrays is not None:
+            store = self.known_store()
+            rows = Insertion(store.layout.columns_of(arrays), len(streams), len(streams), streams)
+            return self._insert(store, 1, lambda _: rows)
         axes = len(self.leading)
         store = self._store_for(step, axes)
         leaves = flatten_leading(store.layout.space.coerce(step, self.leading), axes)
@@ -261,15 +269,10 @@ class ReplayCore(Holder):
     def update(self, ids: Rows, values: Tree) -> None:
         """Overwrites keys of the steps with these ids, of any shape. Those that have been evicted are skipped."""
         store = self.known_store()
-        shown = self.front.space
-        names = list(store.layout.space)
-        unknown = [name for name in values if name not in names]
-        if unknown:
-            raise KeyError(f"only keys that were added can be written, not {unknown}; there are {names}")
+        chosen = self._updated_space(tuple(values))
         there = self.ids
         if ids.size and not 0 <= ids.min() <= ids.max() < there.stop:
             raise IndexError(f"{ids[(ids < 0) | (ids >= there.stop)][0]} is no index that a sample gave")
-        chosen = shown.with_only([path for path in shown.leaves if path[0] in values])
         leaves = flatten_leading(chosen.coerce(values, ids.shape), ids.ndim)
         is_real = without_padding(ids)
         ids = ids.reshape(-1) if is_real is None else np.where(is_real, ids.reshape(-1), -1)
@@ -282,6 +285,17 @@ class ReplayCore(Holder):
         if len(at):
             leaves = {path: backend_of(value).take_rows(value, at) for path, value in leaves.items()}
             store.prepare_write(ids[at], leaves)()
+
+    def _updated_space(self, keys: tuple[str, ...]) -> Space:
+        """The space of these keys alone. The last is kept, since a learner writes the same keys at every step."""
+        if self._last_updated is None or self._last_updated[0] != keys:
+            names = list(self.known_store().layout.space)
+            unknown = [name for name in keys if name not in names]
+            if unknown:
+                raise KeyError(f"only keys that were added can be written, not {unknown}; there are {names}")
+            shown = self.front.space
+            self._last_updated = keys, shown.with_only([path for path in shown.leaves if path[0] in keys])
+        return self._last_updated[1]
 
     def clear(self) -> None:
         if self.store is not None:

@@ -45,6 +45,7 @@ def choose_storages(space: DictSpace, choices: Choices, names: KeyNames) -> dict
         is_for_all = as_spec(choices).storage is TensorStorage or names.obs not in space.keys()
         choices = {() if is_for_all else (names.obs,): choices}
     nodes = chosen_nodes(space.leaves, choices)
+    tensor = as_spec("tensor")
     specs = {}
 
     def nearest(leaf: KeyPath) -> StorageSpec | None:
@@ -57,7 +58,7 @@ def choose_storages(space: DictSpace, choices: Choices, names: KeyNames) -> dict
         named = [spec for spec in map(nearest, twins or [path]) if spec is not None]
         if named[1:] and named[0] != named[1]:
             raise ValueError(f"{describe_key(twins[0])} and its next value share one storage; name only that of obs")
-        default = as_spec("object" if isinstance(leaf, ObjectSpace) else "tensor")
+        default = as_spec("object") if isinstance(leaf, ObjectSpace) else tensor
         specs[path] = named[0] if named and path not in names.flags else default
     return specs
 
@@ -73,6 +74,7 @@ def _table(rows: Iterable[tuple[int, ...]], width: int) -> Host:
 
 
 ORIGIN = np.frombuffer(bytes(1), np.uint8)
+_ORIGIN_ADDRESS = ORIGIN.ctypes.data
 
 
 class Columns(NamedTuple):
@@ -215,7 +217,11 @@ class Layout:
     def in_place(self, leaves: Leaves) -> "Columns":
         """These steps as the `commit` kernel takes them, without a copy of any array that is plain already."""
         arrays = [np.frombuffer(_leaf_buffer(self.leaves[path], leaves[path]), np.uint8) for path in self.in_payload]
-        offsets = np.array([array.ctypes.data for array in arrays], np.int64) - ORIGIN.ctypes.data
+        return self.columns_of(arrays)
+
+    def columns_of(self, arrays: list[Host]) -> "Columns":
+        """For contiguous arrays in the order of the payload."""
+        offsets = np.array([array.ctypes.data - _ORIGIN_ADDRESS for array in arrays], np.int64)
         fields = self.fields.copy()
         fields[:, 1] = offsets[self._field_columns]
         pairs = self.pairs.copy()

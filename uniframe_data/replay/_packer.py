@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from uniframe_interface.arrays import Host
+from uniframe_interface.backends import to_host
 from uniframe_interface.spaces import LeafSpace
 
 from ._layout import Layout, leaf_payload
@@ -68,3 +70,18 @@ class Packer:
         except _REFUSALS:
             return None
         return b"".join(parts) if len(parts) == len(row) else None
+
+    def plain_arrays(self, row: dict[Any, Any]) -> list[Host] | None:
+        """The arrays of a large step, which need not be packed. None if any of them needs a cast or a closer look."""
+        arrays = []
+        try:
+            if self._split:
+                row = self._split(row)
+            for key, shape, dtype, _, _ in self._fields:
+                array = to_host(row[key])
+                if array.dtype != dtype or array.shape != shape:
+                    return None
+                arrays.append(np.ascontiguousarray(array))
+        except _REFUSALS:
+            return None
+        return arrays if len(arrays) == len(row) else None

@@ -200,9 +200,8 @@ class StepStore:
 
     def settle(self) -> None:
         """Has the storages do the work that follows a change, and may fail."""
-        ended = self.index.has_ended()
         for path in self.layout.in_own_storage:
-            self.slots[path].settle(ended)
+            self.slots[path].settle(self.index.has_ended())
 
     def _grow(self) -> None:
         head = self.index.head

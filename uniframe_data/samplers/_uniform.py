@@ -12,6 +12,8 @@ from ._timeline import Timeline, TimelineInTurn, allowed_ids
 
 _EXACT_IN_A_FLOAT = 1 << 32  # Up to here scaling a random float favours no id by more than a millionth.
 _AT_ONCE = 4096
+_SAMPLES_AHEAD = 128  # A pass is worked out for many samples at once, which shares the cost of a call.
+_MOST_AHEAD = 1 << 14
 
 
 def uniform(ids: range, count: int, rng: np.random.Generator) -> Rows:
@@ -86,14 +88,16 @@ def _go_on_with_pass(state: State, timeline: Timeline, count: int, rng: np.rando
     if condition is not None and not len(allowed_ids(timeline, 1)):
         raise NothingToSample
     there = timeline.ids
-    found = np.zeros(0, np.int64)
+    found = []
     advanced = dict(state)  # An interrupted draw leaves the pass where it was.
-    while len(found) < count:
-        ids = _next_of_pass(advanced, there, count - len(found), rng)
-        ids = ids[ids >= there.start]
-        found = np.concatenate([found, ids if condition is None else ids[condition(ids)[0]]])
+    while count:
+        ids = _next_of_pass(advanced, there, count, rng)
+        if advanced["first"] < there.start:
+            ids = ids[ids >= there.start]
+        found.append(ids if condition is None else ids[condition(ids)[0]])
+        count -= len(found[-1])
     state.update(advanced)
-    return Draw(found)
+    return Draw(np.concatenate(found or [np.zeros(0, np.int64)]))
 
 
 def _next_of_pass(state: State, there: range, count: int, rng: np.random.Generator) -> Rows:
@@ -105,7 +109,8 @@ def _next_of_pass(state: State, there: range, count: int, rng: np.random.Generat
         state.update(first=there.start, size=len(there), position=0, seed=int(rng.integers(1 << 62)))
         state["ahead"] = np.zeros(0, np.int64)
     if not len(state["ahead"]):
-        positions = np.arange(state["position"], min(state["position"] + max(count, _AT_ONCE), state["size"]))
+        ahead = max(count, min(_SAMPLES_AHEAD * count, _MOST_AHEAD))
+        positions = np.arange(state["position"], min(state["position"] + ahead, state["size"]))
         state["ahead"] = Permutation(state["size"], (state["seed"],))(positions) + state["first"]
     ids = state["ahead"][:count]
     state["ahead"] = state["ahead"][count:]

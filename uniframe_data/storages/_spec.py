@@ -1,5 +1,6 @@
 """Choosing a storage: by name or by spec, for each path of a space."""
 
+import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -62,6 +63,9 @@ def find_storage(name: str) -> Any | None:
     return next((child for child in derived if _full_name(child) == name), None)
 
 
+_signature = functools.lru_cache(64)(inspect.signature)  # A new buffer makes a spec for each of its keys.
+
+
 @dataclass(frozen=True)
 class StorageSpec:
     """A kind of storage with its options, as `Storage.spec` gives it."""
@@ -71,14 +75,14 @@ class StorageSpec:
 
     def __post_init__(self) -> None:
         try:
-            inspect.signature(self.storage.create).bind(None, None, **self.options)
+            _signature(self.storage.create).bind(None, None, **self.options)
         except TypeError as error:
             raise TypeError(f"{self.storage.__name__}: {error}; the options are {list(self.parameters)}") from None
 
     @property
     def parameters(self) -> dict[str, Any]:
         """Each option of the class, with its default."""
-        listed = list(inspect.signature(self.storage.create).parameters.values())[2:]
+        listed = list(_signature(self.storage.create).parameters.values())[2:]
         return {entry.name: entry.default for entry in listed if entry.kind != entry.VAR_KEYWORD}
 
     @property

@@ -1,11 +1,12 @@
 """Recognises the arrays of torch and jax and reads them, without importing a framework that is not in use."""
 
+import functools
 import sys
 from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, Host, as_dtype, is_extended
+from ..arrays import Array, DType, Host, as_dtype, is_extended
 
 
 def is_torch_tensor(value: Any) -> bool:
@@ -16,10 +17,16 @@ def is_jax_array(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("jax"), "Array", ()))
 
 
+@functools.cache
+def _extended_dtype(torch_dtype: Any) -> DType | None:
+    dtype = as_dtype(torch_dtype)
+    return dtype if is_extended(dtype) else None
+
+
 def tensor_to_numpy(tensor: Array) -> Host:
     """A torch tensor on the host, even if numpy itself lacks its dtype, as with bfloat16."""
-    dtype = as_dtype(tensor.dtype)
-    if not is_extended(dtype):
+    dtype = _extended_dtype(tensor.dtype)
+    if dtype is None:
         return tensor.numpy(force=True)
     same_size_integer = getattr(sys.modules["torch"], f"int{8 * dtype.itemsize}")
     return tensor.detach().view(same_size_integer).numpy(force=True).view(dtype)

@@ -8,13 +8,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..arrays import Array, Host, Leaves, as_dtype, is_extended, object_array
+from ..arrays import Array, DType, Host, Leaves, as_dtype, is_extended, object_array
 from ._base import ComputeBackend
 from ._foreign import tensor_to_numpy
 from ._xbarray import load_namespace
 
 # torch stores these types but has few kernels for them, so their bits are moved as signed integers.
 _SIGNED_TWIN = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
+
+@functools.cache
+def _torch_dtype(dtype: DType) -> Any:
+    return getattr(torch, dtype.name)  # numpy works a dtype's name out anew each time.
 
 
 def _bits(tensor: Any) -> Any:
@@ -72,7 +77,7 @@ class TorchBackend(ComputeBackend):
         return load_namespace("pytorch", "PyTorchComputeBackend")
 
     def dtype(self, dtype: Any) -> Any:
-        return getattr(torch, as_dtype(dtype).name)
+        return _torch_dtype(as_dtype(dtype))
 
     def owns(self, array: Any) -> bool:
         return isinstance(array, torch.Tensor)

@@ -58,9 +58,11 @@ class NumericSpace(LeafSpace):
             raise ValueError(f"low must not exceed high, got {self._low} and {self._high}")
 
     def _as_bound(self, bound: Any, unbounded: Any) -> Host:
-        values = None if bound is None else to_host(bound)
-        if values is None or (values.dtype.kind == "f" and values.size and np.isinf(values).all()):
-            values = np.asarray(unbounded if values is None or is_integral(self.dtype) else values, self.dtype)
+        if bound is None and 0 not in self.shape:
+            return np.array(unbounded, self.dtype)
+        values = np.asarray(unbounded, self.dtype) if bound is None else to_host(bound)
+        if values.dtype.kind == "f" and values.size and np.isinf(values).all():
+            values = np.asarray(unbounded if is_integral(self.dtype) else values, self.dtype)
         try:
             return _compact(np.broadcast_to(cast_exactly(values, self.dtype), self.shape)).copy()
         except ValueError as error:

@@ -64,7 +64,7 @@ class FunctionalBuffer:
         self.space = space
         self.num_envs = num_envs
         self._ring = Ring(self.capacity, envs)
-        self._rows = Rows(space)
+        self._rows = Rows(space, envs)
         self._names = KeyNames.of(roles)
         self._drawing = Drawing(self._ring, sampler or UniformSampler())
         self._n_step = n_step

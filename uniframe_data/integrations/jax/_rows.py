@@ -16,10 +16,14 @@ _MOST_PACKED_VALUES = 1024
 
 
 class Rows:
-    """Flags and small keys of 32 bits lie side by side in the first table. Each other key has a table of its own."""
+    """Flags and small keys of 32 bits lie side by side in the first table. Each other key has a table of its own.
 
-    def __init__(self, space: Space) -> None:
+    A table has an axis for the envs and one for time, so that the steps of a slice lie together.
+    """
+
+    def __init__(self, space: Space, envs: int) -> None:
         self.space = space
+        self._envs = envs
         for path, leaf in space.leaves.items():
             if leaf.dtype.hasobject:
                 raise TypeError(f"{describe_key(path)} is {leaf.summary()}, which jax cannot hold")
@@ -39,7 +43,8 @@ class Rows:
         return jnp.zeros((count, *self.space.leaves[path].shape), self._dtypes[path])
 
     def empty_tables(self, capacity: int) -> tuple[Any, ...]:
-        return jnp.zeros((capacity, self._width), _WORD), *(self.blank(path, capacity) for path in self._apart)
+        tables = jnp.zeros((capacity, self._width), _WORD), *(self.blank(path, capacity) for path in self._apart)
+        return tuple(table.reshape(self._envs, capacity // self._envs, *table.shape[1:]) for table in tables)
 
     def checked(self, values: Tree, leading: tuple[int, ...], paths: Iterable[KeyPath] | None = None) -> Leaves:
         """The leaves with one leading axis. Shapes and kinds of number are known while tracing, so they are checked."""
@@ -61,21 +66,23 @@ class Rows:
         return flat.astype(_WORD) if flat.dtype == bool else jax.lax.bitcast_convert_type(flat, _WORD)
 
     def put(self, tables: tuple[Any, ...], first: Any, leaves: Leaves) -> tuple[Any, ...]:
-        """Whole steps, in consecutive slots."""
+        """One step of each env, in the slots from `first` on."""
         count = len(next(iter(leaves.values())))
         packed = jnp.concatenate([jnp.zeros((count, 0), _WORD), *(self._words(leaves[p]) for p in self._columns)], 1)
         pairs = zip(tables, [packed, *(leaves[path] for path in self._apart)], strict=True)
-        return tuple(jax.lax.dynamic_update_slice_in_dim(table, rows, first, 0) for table, rows in pairs)
+        time = first // self._envs
+        return tuple(jax.lax.dynamic_update_slice_in_dim(table, rows[:, None], time, 1) for table, rows in pairs)
 
     def overwrite(self, tables: tuple[Any, ...], slots: Any, leaves: Leaves) -> tuple[Any, ...]:
         """Slots beyond the tables are skipped."""
+        times, envs = jnp.divmod(slots, self._envs)
         changed = list(tables)
         for path, values in leaves.items():
             if path in self._columns:
-                changed[0] = changed[0].at[slots, self._columns[path]].set(self._words(values), mode="drop")
+                changed[0] = changed[0].at[envs, times, self._columns[path]].set(self._words(values), mode="drop")
             else:
                 at = 1 + self._apart.index(path)
-                changed[at] = changed[at].at[slots].set(values, mode="drop")
+                changed[at] = changed[at].at[envs, times].set(values, mode="drop")
         return tuple(changed)
 
     def take(self, tables: tuple[Any, ...], slots: Any, paths: Iterable[KeyPath] | None = None) -> Leaves:
@@ -83,11 +90,12 @@ class Rows:
         columns = [self._columns[path] for path in paths if path in self._columns]
         first = min((each.start for each in columns), default=0)
         stop = max((each.stop for each in columns), default=0)
-        packed = tables[0].at[slots, first:stop].get(mode="promise_in_bounds")
+        times, envs = jnp.divmod(slots, self._envs)
+        packed = tables[0].at[envs, times, first:stop].get(mode="promise_in_bounds")
         leaves = {}
         for path in paths:
             if path not in self._columns:
-                leaves[path] = tables[1 + self._apart.index(path)].at[slots].get(mode="promise_in_bounds")
+                leaves[path] = tables[1 + self._apart.index(path)].at[envs, times].get(mode="promise_in_bounds")
                 continue
             words = packed[..., self._columns[path].start - first : self._columns[path].stop - first]
             dtype = self._dtypes[path]
