@@ -1,4 +1,4 @@
-"""Draws the rows of docs/performance.md that have an aim against another library."""
+"""Draws the rows of docs/benchmarks.md that have an aim against another library."""
 
 import re
 
@@ -9,12 +9,14 @@ from report import PAGE
 ROW = re.compile(
     r"^\| (.+?) \| .+? \| (.+?) \| .+? \| \*\*([\d.,]+)x\*\*.*? \| ([\d.]+)x(, \*\*missed\*\*)? \|", re.MULTILINE
 )
+GRID = re.compile(r"\w+, (list|memory map|tensor), ")  # Its 27 rows would crowd out the others.
 OUR_OWN = ("all its CPU time", "the workers'", "two batches", "the dataset", "checking every file", "without them")
 OUR_OWN += ("the local disk", "a budget", "uncompressed", "import numpy", "1e6 steps", "1,000 sources")
+OUR_OWN += ("a camera batch", "before them", "the same pictures, native", "10 minutes")
 
 
 def draw() -> None:
-    rows = [row for row in ROW.findall(PAGE.read_text()) if row[1] not in OUR_OWN]
+    rows = [row for row in ROW.findall(PAGE.read_text()) if row[1] not in OUR_OWN and not GRID.match(row[0])]
     labels = [f"{name.partition(' (')[0]}  /  {peer.partition(',')[0]}".replace("`", "") for name, peer, *_ in rows]
     ratios, aims = ([float(row[column].replace(",", "")) for row in rows] for column in (2, 3))
     figure = Figure((9, 0.9 + 0.22 * len(rows)), layout="constrained")

@@ -108,7 +108,7 @@ def whole_epoch(loader: Iterable[Any], clock: Callable[[], float] = time.perf_co
 def peer_python() -> str:
     """The interpreter of the environment that has LeRobot, torchcodec and TorchRL."""
     if not os.environ.get("LEROBOT_PYTHON"):
-        raise SystemExit("set LEROBOT_PYTHON to the Python of LeRobot's environment; see docs/performance.md")
+        raise SystemExit("set LEROBOT_PYTHON to the Python of LeRobot's environment; see docs/benchmarks.md")
     return os.environ["LEROBOT_PYTHON"]
 
 

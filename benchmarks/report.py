@@ -1,4 +1,4 @@
-"""Writes results into docs/performance.md, between markers that name each suite."""
+"""Writes results into docs/benchmarks.md, between markers that name each suite, and the summary from them."""
 
 import os
 import platform
@@ -11,8 +11,24 @@ from pathlib import Path
 
 from harness import Row, peer_python
 
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+SUMMARY_PAGE = PAGE.with_name("performance.md")
 HEADER = "| Job | uniframe | Peer | Peer's cost | Ratio (range) | Aim | Floor |\n|---|--:|---|--:|--:|--:|--:|"
+# What the summary calls a row, and the name of that row. Of several with one name, the first is meant.
+SUMMARY = {
+    "Read shuffled windows of a LeRobot dataset with two cameras": "LeRobot dataset, two cameras",
+    "The same, with crop, colour jitter and conversion to float": "Windows with crop, jitter and float CHW",
+    "The same files through the drop-in, in a stock DataLoader": "`LeRobotDataset` in a DataLoader, float32, 2 workers",
+    "Read windows of robomimic's states and actions": "robomimic, low-dimensional keys",
+    "Read video with few keyframes, shuffled in blocks": "Long-GOP H.264, 64 frames",
+    "Record a step with two cameras": "Record a step",
+    "Sample 256 steps from a replay buffer, in torch": "Sample, torch",
+    "Sample 256 steps by priority, and update them": "Prioritized sample and update",
+    "Add a step of 4,096 envs, and sample 32,768": "4,096 envs: add, and sample 32,768",
+    "Add a step of 4,096 envs, alone": "4,096 envs: add",
+    "Fill a new memory-mapped buffer with 10,000 steps": "Populate, memory map, uniform",
+    "Go from a new robot log to the first aligned batch": "From the file to the first aligned batch",
+}
 
 
 def _figure(value: float) -> str:
@@ -56,7 +72,18 @@ def write(suite: str, rows: list[Row]) -> None:
     _replace(suite, [HEADER, *map(line, rows)])
 
 
-def _replace(suite: str, lines: list[str]) -> None:
-    table = "\n".join([f"<!-- {suite} -->", *lines, "<!-- end -->"])
-    text, count = re.subn(f"<!-- {suite} -->.*?<!-- end -->", lambda _: table, PAGE.read_text(), flags=re.DOTALL)
-    PAGE.write_text(text if count else f"{text}\n{table}\n")
+def write_summary() -> None:
+    rows = [line.strip("| ").split(" | ") for line in PAGE.read_text().splitlines() if line.startswith("| ")]
+    lines = ["| Job | uniframe | Peer | Peer's time | uniframe is |", "|---|--:|---|--:|---|"]
+    for job, name in SUMMARY.items():
+        _, ours, peer, theirs, ratios, *_ = next(row for row in rows if row[0] == name)
+        ratio = float(ratios.split("x")[0].strip("*").replace(",", ""))
+        verdict = f"**{_figure(ratio)}x** as fast" if ratio >= 1 else f"**{1 / ratio:.2g}x slower**"
+        lines.append(f"| {job} | {ours} | {peer} | {theirs} | {verdict} |")
+    _replace("summary", lines, SUMMARY_PAGE)
+
+
+def _replace(marker: str, lines: list[str], page: Path = PAGE) -> None:
+    table = "\n".join([f"<!-- {marker} -->", "", *lines, "", "<!-- end -->"])  # MkDocs needs the blank lines.
+    text, count = re.subn(f"<!-- {marker} -->.*?<!-- end -->", lambda _: table, page.read_text(), flags=re.DOTALL)
+    page.write_text(text if count else f"{text}\n{table}\n")

@@ -1,4 +1,4 @@
-"""Runs the benchmarks. docs/performance.md has the method and what to install."""
+"""Runs the benchmarks. docs/benchmarks.md has the method and what to install."""
 
 import argparse
 import importlib
@@ -23,7 +23,7 @@ def run_suite(name: str) -> list[Row]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"all by default: {', '.join(SUITES)}")
-    parser.add_argument("--write", action="store_true", help="put the results in docs/performance.md")
+    parser.add_argument("--write", action="store_true", help="put the results in docs/benchmarks.md")
     options = parser.parse_args()
     for suite in options.suites or SUITES:
         # In a process of its own, so that no suite inherits another's threads or memory.
@@ -33,6 +33,7 @@ def main() -> None:
             report.write(suite, rows)
     if options.write:
         report.write_setup()
+        report.write_summary()
         importlib.import_module("chart").draw()
 
 

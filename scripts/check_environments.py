@@ -21,7 +21,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 UV = shutil.which("uv", path=ROOT / ".venv" / "bin") or "uv"
 TEST_TOOLS = ("hypothesis", "psutil", "pytest", "pytest-timeout")
-TESTS_EVERYWHERE = ("test_video*.py",)
+TESTS_EVERYWHERE = ("test_video*.py", "test_released_formats.py")
 PACKAGED_FILES = """
 from importlib.resources import files
 
@@ -61,9 +61,10 @@ ENVIRONMENTS = {
     "lowest": Environment(
         "3.11",
         extras="gymnasium,zarr,imagecodecs,hub,s3,view",
-        tests=("test_gymnasium.py", "test_lerobot.py", "test_real_formats.py", "test_released_formats.py"),
+        tests=("test_gymnasium.py", "test_lerobot.py", "test_real_formats.py"),
         has_lowest_versions=True,
     ),
+    "python3.13": Environment("3.13"),
     "newest": Environment("3.14", extras="gymnasium,zarr", tests=("test_lerobot.py", "test_real_formats.py")),
 }
 
@@ -130,7 +131,9 @@ def check(name: str, scratch: Path, runs_all_tests: bool) -> str:
 
     clone = scratch / "clone"
     patterns = ("test_*.py",) if runs_all_tests else TESTS_EVERYWHERE + environment.tests
-    files = [file for pattern in patterns for file in sorted((clone / "tests").glob(pattern))]
+    files = [file for pattern in patterns for file in sorted((clone / "tests").rglob(pattern))]
+    if len(files) < len(patterns):
+        raise CheckFailed(f"some of {patterns} match no test file")
     options = ["-q", "-m", "not slow", "-p", "no:cacheprovider", "--basetemp", scratch / f"{name}-tests"]
     summary = run(python, "-m", "pytest", *options, *files, cwd=clone).splitlines()[-1]
     used = ", ".join(f"{package} {after[package]}" for package in ("av", "numpy", "pyarrow"))

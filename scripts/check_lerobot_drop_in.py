@@ -3,7 +3,7 @@
     python scripts/check_lerobot_drop_in.py V21_DATASET
 
 V21_DATASET is a small LeRobot v2.1 dataset with a camera. Run it in LeRobot's environment, with uniframe installed
-there; docs/performance.md says how to make one. The last step needs UNIFRAME_TEST_DATA, and is left out without it.
+there; docs/benchmarks.md says how to make one. The last step needs UNIFRAME_TEST_DATA, and is left out without it.
 """
 
 import os

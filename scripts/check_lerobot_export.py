@@ -4,7 +4,7 @@
 
 LeRobot reads the v3.0 export, merges it with itself and deletes an episode from it. Its own converter takes the v2.1
 export. With --trim, every episode first loses some steps at each end. LeRobot needs an environment of its own;
-docs/performance.md says how to make one.
+docs/benchmarks.md says how to make one.
 """
 
 import os

@@ -23,7 +23,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 # In an order that keeps apart the files that start Ray, since two clusters at once slow each other.
-LONGEST_FILES = ("ray", "fuzz", "durability", "examples", "replay_model", "any_source", "video", "remote", "project")
+LONGEST_FILES = ("ray", "fuzz", "durability", "examples", "replay_model", "any_source", "video", "remote", "manual")
 
 
 def pytest_collection_modifyitems(items):

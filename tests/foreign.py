@@ -12,7 +12,17 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from helpers import decode_image, decode_in_order, encode_image, numbered_frames, objects, take, tree_map, write_video
+from helpers import (
+    FIXTURES,
+    decode_image,
+    decode_in_order,
+    encode_image,
+    numbered_frames,
+    objects,
+    take,
+    tree_map,
+    write_video,
+)
 
 LENGTHS = [5, 3, 6]
 TOTAL, STARTS = sum(LENGTHS), np.cumsum([0, *LENGTHS])
@@ -250,7 +260,7 @@ def rlds_rows():
 
 def rlds(folder):
     """TensorFlow Datasets wrote these files: see scripts/write_rlds_fixture.py."""
-    shutil.unpack_archive(Path(__file__).parent / "fixtures" / "rlds.zip", folder)
+    shutil.unpack_archive(FIXTURES / "rlds.zip", folder)
     return folder, rlds_rows() | {"task": TASKS}, next(folder.rglob("*-val.tfrecord*"))
 
 

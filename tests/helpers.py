@@ -17,6 +17,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
+
 
 def host(value):
     return value.numpy() if type(value).__module__ == "torch" else np.asarray(value)

@@ -40,18 +40,34 @@ def align(
     ranges: Iterable[tuple[float, float]] | None = None,
     markers: Batch | None = None,
 ) -> Batch:
-    """A view with a row for each message of the channel `clock`, or `fps` rows a second, and each channel's value then.
+    """Puts channels that have their own rates on one clock, episode by episode. All times here are in seconds.
 
-    A channel is any Batch with a key `time_ns`, and they are aligned episode by episode. The key `timestamp` has the
-    seconds since the episode's first row, whose own time is `start_ns` in the episode's metadata.
+    A row exists only where every channel has a value within `tolerance`. A gap begins a new episode, and one
+    DataWarning counts the rows that are left out.
 
-    `method` is "previous", which never looks ahead, "nearest" or "linear". That applies to floats, on the sphere for a
-    space of the kind "quaternion", and other keys take the previous value. `offsets` gives a channel a window in time,
-    as a new axis. A row exists only where every channel has a value within `tolerance`; a gap begins a new episode,
-    and one DataWarning counts the rows that are left out. All of these are in seconds.
+    Args:
+        channels: A Batch for each name, each with a key `time_ns`, as `open_channels` gives them.
+        clock: The channel that has a row for each of its messages.
+        fps: The number of rows in a second, in place of a `clock`.
+        method: "previous", which never looks ahead, "nearest" or "linear". "linear" applies to floats, on the sphere
+            for a space of the kind "quaternion", and other keys take the previous value.
+        tolerance: How far from a row's time a channel's message may be.
+        offsets: For any channel, a window in time, which becomes a new axis.
+        ranges: Episodes to cut from one recording, each with a start and a stop after its first message.
+        markers: A channel each of whose messages ends an episode, and begins one unless its value is False, empty,
+            "stop" or "end".
 
-    `ranges` cuts episodes from one recording, each from a start to a stop in seconds after its first message. Or each
-    message of `markers` ends an episode, and begins one unless its value is False, empty, "stop" or "end".
+    Returns:
+        A view with each channel's keys under its name. Its key `timestamp` has the seconds since the episode's first
+        row, whose own time is `start_ns` in the episode's metadata.
+
+    Raises:
+        ValueError: If neither or both of `clock` and `fps` are given, or `method` is unknown.
+
+    Examples:
+        >>> force = ud.from_arrays({"time_ns": np.array([0, 10**9]), "newtons": np.array([0.0, 4.0])})
+        >>> ud.align({"force": force}, fps=2, method="linear")[:]["force"]["newtons"].tolist()
+        [0.0, 2.0, 4.0]
     """
     marks = None if markers is None else parent_node(markers)
     alignment = Alignment(channels_to_align(channels, method, tolerance, offsets), clock, fps, ranges, marks)

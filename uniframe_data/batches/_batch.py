@@ -46,8 +46,24 @@ from .timed import resampled
 class Batch(ABC):  # Users' subclasses may have abstract methods.
     """Rows of one `space`, grouped in `episodes`, that read as arrays of `backend`.
 
-    `batch[i]` is one row. A slice, a mask or an integer array of any shape gives rows stacked on leading axes, as
-    numpy would. What a read returns belongs to the caller. Views hold no data and nest in any order.
+    You get a Batch from `open_dataset`, from `from_arrays` or from a view of another Batch, and every replay buffer is
+    one.
+
+    `batch[i]` is one row. A slice, a mask or an integer array of any shape gives rows stacked on leading axes, as numpy
+    would. What a read returns belongs to the caller. The methods that return a Batch return views, which hold no data
+    and nest in any order.
+
+    Raises:
+        IndexError: If an index is out of range.
+        KeyError: If a key or a pattern matches nothing.
+        UniframeError: If a read meets a damaged file or a failing disk.
+
+    Examples:
+        >>> dataset = ud.open_dataset("demo")
+        >>> dataset[[0, 40]]["camera"].shape
+        (2, 96, 96, 3)
+        >>> len(dataset.select("action").episode(1))
+        30
     """
 
     space: Space

@@ -93,9 +93,22 @@ def _windows(
 
 
 class FrameStackBatch(Batch):
-    """Each row with the `size - 1` rows before it, oldest first, on a new axis of `keys` (all by default).
+    """A view that gives each row together with the rows before it, oldest first, on a new axis.
 
-    At the start of an episode, `pad="edge"` repeats its first row, "zero" fills, and "drop" leaves the row out.
+    Args:
+        batch: The Batch to stack.
+        size: The number of rows in a stack, with the row itself.
+        keys: The keys to stack. By default, all are stacked.
+        pad: What happens at the start of an episode: "edge" repeats its first row, "zero" fills with zeros, and "drop"
+            leaves the row out.
+
+    Raises:
+        ValueError: If `size` is below 1, or `pad` is unknown.
+        KeyError: If a key is not there.
+
+    Examples:
+        >>> ud.FrameStackBatch(ud.from_arrays({"n": np.arange(4)}), 3)[1]["n"].tolist()
+        [0, 0, 1]
     """
 
     def __init__(
@@ -111,14 +124,27 @@ class FrameStackBatch(Batch):
 
 
 class SliceStackBatch(Batch):
-    """Each row with the rows at `offsets` from it, on a new axis: one list for all keys, or a list for each path.
+    """A view that gives each row together with its neighbours, on a new axis. A window never leaves its episode.
 
-    A window never leaves its episode. `pad="edge"` repeats the end row, "zero" fills, and "drop" keeps only the rows
-    whose windows fit. With padding, `row[mask_key]` says which entries are padding: one mask for one list of
-    offsets, or else a tree of masks that mirrors the paths.
+    Args:
+        batch: The Batch to make windows of.
+        offsets: The offsets from the row: one list for all keys, or a dict with a list for each key.
+        pad: What happens at the ends of an episode: "edge" repeats the end row, "zero" fills with zeros, and "drop"
+            keeps only the rows whose windows fit.
+        mask_key: The key that says which entries are padding. It holds one mask for one list of offsets, and else a
+            tree of masks that mirrors the keys.
+        seconds: Whether the offsets are times, in whole steps of each source's rate. If the source has a `timestamp`
+            key, each entry is the row nearest to its time, and is padding if no row is within about half a step.
+        fps: The rate for `seconds`, if the source states none.
 
-    With `seconds`, offsets are times, in whole steps of each source's `fps`. If the source has a `timestamp` key, each
-    entry is the row nearest to its time, and is padding if no row is within about half a step.
+    Raises:
+        KeyError: If a key of `offsets` is not there.
+        ValueError: If `pad` is unknown, or if an offset in seconds is no whole number of steps.
+
+    Examples:
+        >>> row = ud.SliceStackBatch(ud.from_arrays({"action": np.arange(4)}), {"action": range(3)})[2]
+        >>> row["action"].tolist(), row["is_pad"]["action"].tolist()
+        ([2, 3, 3], [False, False, True])
     """
 
     def __init__(

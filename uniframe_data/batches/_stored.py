@@ -12,7 +12,21 @@ from .nodes import Episodes, StorageNode
 
 
 class StorageBatch(Batch):
-    """The rows that `storage` holds now, as one episode or as episodes of these lengths."""
+    """A Batch of the rows that a storage holds now. Rows that are appended later do not show in it.
+
+    Args:
+        storage: The storage to read.
+        episode_lengths: The number of rows in each episode. By default, all rows are one episode.
+        backend: The framework of the rows that are read.
+        device: Their device.
+
+    Raises:
+        ValueError: If the lengths do not add up to that of the storage.
+
+    Examples:
+        >>> ud.StorageBatch(ud.TensorStorage(np.arange(5)), [2, 3]).episode(1)[:].tolist()
+        [2, 3, 4]
+    """
 
     _read_node: StorageNode
 
@@ -43,7 +57,23 @@ class StorageBatch(Batch):
 
 
 def from_arrays(tree: Tree, episode_lengths: Any = None) -> Batch:
-    """A Batch over a tree of arrays of any framework, stacked on axis 0. They are not copied."""
+    """Makes a Batch of arrays that you have in memory. They are not copied.
+
+    Args:
+        tree: An array of any framework with the rows on axis 0, or nested dicts and tuples of such arrays.
+        episode_lengths: The number of rows in each episode. By default, all rows are one episode.
+
+    Returns:
+        A Batch in the framework of the arrays.
+
+    Raises:
+        ValueError: If the arrays differ in length, or the episodes do not add up to it.
+
+    Examples:
+        >>> batch = ud.from_arrays({"obs": np.zeros((10, 4))}, episode_lengths=[6, 4])
+        >>> len(batch), len(batch.episodes)
+        (10, 2)
+    """
     space = infer_space(tree, batched=True)
     parts = {path: TensorStorage(array, space.leaves[path]) for path, array in space.split(tree).items()}
     return StorageBatch(parts[()] if () in parts else DictStorage.from_parts(space, parts), episode_lengths)

@@ -15,6 +15,19 @@ class View(Batch):
     Each episode of the view is cut from one episode of the parent, and has its metadata. The hooks work on int64
     arrays, and what they return is checked. They must give the same answer each time, and may be called from several
     threads, but not before the view is first used.
+
+    Args:
+        parent: The Batch whose rows the view shows.
+
+    Raises:
+        IndexError: When it is read, if a hook gives a step that the parent's episode does not have.
+
+    Examples:
+        >>> class Backwards(ud.View):
+        ...     def choose_steps(self, steps, episodes, lengths):
+        ...         return lengths - 1 - steps
+        >>> Backwards(ud.from_arrays({"n": np.arange(5)}, [2, 3]))[:]["n"].tolist()
+        [1, 0, 4, 3, 2]
     """
 
     def __init__(self, parent: Batch) -> None:

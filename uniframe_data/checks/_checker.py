@@ -233,10 +233,25 @@ def check_dataset(
     progress: bool = False,
     **options: Any,
 ) -> list[Finding]:
-    """What would spoil training on a dataset or a Batch, in the order of the episodes. Every row is read once.
+    """Finds what would spoil training on a dataset or a Batch. Every row is read once.
 
-    Episodes have their numbers in the Batch, or for a path in the whole dataset, whatever `options` of `open_dataset`
-    leave out. An episode that cannot be read is a finding too.
+    Args:
+        source: A path, a URL or a Batch.
+        thresholds: A `Thresholds`, or a dict with some of its fields.
+        progress: Whether to show a progress bar on a terminal.
+        **options: Options of `open_dataset`.
+
+    Returns:
+        The findings, in the order of the episodes. An episode that cannot be read is a finding too. Episodes have their
+        numbers in the Batch, or for a path in the whole dataset, whatever the options leave out.
+
+    Raises:
+        UniframeError: If the dataset cannot be opened at all.
+
+    Examples:
+        >>> findings = ud.check_dataset(ud.from_arrays({"reward": np.array([0, 1, np.inf])}))
+        >>> [(finding.severity, finding.kind) for finding in findings]
+        [('error', 'not_finite')]
     """
     limits = thresholds if isinstance(thresholds, Thresholds) else Thresholds(**(thresholds or {}))
     if isinstance(source, Batch):

@@ -20,10 +20,21 @@ _MOST_RUNS = 10
 
 @dataclass(frozen=True)
 class Finding:
-    """Something that is off in `steps` of an episode. `episode` is None for the dataset, and `key` for all keys.
+    """Something that `check_dataset` has found.
 
-    The `severity` is "error" if the data is certainly wrong, "warning" if it is unlike the rest of the dataset and
-    deserves a look, and "note" if it only wastes steps, or is a habit of the whole recording.
+    Args:
+        kind: What was found, such as "not_finite" or "frozen_camera".
+        episode: The number of the episode, or None if it concerns the whole dataset.
+        key: The key, or None if it concerns all keys.
+        steps: The steps of the episode in which it was found.
+        message: A sentence for people.
+        severity: "error" if the data is certainly wrong, "warning" if it is unlike the rest of the dataset and deserves
+            a look, and "note" if it only wastes steps, or is a habit of the whole recording.
+
+    Examples:
+        >>> (finding,) = ud.check_dataset(ud.from_arrays({"reward": np.array([0, np.nan, 1])}))
+        >>> finding.kind, finding.key, finding.steps
+        ('not_finite', 'reward', range(1, 2))
     """
 
     kind: str
@@ -40,7 +51,24 @@ class Finding:
 
 @dataclass(frozen=True)
 class Thresholds:
-    """How far off something must be. Most are factors on what is usual in the dataset itself."""
+    """How far off something must be for `check_dataset` to report it. Most are factors on what is usual in the dataset.
+
+    Args:
+        jump: A dimension jumps if it changes in one step by this many times its usual largest change.
+        stuck: A dimension is stuck if it holds one value this many times longer than usual.
+        idle: An episode's start or end is idle if the actions rest there this many times longer than usual.
+        length: An episode is short or long if its length is this many robust deviations from the median.
+        time_gap: Time has a gap if it skips this many periods.
+        black: A picture is black if its brightest value is below this level.
+        least_steps: A camera must be frozen or duplicated for at least this many steps.
+        stats: Stored statistics are stale if they are off by this many standard deviations.
+
+    Raises:
+        ValueError: If a threshold is not above 0.
+
+    Examples:
+        >>> findings = ud.check_dataset("demo", thresholds=ud.Thresholds(jump=5), episodes=range(3))
+    """
 
     jump: float = 3.0
     """Times the largest change from one step to the next that is usual for that dimension."""

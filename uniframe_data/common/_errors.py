@@ -17,7 +17,20 @@ __all__ = [
 
 
 class UniframeError(Exception):
-    """A fault in data: `cause` says what is wrong, `path` in which file, and `key` under which key."""
+    """A fault in data. Every error of this kind derives from it; a wrong argument raises one of Python's own.
+
+    Args:
+        cause: What is wrong.
+        path: The file in which it is wrong, if that is known.
+        key: The key under which it is wrong, if that is known.
+
+    Examples:
+        >>> try:
+        ...     ud.open_dataset("nowhere")
+        ... except ud.UniframeError as error:
+        ...     print(type(error).__name__)
+        MissingFileError
+    """
 
     def __init__(self, cause: str, path: Any = None, key: str | None = None) -> None:
         Exception.__init__(self, cause)
@@ -34,23 +47,74 @@ class UniframeError(Exception):
 
 
 class MissingFileError(UniframeError, FileNotFoundError):
-    """A file is absent, or only a pointer to it is there."""
+    """A file is absent, or only a pointer to it is there.
+
+    Its arguments are those of `UniframeError`.
+
+    Examples:
+        >>> try:
+        ...     ud.open_dataset("nowhere")
+        ... except ud.MissingFileError:
+        ...     print("download it first")
+        download it first
+    """
 
 
 class CorruptDataError(UniframeError):
-    """A file is cut short, damaged, or contradicts another."""
+    """A file is cut short, damaged, or contradicts another.
+
+    Its arguments are those of `UniframeError`.
+
+    Examples:
+        >>> print(ud.CorruptDataError("is cut short", "episode_3.mp4", "camera"))
+        episode_3.mp4: key 'camera': is cut short
+    """
 
 
 class UnknownFormatError(UniframeError):
-    """The data has a layout, version or encoding that this release cannot read."""
+    """The data has a layout, version or encoding that this release cannot read.
+
+    Its arguments are those of `UniframeError`.
+
+    Examples:
+        >>> import os
+        >>> os.mkdir("empty")
+        >>> try:
+        ...     ud.open_dataset("empty")
+        ... except ud.UnknownFormatError:
+        ...     print("no dataset here")
+        no dataset here
+    """
 
 
 class ReadError(UniframeError):
-    """A disk or a server failed or refused to answer. That says nothing about the data, which may be whole."""
+    """A disk or a server failed or refused to answer. That says nothing about the data, which may be whole.
+
+    Its arguments are those of `UniframeError`. The dataset stays usable, so the same read can be made again.
+
+    Examples:
+        >>> dataset = ud.open_dataset("demo")
+        >>> try:
+        ...     row = dataset[0]
+        ... except ud.ReadError:
+        ...     row = dataset[0]
+    """
 
 
 class WriteError(UniframeError, OSError):
-    """Data could not be written: the disk is full, an encoder failed, or another writer holds the dataset."""
+    """Data could not be written: the disk is full, an encoder failed, or another writer holds the dataset.
+
+    Its arguments are those of `UniframeError`. Episodes that were committed before it are not lost.
+
+    Examples:
+        >>> with ud.DatasetWriter("recording") as writer:
+        ...     writer.add_episode({"n": np.arange(3)})
+        ...     try:
+        ...         ud.DatasetWriter("recording", mode="append")
+        ...     except ud.WriteError:
+        ...         print("another writer has it")
+        another writer has it
+    """
 
     @staticmethod
     def of(error: OSError, path: Any) -> "WriteError":
@@ -64,11 +128,25 @@ class PathTakenError(UniframeError, FileExistsError):
 
 
 class HardwareError(UniframeError):
-    """The video device that was asked for cannot do the work."""
+    """The video device that was asked for cannot do the work.
+
+    Its arguments are those of `UniframeError`. With `hwaccel="auto"`, software takes over instead.
+
+    Examples:
+        >>> try:
+        ...     row = ud.open_dataset("demo", hwaccel="cuda")[0]
+        ... except ud.HardwareError:
+        ...     row = ud.open_dataset("demo")[0]
+    """
 
 
 class DataWarning(UserWarning):
-    """Something in a dataset is off, but its meaning is plain."""
+    """Something in a dataset is off, but its meaning is plain.
+
+    Examples:
+        >>> import warnings
+        >>> warnings.simplefilter("error", ud.DataWarning)  # Refuses any dataset that is not clean.
+    """
 
 
 class ChangedFileError(CorruptDataError):

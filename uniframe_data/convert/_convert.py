@@ -50,18 +50,40 @@ def convert_dataset(
     link: bool = False,
     **options: Any,
 ) -> list[KeyReport]:
-    """Writes a dataset or a Batch, or several merged, to a new directory, and reports on each key.
+    """Writes a dataset or a Batch, or several merged, to a new directory.
 
-    `to` is "uniframe", "lerobot" (v3.0), "lerobot-v2" (v2.1) or "robomimic" (one HDF5 file). A key keeps its exact
-    values unless `storage` names a lossy storage for it. Video and pictures whose frames need no change are copied,
-    and with `link` a native dataset gets hard links to the video files instead. `resize` (height, width) scales all
-    pictures, and `fps` states the rate, or aligns a log at it.
-    A conversion that was stopped goes on when it is run again. `options` are for
-    `open_dataset`.
-    With `ray` (True, or a cluster's address), episodes are encoded in parallel tasks, and committed all at once.
+    A key keeps its exact values unless `storage` names a lossy storage for it. Video and pictures whose frames need no
+    change are copied. Splits, metadata and tasks are kept, and a DataWarning names what is not. A merge numbers tasks,
+    episodes and rows anew. A conversion that was stopped goes on when it is run again.
 
-    Splits, metadata and tasks are kept, and a DataWarning names what is not. A merge numbers tasks, episodes and rows
-    anew.
+    Args:
+        source: A path, a URL or a Batch, or a list of them to merge.
+        destination: A new or empty directory.
+        to: "uniframe", "lerobot" (v3.0), "lerobot-v2" (v2.1) or "robomimic" (one HDF5 file).
+        storage: For any key or pattern, the name or spec of the storage to write it with.
+        keys: The keys to write. By default, all are written.
+        episodes: The episodes to write. By default, all are written.
+        drop_episodes: The episodes to leave out.
+        resize: A height and a width to scale all pictures to.
+        fps: The rate of a source that states none, or the rate at which to align a log.
+        progress: Whether to show a progress bar on a terminal.
+        ray: True, or a cluster's address, to encode episodes in parallel tasks and commit them all at once.
+        link: Whether a native dataset gets hard links to the source's video files, in place of copies.
+        **options: Options of `open_dataset`.
+
+    Returns:
+        A report on each key, with its `key`, its `storage`, `bytes_before`, `bytes_after`, whether it was `copied`, and
+        the `psnr` if it is lossy.
+
+    Raises:
+        FileExistsError: If the destination holds other files.
+        WriteError: If it cannot be written.
+        ValueError: If `to` is unknown, or the sources of a merge differ in their keys.
+
+    Examples:
+        >>> reports = ud.convert_dataset("demo", "small", episodes=[0, 1])
+        >>> [report.key for report in reports if report.copied]
+        ['camera']
     """
     is_rate = fps is None or (isinstance(fps, numbers.Real) and 0 < float(fps) < math.inf)
     if to not in TARGETS or not is_rate:

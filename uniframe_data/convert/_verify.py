@@ -131,10 +131,21 @@ def _read_channels(channels: Channels, faults: _Faults, progress: bool) -> list[
 
 
 def verify_dataset(path: PathLike, *, progress: bool = False, **options: Any) -> list[UniframeError]:
-    """The faults of a dataset in any format, each naming the episodes that it affects; none if it is sound.
+    """Reads every row of a dataset in any format, and checks a native dataset's checksums.
 
-    Every row is read, and a native dataset's checksums are checked. Pickled objects are checked but not loaded, unless
-    `allow_pickle=True`. `options` are those of `open_dataset`.
+    Pickled objects are checked but not loaded, unless `allow_pickle=True`.
+
+    Args:
+        path: A file, a folder or a URL.
+        progress: Whether to show a progress bar on a terminal.
+        **options: Options of `open_dataset`.
+
+    Returns:
+        The faults, each of which names the episodes that it affects. The list is empty if the dataset is sound.
+
+    Examples:
+        >>> ud.verify_dataset("demo")
+        []
     """
     faults = _Faults()
     try:

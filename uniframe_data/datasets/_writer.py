@@ -43,10 +43,29 @@ _ARGUMENTS = ("path", "fps", "storage", "mode", "metadata")
 class DatasetWriter:
     """Records episodes into the directory `path`, in the native format. `open_dataset` reads it, at any time.
 
-    `storage` gives a name or a `Class.spec(...)` for each path; other keys are tensors. Without `space`, the first row
-    sets it. `mode="append"` adds to a dataset, which keeps its storages. `metadata` is for the dataset as a whole.
-    Leaving a `with` block commits the open episodes; leaving it by an exception discards them.
-    A call that Ctrl-C interrupts has either taken effect or changed nothing, and the writer can be used further.
+    Leaving a `with` block commits the open episodes, and leaving it by an exception discards them. A call that Ctrl-C
+    interrupts has either taken effect or changed nothing, and the writer can be used further.
+
+    Args:
+        path: A new or empty directory, or with `mode="append"` an existing dataset.
+        fps: The number of steps in a second, if there is a fixed rate.
+        space: The space of one row. Without it, the first row sets the space.
+        storage: For each key, the name of a storage or a `Class.spec(...)`. Other keys are stored as tensors.
+        mode: "create", or "append" to add to a dataset, which keeps its storages.
+        metadata: Plain data about the dataset as a whole.
+
+    Raises:
+        FileExistsError: If the directory holds other files.
+        WriteError: If it cannot be written, or another writer holds it.
+        ValueError: From `add`, if a row does not fit the space. The row is then refused whole.
+
+    Examples:
+        >>> with ud.DatasetWriter("recording", fps=30, storage={"camera": "video"}) as writer:
+        ...     for step in range(5):
+        ...         writer.add({"camera": np.zeros((48, 64, 3), np.uint8), "action": [0.0, 1.0]})
+        ...     writer.end_episode({"success": True})
+        >>> len(ud.open_dataset("recording"))
+        5
     """
 
     def __init__(

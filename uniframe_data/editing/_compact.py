@@ -100,10 +100,27 @@ class _Compaction:
 
 
 def compact_dataset(path: PathLike, *, progress: bool = False) -> int:
-    """Removes the earlier revisions of a native dataset, and what only they need. Returns the bytes that this frees.
+    """Removes the earlier revisions of a native dataset, and what only they need.
 
     What is kept is copied first, in its own encoding, so it needs that much room. A crash leaves the old state or the
     new one. Readers that were opened before must open the dataset again.
+
+    Args:
+        path: The dataset's directory.
+        progress: Whether to show a progress bar on a terminal.
+
+    Returns:
+        The number of bytes that were freed.
+
+    Raises:
+        WriteError: If a writer holds the dataset, or the disk is full.
+
+    Examples:
+        >>> reports = ud.convert_dataset("demo", "mine", episodes=range(10))
+        >>> with ud.edit_dataset("mine") as edit:
+        ...     edit.drop_episodes(range(8))
+        >>> ud.compact_dataset("mine") > 0
+        True
     """
     held = Held(path)
     try:

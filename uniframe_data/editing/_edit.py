@@ -30,14 +30,45 @@ def edit_dataset(path: PathLike) -> "DatasetEdit":
 
     An edit writes only what is new. Readers that are open keep what they opened, and the dataset as it was opens with
     `revision=` until it is compacted. No DatasetWriter can have it open meanwhile.
+
+    Args:
+        path: The directory of a dataset in uniframe's own format. `convert_dataset` with `link` makes one cheaply.
+
+    Returns:
+        A `DatasetEdit`, whose methods make the changes.
+
+    Raises:
+        WriteError: If a writer or another edit holds the dataset.
+        UnknownFormatError: If the dataset is in another format.
+
+    Examples:
+        >>> reports = ud.convert_dataset("demo", "mine", link=True)
+        >>> with ud.edit_dataset("mine") as edit:
+        ...     edit.drop_episodes([3, 7])
+        >>> len(ud.open_dataset("mine").episodes), len(ud.open_dataset("mine", revision=0).episodes)
+        (58, 60)
     """
     return DatasetEdit(path)
 
 
 class DatasetEdit:
-    """The changes of one edit. Episode numbers and steps are those at its start, and negative ones count from the end.
+    """The changes of one edit, which `edit_dataset` begins.
 
+    Episodes and steps have the numbers that they had at the start of the edit, and negative numbers count from the end.
     Keys go by their names after the changes so far. `revision` is the revision that the edit began from.
+
+    Raises:
+        IndexError: If an episode is not there.
+        KeyError: If a key is not there.
+        ValueError: If a change makes no sense, such as a new key with too few rows.
+
+    Examples:
+        >>> reports = ud.convert_dataset("demo", "mine", episodes=[0, 1], link=True)
+        >>> with ud.edit_dataset("mine") as edit:
+        ...     edit.trim(0, start=5)
+        ...     edit.split(1, at=10)
+        >>> ud.open_dataset("mine").episodes.lengths.tolist()
+        [25, 10, 20]
     """
 
     def __init__(self, _path: PathLike) -> None:

@@ -54,10 +54,36 @@ def open_channels(
 ) -> Channels:
     """Opens an MCAP file, a ROS 1 or ROS 2 bag, a folder of them, or a recording with channels, in place.
 
-    Each topic is a Batch with the fields of its messages and `time_ns`, in the order of time. A picture is under
-    `image`. `time` is "log", the recorder's clock, or "header", for which topics without a stamp are left out.
-    `definitions` gives the text of each ROS type that the log does not define. A damaged chunk or file is an error,
-    unless `missing="skip"`. One DataWarning names the topics that cannot be read, and odd times.
+    One DataWarning names the topics that cannot be read, and odd times. Logs need the extra `logs`.
+
+    Args:
+        path: A file, a folder or a URL.
+        backend: The framework of the rows that are read: "numpy", "torch" or "jax".
+        device: Their device.
+        topics: The topics to open. By default, all are opened.
+        time: "log" for the recorder's clock, or "header" for the stamps in the messages. Topics without a stamp are
+            then left out.
+        definitions: The text of each ROS type that the log does not define.
+        missing: "skip" leaves out a damaged chunk or file, which is otherwise an error.
+        hwaccel: The device that decodes video, as for `open_dataset`.
+        image_mode: How to read encoded pictures, as for `open_dataset`.
+        allow_pickle: Whether keys of Python objects may be loaded, which lets the data run code.
+        storage_options: Options for the file system of a URL.
+
+    Returns:
+        A Batch for each topic, with the fields of its messages and `time_ns`, in the order of time. A picture is under
+        the key `image`.
+
+    Raises:
+        UnknownFormatError: If the path holds no log.
+        CorruptDataError: If the log is damaged.
+
+    Examples:
+        >>> with ud.DatasetWriter("run") as writer:
+        ...     for tick in range(3):
+        ...         writer.add({"newtons": 1.5}, channel="force", time_ns=1000 * tick)
+        >>> ud.open_channels("run")["force"][:]["time_ns"].tolist()
+        [0, 1000, 2000]
     """
     location = locate(path, None, storage_options)
     options = {"time": time, "definitions": definitions}

@@ -44,25 +44,49 @@ def open_dataset(
     stream: bool = False,
     **options: Any,
 ) -> Batch:
-    """Opens a dataset in place, read-only, as a Batch of `backend` arrays on `device`.
+    """Opens a dataset of any format in place, for reading.
 
-    The format is detected from the content unless `format` names it. `keys`, `split` and `episodes` (positions,
-    within the split if there is one) choose a part; only that part's files need to be there. Episodes whose files
-    are missing or cut short are an error, unless `missing="skip"`. `video_size` (height, width) scales video as it
-    is decoded, and `hwaccel` ("auto", or such as "cuda") decodes it in hardware. Keys of Python objects need
-    `allow_pickle`, which lets the data run code. Metadata that is wrong but plain in meaning gives one DataWarning.
+    Only the files of the chosen keys and episodes need to be there. Metadata that is wrong but plain in meaning gives
+    one DataWarning. A robot log, or a recording with channels, is aligned on its slowest camera.
 
-    `path` may be `hf://datasets/owner/name`, at a `revision`, or any URL of fsspec, with its `storage_options`. With
-    `stream`, the Hub's files are fetched by range as the others are, and not whole. An integer `revision` opens a
-    native dataset as it was after that many edits.
+    Args:
+        path: A file, a folder, `hf://datasets/owner/name`, or any URL of fsspec.
+        backend: The framework of the rows that are read: "numpy", "torch" or "jax".
+        device: Their device, such as "cuda".
+        format: The name of the format. By default it is detected from the content.
+        keys: The keys to open, in which `*` matches any characters.
+        episodes: The positions of the episodes to open, within the split if there is one.
+        split: The name of the split to open.
+        missing: "skip" leaves out episodes whose files are missing or cut short, which are otherwise an error.
+        hwaccel: "auto", or a device such as "cuda", to decode video in hardware.
+        allow_pickle: Whether keys of Python objects may be loaded, which lets the data run code.
+        video_size: A height and a width to scale video to as it is decoded.
+        revision: A branch, tag or commit on the Hub. For a native dataset, an integer opens it as it was after that
+            many edits.
+        storage_options: Options for the file system of a URL.
+        stream: Whether the Hub's files are fetched by range as those of other URLs are, and not whole.
+        **options: Options of one format. `episode_groups` is for any HDF5 file, and `end_flags`, `episode_lengths` and
+            `leading_axes` are among those for HDF5, npz, zarr and TensorDict. `pairing` says which observation a row's
+            action and reward go with. `swap_red_blue` and `image_mode` say how to read encoded pictures. `check_files`
+            checks every file of a large LeRobot dataset now, and not when it is read. A log takes the options of
+            `align` and of `open_channels`; there `markers` is a topic's name, and `topics` may also map a new name to
+            each topic.
 
-    Further `options` are those of one format, such as `episode_groups` for any HDF5 file, or `end_flags`,
-    `episode_lengths` and `leading_axes` for HDF5, npz, zarr and TensorDict. `pairing` says which observation a row's
-    action and reward go with, and `swap_red_blue` and `image_mode` say how to read encoded pictures. `check_files`
-    checks every file of a large LeRobot dataset now, and not when it is read. An option that has no use is a TypeError.
+    Returns:
+        A Batch with the source's own key names and dtypes.
 
-    A robot log, or a recording with channels, is aligned on its slowest camera. Its options are those of `align`, with
-    a topic's name for `markers`, and those of `open_channels`. `topics` may also map a new name to each topic.
+    Raises:
+        MissingFileError: If the path, or a file of a chosen episode, is not there.
+        UnknownFormatError: If the path holds no dataset that uniframe can read.
+        CorruptDataError: If a file is damaged, or contradicts another.
+        ReadError: If a disk or a server fails.
+        KeyError: If a key or the split is not there.
+        TypeError: If the format has no use for an option.
+
+    Examples:
+        >>> dataset = ud.open_dataset("demo", "torch", keys=["action"], episodes=[0, 3])
+        >>> dataset[:]["action"].shape
+        torch.Size([60, 2])
     """
     on_hub, of_edits = _revisions(path, revision)
     location = locate(path, on_hub, storage_options, stream)

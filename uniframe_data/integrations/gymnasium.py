@@ -28,7 +28,22 @@ _SUSPECT_ENDS = 3
 
 
 def from_gym_space(space: gym.Space[Any]) -> ui.Space:
-    """The space that holds the same values."""
+    """Converts a space of Gymnasium.
+
+    Args:
+        space: The Gymnasium space.
+
+    Returns:
+        The uniframe space that holds the same values.
+
+    Raises:
+        TypeError: If uniframe has no such space, as for a graph.
+
+    Examples:
+        >>> import gymnasium
+        >>> from_gym_space(gymnasium.spaces.Discrete(3)) == ui.DiscreteSpace(3)
+        True
+    """
     if isinstance(space, spaces.Box):
         return ui.BoxSpace(space.low, space.high, space.shape, space.dtype)
     if isinstance(space, spaces.Discrete):
@@ -49,7 +64,22 @@ def from_gym_space(space: gym.Space[Any]) -> ui.Space:
 
 
 def to_gym_space(space: ui.Space) -> gym.Space[Any]:
-    """The space that holds the same values. Text is limited to printable ASCII, since Gymnasium needs a set."""
+    """Converts a space for Gymnasium.
+
+    Args:
+        space: The uniframe space.
+
+    Returns:
+        The Gymnasium space that holds the same values. Text is limited to printable ASCII, since Gymnasium needs a set
+        of characters.
+
+    Raises:
+        TypeError: If Gymnasium has no such space, as for Python objects.
+
+    Examples:
+        >>> to_gym_space(ui.DiscreteSpace(3))
+        Discrete(3)
+    """
     if isinstance(space, ui.BoxSpace):
         return spaces.Box(space.low.copy(), space.high.copy(), space.shape, space.dtype.type)
     if isinstance(space, ui.DiscreteSpace):
@@ -70,7 +100,19 @@ def to_gym_space(space: ui.Space) -> gym.Space[Any]:
 
 
 def step_space(env: gym.Env[Any, Any] | gym.vector.VectorEnv[Any, Any, Any]) -> ui.DictSpace:
-    """The space of the steps that `record` adds, for `space=` of a buffer or a writer."""
+    """Describes the steps that `record` adds.
+
+    Args:
+        env: A single env or a vector env.
+
+    Returns:
+        The space of one step of one env, for `space=` of a buffer or a writer.
+
+    Examples:
+        >>> import gymnasium
+        >>> sorted(step_space(gymnasium.make("CartPole-v1")))
+        ['action', 'next_obs', 'obs', 'reward', 'terminated', 'truncated']
+    """
     prefix = "single_" if isinstance(env, gym.vector.VectorEnv) else ""
     obs, action = (from_gym_space(getattr(env, f"{prefix}{name}_space")) for name in ("observation", "action"))
     reward = ui.BoxSpace(None, None, ())
@@ -311,10 +353,30 @@ class _RecordMany(gym.vector.VectorWrapper):
 
 
 def record(env: Any, target: BufferBase | DatasetWriter, extras: Extras = None) -> Any:
-    """Wraps an env, or a vector env in any autoreset mode, so that each real transition is added to `target`.
+    """Wraps an env so that each real transition is added to a buffer or a dataset.
 
-    The keys are those of `step_space`, and any that `extras(info)` returns. A reset ends the open episode.
-    Closing the env sends on the steps that a RayReplayBuffer holds back.
+    The keys are those of `step_space`. A reset ends the open episode. Closing the env sends on the steps that a
+    RayReplayBuffer holds back.
+
+    Args:
+        env: A single env, or a vector env in any autoreset mode.
+        target: A replay buffer of any kind, or a DatasetWriter.
+        extras: A function `extras(info)` that returns further keys for the step.
+
+    Returns:
+        The wrapped env, which you step as usual.
+
+    Raises:
+        ValueError: If the buffer's `num_envs` is not that of the env.
+
+    Examples:
+        >>> import gymnasium
+        >>> buffer = ud.ReplayBuffer(1000)
+        >>> env = record(gymnasium.make("CartPole-v1"), buffer)
+        >>> obs, info = env.reset(seed=0)
+        >>> result = env.step(0)
+        >>> len(buffer)
+        1
     """
     if not isinstance(target, BufferBase | DatasetWriter):
         raise TypeError(f"expected a ReplayBuffer or a DatasetWriter, got {type(target).__name__}")

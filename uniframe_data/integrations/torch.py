@@ -39,9 +39,22 @@ class _BatchDataset(Dataset):
 
 
 def as_torch_dataset(batch: Batch) -> Dataset:
-    """A map-style Dataset of tensors, of which a stock DataLoader reads each batch in one go.
+    """Makes a map-style torch Dataset of a Batch. A stock DataLoader reads each of its batches in one go.
 
-    The default collate gives text, and rows of varying length, as lists.
+    Args:
+        batch: The dataset or view.
+
+    Returns:
+        A Dataset of tensors. The default collate gives text, and rows of varying length, as lists.
+
+    Raises:
+        TypeError: If `batch` is no Batch.
+
+    Examples:
+        >>> from torch.utils.data import DataLoader
+        >>> loader = DataLoader(as_torch_dataset(ud.open_dataset("demo")), batch_size=16, shuffle=True)
+        >>> next(iter(loader))["action"].shape
+        torch.Size([16, 2])
     """
     return _BatchDataset(batch if check_batch(batch).backend.name == "torch" else batch.to("torch"))
 
@@ -80,7 +93,23 @@ class _DatasetStorage(Storage):
 
 
 def from_torch_dataset(dataset: Any, episode_lengths: Any = None) -> Batch:
-    """A Batch of torch tensors over a map-style Dataset, whose first item sets the space."""
+    """Makes a Batch of a map-style torch Dataset, whose first item sets the space.
+
+    Args:
+        dataset: Anything with `__len__` and `__getitem__`.
+        episode_lengths: The number of items in each episode. By default, all items are one episode.
+
+    Returns:
+        A Batch of torch tensors.
+
+    Raises:
+        TypeError: If the Dataset is empty, or has no length.
+        ValueError: When it is read, if an item does not fit the space.
+
+    Examples:
+        >>> from_torch_dataset([{"n": 4}, {"n": 5}])[:]["n"]
+        tensor([4, 5])
+    """
     if isinstance(dataset, _BatchDataset) and episode_lengths is None:
         return dataset.batch
     if type(dataset) is TensorDataset:

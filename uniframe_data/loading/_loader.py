@@ -67,20 +67,41 @@ class _EpochSetter(NamedTuple):
 class Loader:
     """Batches of rows, read ahead in the background. Each iteration is the next epoch.
 
-    A batch is a function of `seed`, the epoch and its position alone, whatever reads it. `shuffle="blocks"` reads runs
-    of neighbouring rows, and mixes them in a pool of `pool_bytes`. With a `sampler`, an epoch has as many batches as
-    without. A replay buffer is sampled without end, by default with its own sampler. Each of `world_size` ranks gets
-    equally many rows, which leaves out `len(batch) % world_size` of them in each epoch. `rank="auto"`
-    takes both from torch.distributed, jax or RANK and WORLD_SIZE. With no `rank`, a Loader warns if it is one of
-    several ranks.
-
-    `workers` threads read `prefetch` batches ahead (more, if a batch takes under a few milliseconds), and move them to
-    the Batch's device; by default there are two, three batches ahead, and more for remote data. With `processes`, the
-    workers are processes, by default one for each core of this rank. They last until `close`, the end of a `with`
-    block or that of the Loader. `pin_memory` pins torch's host tensors.
+    A batch is a function of the seed, the epoch and its position alone, whatever reads it. With a `sampler`, an epoch
+    has as many batches as without. A replay buffer is sampled without end, by default with its own sampler.
 
     If the Batch has a jax sharding over several hosts, that decides the ranks. Each host reads `batch_size` rows, and
     gets global arrays that hold the rows of all.
+
+    Args:
+        batch: The dataset, view or buffer to read.
+        batch_size: The number of rows in a batch, on each rank.
+        shuffle: Whether to shuffle. "blocks" reads runs of neighbouring rows and mixes them in a pool, which is much
+            quicker on video with few keyframes.
+        seed: It decides the order of the rows, and the draws of random transforms.
+        sampler: A Sampler that draws each batch, in place of the shuffle.
+        drop_last: Whether to leave out a last batch that is too short.
+        rank: This process's rank. "auto" takes it and the world size from torch.distributed, from jax, or from RANK and
+            WORLD_SIZE. With no rank, a Loader warns if it is one of several.
+        world_size: The number of ranks. Each gets equally many rows, which leaves out `len(batch) % world_size` of them
+            in each epoch.
+        workers: The number of threads or processes that read. By default there are two threads (more for remote data),
+            or a process for each core of this rank.
+        processes: Whether the workers are processes. They last until `close`, the end of a `with` block or that of the
+            Loader.
+        prefetch: How many batches are read ahead and moved to the Batch's device. The default is three, and more for
+            remote data or if a batch takes under a few milliseconds.
+        pin_memory: Whether to pin torch's host tensors.
+        pool_bytes: The size of the pool for `shuffle="blocks"`.
+
+    Raises:
+        ValueError: If a setting is out of range, or a loaded state belongs to a Loader with other settings.
+        RuntimeError: If one batch kills three worker processes in a row.
+
+    Examples:
+        >>> loader = ud.Loader(ud.open_dataset("demo", keys=["action"]), batch_size=1000, seed=0)
+        >>> [len(rows["action"]) for rows in loader]
+        [1000, 800]
     """
 
     batch_sampler = None  # Lightning expects this of whatever has a `sampler`.

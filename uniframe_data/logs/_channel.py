@@ -31,9 +31,17 @@ Keys = dict[KeyPath, Storage]
 
 
 class Channels(Mapping[str, Batch]):
-    """A Batch for each topic, with an episode for each recording. `unreadable` has the error of each that is left out.
+    """The topics of a log, as a mapping from each name to a Batch. `open_channels` returns it.
 
-    A Batch's metadata has its `type`, and as `notes` what is odd about it.
+    Each Batch has an episode for each recording. Its metadata has the message `type`, and `notes` on whatever is odd
+    about the topic. `unreadable` has the error of each topic that had to be left out.
+
+    Examples:
+        >>> with ud.DatasetWriter("run") as writer:
+        ...     writer.add({"newtons": 1.5}, channel="force", time_ns=0)
+        >>> channels = ud.open_channels("run")
+        >>> list(channels), channels.unreadable
+        (['force'], {})
     """
 
     def __init__(self, _batches: Mapping[str, Batch], _unreadable: Mapping[str, UniframeError] | None = None) -> None:

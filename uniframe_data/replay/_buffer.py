@@ -52,12 +52,33 @@ def _sampling_setting(name: str) -> Any:
 class ReplayBuffer(BufferBase):
     """The last `capacity` steps of all envs. As a Batch, its rows are ordered by env, then oldest first.
 
-    `space` is that of a step as it is added; without it, the first step sets it. With `num_envs`, each argument of
-    `add` has that leading axis. Samples are arrays of `backend` on `device`; an accelerator also holds the steps.
-    `sampler`, `n_step` and `gamma` are as for `Sampling`. With `frame_stack`, single frames are added, and stacks read.
-    `storage` is a name or a spec for the observations, or a dict of them by path. With `path`, tensors are
-    memory-mapped files in a scratch directory there. `sampler`, `n_step` and `gamma` may be set between samples.
-    `roles` gives your own name for `obs`, `next_obs`, `action`, `reward`, `terminated`, `truncated` or `is_last`.
+    `sampler`, `n_step` and `gamma` may be set between samples.
+
+    Args:
+        capacity: How many steps it holds, over all envs.
+        num_envs: The number of envs. If it is given, each argument of `add` has a leading axis of this length.
+        space: The space of a step as it is added. Without it, the first step sets the space.
+        backend: The framework of the samples: "numpy", "torch" or "jax".
+        device: The device of the samples. An accelerator also holds the steps.
+        seed: The seed for sampling.
+        sampler: How steps are drawn. By default, they are drawn uniformly.
+        n_step: The number of rewards to sum, as for `Sampling`.
+        gamma: The discount of that sum.
+        frame_stack: The number of frames in an observation. Single frames are added, and stacks are read.
+        storage: The name or spec of a storage for the observations, or a dict that has one for each key.
+        path: A directory in which to keep the tensors as memory-mapped scratch files.
+        roles: Your own name for any of `obs`, `next_obs`, `action`, `reward`, `terminated`, `truncated` and `is_last`.
+
+    Raises:
+        ValueError: If a setting is out of range, or a step does not fit the space. The step is then refused whole.
+        MemoryError: If the steps would not fit in memory.
+        NothingToSample: From `sample`, if there is nothing to draw yet.
+
+    Examples:
+        >>> buffer = ud.ReplayBuffer(1000)
+        >>> buffer.add(obs=[0.0, 1.0], action=1, reward=0.5, next_obs=[0.1, 0.9], terminated=False)
+        >>> buffer.sample(32)["obs"].shape
+        (32, 2)
     """
 
     sample_reader: SampleReader

@@ -34,10 +34,25 @@ def _has_file_locks() -> bool:
 class SharedReplayBuffer(ReplayBuffer, InSharedMemory):
     """A ReplayBuffer of arrays in shared memory. Pass it to other processes, by fork or as an argument.
 
-    Up to `writers` processes may add at a time, and each has episodes of its own. One that is killed leaves no trace
-    but its whole steps. Priorities belong to the process that samples. With `samples_per_insert`, `sample` waits until
-    that ratio allows it, and `add` waits once it is `slack` steps ahead; after `timeout` seconds either is a
-    TimeoutError. `storage` may be "compressed" or "image".
+    Each process that adds has episodes of its own. One that is killed leaves no trace but its whole steps. Priorities
+    belong to the process that samples. The arguments that are not listed here are those of a `ReplayBuffer`.
+
+    Args:
+        space: The space of a step. Without it, add a step before you pass the buffer to another process.
+        storage: "compressed" or "image", if the observations are to be encoded.
+        writers: How many processes may add at a time.
+        samples_per_insert: With it, `sample` waits until this many rows have been allowed for each step that was added.
+        slack: With `samples_per_insert`, `add` waits once it is this many steps ahead.
+        timeout: How many seconds either of them waits.
+
+    Raises:
+        TimeoutError: If `add` or `sample` has waited for longer than `timeout`.
+
+    Examples:
+        >>> shared = ud.SharedReplayBuffer(1000, space=ui.infer_space({"reward": 0.0}))
+        >>> shared.add(reward=1.0)  # In this process, or in any that was given `shared`.
+        >>> len(shared)
+        1
     """
 
     _replay_core: SharedCore

@@ -31,6 +31,16 @@ class Sampler:
 
     A sampler holds only settings, so one can serve several buffers. What it remembers about each goes in `state`, a
     dict of numbers, strings, arrays, lists and dicts. That begins empty, and is saved with the buffer or the Loader.
+
+    Raises:
+        IndexError: When sampling, if a sampler of your own gives an id that is not there.
+
+    Examples:
+        >>> class Newest(ud.Sampler):
+        ...     def draw(self, ids, count, rng):
+        ...         return np.full(count, ids[-1])
+        >>> ud.Sampling(ud.from_arrays({"n": np.arange(5)}), Newest()).sample(2)["n"].tolist()
+        [4, 4]
     """
 
     extra_keys: tuple[str, ...] = ()

@@ -17,22 +17,38 @@ _TRIES_PER_STEP = 20  # A uniform draw misses the only allowed step this often o
 
 
 class NothingToSample(ValueError):
-    """There is no step, slice or episode that the sampler could draw yet."""
+    """There is no step, slice or episode that the sampler could draw yet.
+
+    Examples:
+        >>> try:
+        ...     ud.ReplayBuffer(100).sample(1)
+        ... except ud.NothingToSample:
+        ...     print("ask can_sample first")
+        ask can_sample first
+    """
 
 
 @dataclass(slots=True)
 class Draw:
     """The steps that a sampler has chosen.
 
-    `ids` has the leading shape of the sample: `(count,)`, or `(count, length)` for sequences. Each of `extras`, such
-    as `weight`, is an array with `count` rows, and becomes a key of the sample (`weight` as float32). Where
-    `padding`, of the shape of `ids`, is true, the sample holds zeros.
+    Args:
+        ids: The chosen ids, in the leading shape of the sample: `(count,)`, or `(count, length)` for sequences.
+        extras: Arrays with `count` rows, each of which becomes a key of the sample. `weight` becomes float32.
+        padding: A mask of the shape of `ids`. Where it is true, the sample holds zeros.
+        relabel: A function `relabel(leaves, summed)` that may change the leaves that were read, which have one leading
+            axis. `summed` has a row of ids for each step: those whose rewards it sums. The function returns the new
+            reward of each of these, on one axis.
+        ends: A function `ends(summed)` that says after which of those steps a relabelled episode ends, so that the sum
+            stops there.
+        lookups: For each new key of the sample, the key whose values it takes, and a flat id for each of `ids`.
 
-    `relabel(leaves, summed)` may change the leaves that were read, which have one leading axis. `summed` has a row of
-    ids for each step, those whose rewards it sums. The function returns the new reward of each of these, on one axis.
-    `ends(summed)` may say after which of those steps a relabelled episode ends, so that the sum stops there.
-
-    Each of `lookups` adds the values of a key at other steps: it has that key, and a flat id for each of `ids`.
+    Examples:
+        >>> class Oldest(ud.Sampler):
+        ...     def draw_from(self, timeline, state, count, rng):
+        ...         return ud.Draw(np.full(count, timeline.ids[0]), {"weight": np.ones(count)})
+        >>> sorted(ud.Sampling(ud.from_arrays({"n": np.arange(5)}), Oldest()).sample(2))
+        ['index', 'n', 'weight']
     """
 
     ids: Rows

@@ -13,11 +13,28 @@ from ._wrapper import PrioritySettingsOfBase, WrapperSampler
 
 
 class GoalSampler(PrioritySettingsOfBase, WrapperSampler):
-    """Adds `goal`, the observation of a step, and `goal_steps`, how far ahead that is, or -1 if it is random.
+    """Adds a goal to each step, for offline goal-conditioned learning.
 
-    The goal is the step itself, a later step or any step, with the probabilities `current`, `future` and `random`. A
-    later step is k >= 1 ahead in proportion to `gamma ** k`, or the episode's last if k reaches beyond it. `obs` names
-    the key, if it is not the observation. `base` draws the steps.
+    The sample gets `goal`, which is the observation of some step, and `goal_steps`, which says how far ahead that step
+    is, or is -1 if it was chosen at random.
+
+    Args:
+        gamma: A later goal is k >= 1 steps ahead in proportion to `gamma ** k`. If k reaches beyond the episode, the
+            goal is the episode's last step.
+        current: The probability that the goal is the step itself.
+        future: The probability that it is a later step of the episode.
+        random: The probability that it is any step at all.
+        obs: The key that goals are taken from, if it is not the observation.
+        base: The sampler that draws the steps. By default, they are drawn uniformly.
+
+    Raises:
+        ValueError: If the three probabilities do not add up to 1.
+
+    Examples:
+        >>> sampler = ud.GoalSampler(current=0, future=1, random=0)
+        >>> rows = ud.Sampling(ud.from_arrays({"obs": np.arange(50)}), sampler).sample(8)
+        >>> bool((rows["goal"] == rows["obs"] + rows["goal_steps"]).all())
+        True
     """
 
     extra_keys = ("goal", "goal_steps")

@@ -23,14 +23,34 @@ def _strategy(name: str, value: str) -> str:
 
 
 class HindsightSampler(PrioritySettingsOfBase, WrapperSampler):
-    """With `probability`, replaces `obs[desired]` and `next_obs[desired]` by a `next_obs[achieved]` of the episode.
+    """Hindsight experience replay: it replaces the goal of a step by one that the episode really reached.
 
-    `strategy` takes that from this step or a later one ("future"), from the last ("final"), or from any ("episode").
-    `reward(achieved, desired)` gets numpy rows and gives their new rewards. `base` draws the steps. If it draws slices
-    or episodes, each gets one goal, which is chosen as for its last step.
+    It changes `obs[desired]` and `next_obs[desired]` to a `next_obs[achieved]` of the same episode, and the reward to
+    match.
 
-    `flags` has such a function for each key that depends on the goal, such as `terminated`. An n-step sum stops where
-    the new `terminated` is true. A step that was terminated only under its old goal becomes truncated.
+    Args:
+        reward: A function `reward(achieved, desired)` that gets numpy rows, and gives their new rewards.
+        strategy: Where the new goal comes from: this step or a later one ("future"), the last step ("final"), or any
+            step ("episode").
+        probability: The share of the steps that get a new goal.
+        achieved: The key of the goal that was reached, within the observation.
+        desired: The key of the goal that was asked for, within the observation.
+        base: The sampler that draws the steps. If it draws slices or episodes, each gets one goal, which is chosen as
+            for its last step.
+        flags: A function like `reward` for each key that depends on the goal, such as `terminated`. An n-step sum stops
+            where the new `terminated` is true. A step that was terminated only under its old goal becomes truncated.
+
+    Raises:
+        ValueError: If the strategy is unknown, or the probability is not from 0 to 1.
+
+    Examples:
+        >>> sampler = ud.HindsightSampler(lambda achieved, desired: 1.0 * (achieved == desired), "final", 1)
+        >>> buffer = ud.ReplayBuffer(100, sampler=sampler)
+        >>> obs = [{"achieved_goal": place, "desired_goal": 9} for place in range(4)]
+        >>> for step in range(3):
+        ...     buffer.add(obs=obs[step], next_obs=obs[step + 1], reward=0.0, truncated=step == 2)
+        >>> buffer.sample(2)["obs"]["desired_goal"].tolist()
+        [3, 3]
     """
 
     draws_single_steps = False

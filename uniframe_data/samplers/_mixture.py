@@ -47,14 +47,25 @@ def share_out(weights: Sequence[float], count: int, rng: np.random.Generator) ->
 class MixtureSampler(Sampler):
     """Takes a fixed share of each sample from each source of a CombinedBatch, or of any view of one.
 
-    `source` has the number of each row's source. A ReplayBuffer among the sources samples in its own way; the others
-    uniformly, or by their entry in `samplers`. Where only some sources give `weight` or `discount`, the rows of the
-    others get 1 and gamma. `weights` may be set between samples.
+    The sample's `source` has the number of each row's source. Where only some sources give `weight` or `discount`, the
+    rows of the others get 1 and gamma. On one buffer or dataset, each of `samplers` draws its share from all the steps,
+    and `source` is the number of that sampler.
 
-    Without `weights`, a source's share is in proportion to `len(source) ** (1 / temperature)`. So 1 makes all rows
-    equally likely, and a higher temperature moves towards equal shares.
+    Args:
+        weights: The share of each source. They may be set between samples. Without them, a source's share is in
+            proportion to `len(source) ** (1 / temperature)`.
+        samplers: A sampler for each source. Without one, a ReplayBuffer samples in its own way, and any other source
+            uniformly.
+        temperature: At 1, all rows are equally likely. A higher temperature moves towards equal shares.
 
-    On one buffer or dataset, each of `samplers` draws its share from all the steps, and `source` is its number.
+    Raises:
+        ValueError: If a weight is negative, all are 0, or both weights and a temperature are given.
+
+    Examples:
+        >>> small, large = ud.from_arrays({"n": np.arange(10)}), ud.from_arrays({"n": np.arange(1000)})
+        >>> mixture = ud.Sampling(ud.CombinedBatch([small, large]), ud.MixtureSampler([0.75, 0.25]))
+        >>> np.bincount(mixture.sample(8)["source"]).tolist()
+        [6, 2]
     """
 
     temperature = 1.0  # As in what release 0.1 pickled.

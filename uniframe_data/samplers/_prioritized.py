@@ -42,8 +42,23 @@ def _not_negative(name: str, value: float) -> float:
 class PrioritizedSampler(Sampler):
     """Draws steps in proportion to `(abs(error) + eps) ** alpha`. New steps get the largest priority so far.
 
-    A sample has `weight`, which is `(N * p) ** -beta` over the largest in the sample. `alpha`, `beta` and `eps` may
-    be set at any time, and then apply to every step.
+    The settings may be changed at any time, and then apply to every step.
+
+    Args:
+        alpha: How much the errors count. At 0, sampling is uniform.
+        beta: How much the sample's `weight` corrects for that. It is `(N * p) ** -beta` over the largest in the sample,
+            where p is the step's probability and N the number of steps.
+        eps: It is added to each error, so that every step can still be drawn.
+
+    Raises:
+        ValueError: If a setting is negative, or if an error that is handed back is not finite.
+
+    Examples:
+        >>> buffer = ud.ReplayBuffer(100, seed=0, sampler=ud.PrioritizedSampler(alpha=1))
+        >>> buffer.extend(n=np.arange(3))
+        >>> buffer.update_priorities([0, 1, 2], [0, 100, 0])
+        >>> buffer.sample(4)["n"].tolist()
+        [1, 1, 1, 1]
     """
 
     extra_keys = ("weight",)

@@ -19,7 +19,20 @@ def _positive(name: str, value: float) -> float:
 
 
 class RecencySampler(Sampler):
-    """Draws a step in proportion to `0.5 ** (age / half_life)`. Its age counts the later steps of all envs."""
+    """Draws recent steps more often: each in proportion to `0.5 ** (age / half_life)`.
+
+    Args:
+        half_life: The age at which a step is half as likely as the newest. A step's age counts the later steps of all
+            envs.
+
+    Raises:
+        ValueError: If `half_life` is not above 0.
+
+    Examples:
+        >>> sampling = ud.Sampling(ud.from_arrays({"n": np.arange(1000)}), ud.RecencySampler(5), seed=0)
+        >>> bool(sampling.sample(32)["n"].min() > 900)
+        True
+    """
 
     half_life = Checked(_positive)
 

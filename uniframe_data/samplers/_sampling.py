@@ -14,11 +14,27 @@ _UNUSED = advice_for("seed", "batch")
 
 
 class Sampling:
-    """Draws samples from any Batch, uniformly unless `sampler` says otherwise. It keeps the sampler's state.
+    """Draws samples from any Batch, as a replay buffer does from its own steps. It keeps the sampler's state.
 
-    A sample has the Batch's keys, and `index`: an id for each step, in numpy. With `n_step`, `reward` is the discounted
-    sum over the k <= n steps that the episode has, the flags and each `next_X` are the last step's, and `discount`
-    is `gamma ** k`. `sampler`, `n_step` and `gamma` may be set between samples.
+    A sample has the Batch's keys, and `index`, which has an id for each step, in numpy. `sampler`, `n_step` and `gamma`
+    may be set between samples.
+
+    Args:
+        batch: The dataset, view or buffer to draw from.
+        sampler: How steps are drawn. By default, they are drawn uniformly.
+        seed: The seed for sampling.
+        n_step: With it, `reward` is the discounted sum over the k <= n steps that the episode still has. The flags and
+            each `next_X` are then those of the last of these steps, and `discount` is `gamma ** k`.
+        gamma: The discount of that sum.
+
+    Raises:
+        TypeError: If the rows are not dicts.
+        ValueError: If a key that a sample adds would hide one of the Batch's.
+
+    Examples:
+        >>> steps = ud.from_arrays({"reward": np.ones(1000)})
+        >>> ud.Sampling(steps, seed=0, n_step=2, gamma=0.5).sample(2)["reward"].tolist()
+        [1.5, 1.5]
     """
 
     def __init__(

@@ -35,11 +35,26 @@ def _length_or_none(name: str, length: int | None) -> int | None:
 
 
 class SliceSampler(PrioritySettingsOfBase, WrapperSampler):
-    """Slices of `length` consecutive steps of one episode, as a second axis. `base` draws their first steps.
+    """Draws slices of consecutive steps of one episode, as a second axis.
 
-    With `cross_episodes`, a slice runs on through one env's stream, and `is_first` marks where an episode begins.
-    A slice takes every `stride`-th step, and has `burn_in` more steps at its front, which warm up a recurrent state.
-    With `pad`, an episode that is too short is drawn too, from its oldest step; zeros fill it up, marked by `is_pad`.
+    Args:
+        length: The number of steps in a slice.
+        cross_episodes: Whether a slice may run on into the same env's next episode. The sample's `is_first` then marks
+            where an episode begins.
+        base: The sampler that draws the first step of each slice. By default, it is drawn uniformly.
+        pad: Whether an episode that is too short is drawn too, from its oldest step. Zeros fill the slice up, and
+            `is_pad` marks them.
+        stride: A slice takes every `stride`-th step.
+        burn_in: How many more steps a slice has at its front, to warm up a recurrent state.
+
+    Raises:
+        ValueError: If `length` or `stride` is below 1.
+        TypeError: If `base` does not draw single steps.
+        NothingToSample: When sampling, if no episode is long enough.
+
+    Examples:
+        >>> ud.Sampling(ud.from_arrays({"n": np.arange(5)}), ud.SliceSampler(3, stride=2)).sample(1)["n"].tolist()
+        [[0, 2, 4]]
     """
 
     draws_single_steps = False
@@ -178,9 +193,20 @@ class SliceSampler(PrioritySettingsOfBase, WrapperSampler):
 
 
 class EpisodeSampler(Sampler):
-    """Whole episodes, each equally likely, as a second axis: those that have ended, and have lost no step.
+    """Draws whole episodes, each equally likely, as a second axis. An episode must have ended, and have lost no step.
 
-    They are padded with zeros to the longest in the sample, or to `length`, and `is_pad` marks the padding.
+    Episodes are padded with zeros, and the sample's `is_pad` marks the padding.
+
+    Args:
+        length: The length to pad to. By default it is that of the longest episode in the sample.
+
+    Raises:
+        NothingToSample: When sampling, if there is no whole episode yet.
+
+    Examples:
+        >>> episodes = ud.from_arrays({"n": np.arange(5)}, episode_lengths=[2, 3])
+        >>> ud.Sampling(episodes, ud.EpisodeSampler(4)).sample(8)["is_pad"].shape
+        (8, 4)
     """
 
     extra_keys = ("is_pad",)

@@ -25,6 +25,14 @@ class Timeline:
     Each step has an id. A dataset's ids are its row numbers. A replay buffer counts the steps of all envs as they are
     added, so an id names the same step until that is evicted, and the next step of an episode need not have the next
     id. Ids are passed as one-dimensional int64 arrays, and must be among `ids`.
+
+    Args:
+        batch: The Batch whose steps it shows. A sampler is given its timeline, so only a test has to make one.
+
+    Examples:
+        >>> timeline = ud.Timeline(ud.from_arrays({"n": np.arange(5)}, episode_lengths=[2, 3]))
+        >>> timeline.ids, timeline.behind(np.array([1, 4])).tolist()
+        (range(0, 5), [1, 2])
     """
 
     frame_stack = 1

@@ -37,7 +37,12 @@ def _next_allowed(timeline: TimelineInTurn, count: int) -> Rows | None:
 
 
 class UniformSampler(Sampler):
-    """Each step is equally likely, with replacement."""
+    """Each step is equally likely, with replacement.
+
+    Examples:
+        >>> ud.Sampling(ud.from_arrays({"n": np.arange(3)}), ud.UniformSampler()).sample(10)["n"].shape
+        (10,)
+    """
 
     def draw(self, ids: range, count: int, rng: np.random.Generator) -> Any:
         """`count` of `ids`, each equally likely."""
@@ -72,7 +77,13 @@ class UniformSampler(Sampler):
 
 
 class WithoutReplacementSampler(Sampler):
-    """Each step once, in a random order, and then again in another. Steps that are added join the next pass."""
+    """Each step once, in a random order, and then again in another. Steps that are added join the next pass.
+
+    Examples:
+        >>> sampling = ud.Sampling(ud.from_arrays({"n": np.arange(4)}), ud.WithoutReplacementSampler())
+        >>> sorted(sampling.sample(4)["n"].tolist())
+        [0, 1, 2, 3]
+    """
 
     keeps_state = True
 

@@ -17,9 +17,22 @@ BASE = "base"
 
 
 class WrapperSampler(Sampler):
-    """A sampler that builds on what `base` draws, which is uniform by default. Its `draw_from` calls `draw_from_base`.
+    """A sampler that builds on what another one draws. Its `draw_from` calls `draw_from_base`.
 
     Priorities go to the base. The base has a state of its own, for which the name "base" in `state` is reserved.
+
+    Args:
+        base: The sampler to build on. By default it is uniform.
+
+    Raises:
+        TypeError: If `base` is no Sampler.
+
+    Examples:
+        >>> class FirstSteps(ud.WrapperSampler):
+        ...     def draw_from(self, timeline, state, count, rng):
+        ...         return self.draw_from_base(timeline.where(timeline.is_first), state, count, rng)
+        >>> ud.Sampling(ud.from_arrays({"n": np.arange(5)}), FirstSteps()).sample(2)["n"].tolist()
+        [0, 0]
     """
 
     base: Sampler

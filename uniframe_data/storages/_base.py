@@ -20,6 +20,16 @@ class Storage(ABC):
 
     A storage of your own needs `space`, `__len__` and `read`. To be written by a DatasetWriter it also needs
     `create`, `append`, `flush` and `load`, and a name from `register_storage`. The other methods have defaults.
+
+    Examples:
+        >>> class Squares(ud.Storage):
+        ...     space = ui.BoxSpace(0, None, (), "int64")
+        ...     def __len__(self):
+        ...         return 100
+        ...     def read(self, rows):
+        ...         return rows**2
+        >>> ud.StorageBatch(Squares())[[2, 3]].tolist()
+        [4, 9]
     """
 
     space: Space
@@ -162,9 +172,24 @@ def _route_shortcuts_through_overrides(cls: type[Storage]) -> None:
 
 
 def register_storage(name: str, storage: type[Storage]) -> None:
-    """Lets `name` stand for a class of your own, which needs `create`, `append`, `flush` and `load`.
+    """Lets a name stand for a storage class of your own.
 
     A dataset records only the name, so a program that opens it must register the class too.
+
+    Args:
+        name: The name to use in `storage=`.
+        storage: A subclass of Storage that has `create`, `append`, `flush` and `load`.
+
+    Raises:
+        ValueError: If the name is that of a built-in storage.
+        TypeError: If the class is no Storage.
+
+    Examples:
+        >>> class Mine(ud.CompressedStorage):
+        ...     pass
+        >>> ud.register_storage("mine", Mine)
+        >>> with ud.DatasetWriter("recording", storage={"obs": "mine"}) as writer:
+        ...     writer.add({"obs": np.zeros(4)})
     """
     if not (isinstance(storage, type) and issubclass(storage, Storage)):
         raise TypeError(f"expected a subclass of Storage, got {storage!r}")

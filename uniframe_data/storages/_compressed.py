@@ -17,7 +17,17 @@ from ._persist import create_storage
 
 
 class CompressedStorage(ColumnStorage):
-    """Rows of any dtype, each compressed with Zstandard or LZ4, so that any one reads by itself."""
+    """Rows of any dtype, each compressed with Zstandard or LZ4, so that any one reads by itself.
+
+    Raises:
+        ValueError: From `create`, if the codec is unknown.
+
+    Examples:
+        >>> storage = ud.CompressedStorage.create(ui.BoxSpace(0, 255, (84, 84), "uint8"), codec="lz4")
+        >>> storage.append(np.zeros((10, 84, 84), np.uint8))
+        >>> len(storage)
+        10
+    """
 
     @classmethod
     def create(

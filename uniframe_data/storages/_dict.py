@@ -34,7 +34,19 @@ def _space_of(node: Any) -> Space:
 
 
 class DictStorage(ColumnStorage):
-    """Storages of equal length side by side, under the keys of a dict, which may be nested."""
+    """Storages of equal length side by side, under the keys of a dict, which may be nested.
+
+    Args:
+        storages: A storage for each key, or a further dict of them.
+
+    Raises:
+        ValueError: If the storages differ in length.
+
+    Examples:
+        >>> storage = ud.DictStorage({"obs": {"joints": ud.TensorStorage(np.zeros((4, 7)))}})
+        >>> list(ud.StorageBatch(storage).keys())
+        ['obs/joints']
+    """
 
     def __init__(self, storages: Mapping[str, Any] | StoredParts) -> None:
         if isinstance(storages, StoredParts):

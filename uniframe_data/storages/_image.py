@@ -39,6 +39,16 @@ class ImageStorage(ColumnStorage):
     """Picture files of one size. Colour reads as RGB, in the file's 8 or 16 bits.
 
     Depth keeps its values, and a palette mask its indices, in one channel.
+
+    Raises:
+        ValueError: From `create`, if the format cannot hold pictures of this space.
+        CorruptDataError: If a picture cannot be decoded.
+
+    Examples:
+        >>> storage = ud.ImageStorage.create(ui.BoxSpace(0, 255, (48, 64, 3), "uint8"), format="jpeg")
+        >>> storage.append(np.zeros((2, 48, 64, 3), np.uint8))
+        >>> ud.StorageBatch(storage)[0].shape
+        (48, 64, 3)
     """
 
     space: BoxSpace

@@ -16,7 +16,17 @@ from ._persist import create_storage
 
 
 class ObjectStorage(ColumnStorage):
-    """Objects as cloudpickle stores them. Unpickling can run any code, so loading needs `allow_pickle=True`."""
+    """Objects as cloudpickle stores them. Unpickling can run any code, so loading needs `allow_pickle=True`.
+
+    Raises:
+        UniframeError: From `load`, unless `allow_pickle` is true.
+
+    Examples:
+        >>> storage = ud.ObjectStorage.create()
+        >>> storage.append([{1, 2}, None])
+        >>> ud.StorageBatch(storage)[0]
+        {1, 2}
+    """
 
     @classmethod
     def create(cls, space: Space | None = None, path: PathLike | None = None) -> Any:

@@ -26,7 +26,23 @@ from ._persist import check_space, create_storage, instantiate
 
 
 class TensorStorage(ColumnStorage):
-    """The rows of `array`, which may be of any framework and is not copied. A device array is indexed there."""
+    """The rows of an array, in memory, on a device or in a memory-mapped file.
+
+    Args:
+        array: An array of any framework, with the rows on axis 0. It is not copied, and one on a device is indexed
+            there.
+        space: The space of one row. By default it is inferred from the array.
+
+    Raises:
+        ValueError: From `append`, if the rows do not fit the space.
+
+    Examples:
+        >>> storage = ud.TensorStorage.create(ui.BoxSpace(shape=(2,)), "positions")
+        >>> storage.append([[0.0, 1.0]])
+        >>> storage.flush()
+        >>> len(ud.TensorStorage.load("positions"))
+        1
+    """
 
     space: LeafSpace
     __setattr__: Any = object.__setattr__  # It has no option that could be mistaken for an attribute.

@@ -17,7 +17,17 @@ from ._spec import Choice, as_spec
 
 
 class TransformedStorage(ColumnStorage):
-    """Stores `transform.apply(rows)` in another storage, and reads through `transform.invert`."""
+    """Stores `transform.apply(rows)` in another storage, and reads through `transform.invert`.
+
+    Raises:
+        ValueError: From `create`, if the transform has no inverse.
+
+    Examples:
+        >>> storage = ud.TransformedStorage.create(ui.BoxSpace(0, 1, (2,)), transform=ui.Rescale(0, 255, "uint8"))
+        >>> storage.append([[0.0, 1.0]])  # Each value takes one byte.
+        >>> ud.StorageBatch(storage)[0].tolist()
+        [0.0, 1.0]
+    """
 
     @classmethod
     def create(  # type: ignore[override]
@@ -34,7 +44,18 @@ class TransformedStorage(ColumnStorage):
 
 
 class FlattenedStorage(ColumnStorage):
-    """Stores all the leaves of a row as one vector, and reads them back apart."""
+    """Stores all the leaves of a row as one vector, and reads them back apart.
+
+    Raises:
+        ValueError: From `create`, if a leaf has no flat form, as text has none.
+
+    Examples:
+        >>> rows = {"position": np.zeros((4, 3)), "speed": np.ones(4)}
+        >>> storage = ud.FlattenedStorage.create(ui.infer_space(rows, batched=True))
+        >>> storage.append(rows)
+        >>> ud.StorageBatch(storage)[0]["position"].tolist()
+        [0.0, 0.0, 0.0]
+    """
 
     @classmethod
     def create(

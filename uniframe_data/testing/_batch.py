@@ -82,6 +82,12 @@ class BatchSuite:
 
     Set `can_pickle = False` for a Batch that cannot go to another process, and `tolerance` to the largest error of a
     lossy one.
+
+    Examples:
+        >>> class TestSubset(BatchSuite):
+        ...     def make_batch(self, path):
+        ...         view = ud.from_arrays({"n": np.arange(9)}).subset(range(4))
+        ...         return view, {"n": np.arange(4)}, [4]
     """
 
     can_pickle = True

@@ -32,6 +32,11 @@ class SamplerSuite:
     Write `make_steps` too if the sampler reads keys of its own. List in `changed_keys` the keys whose values it
     changes, as hindsight does with goals. Set `can_be_base = False` if it cannot draw the first steps of slices, and
     `can_pickle = False` if it cannot go to another process.
+
+    Examples:
+        >>> class TestRecency(SamplerSuite):
+        ...     def make_sampler(self):
+        ...         return ud.RecencySampler(100)
     """
 
     changed_keys: tuple[str, ...] = ()

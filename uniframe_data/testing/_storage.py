@@ -34,6 +34,11 @@ class StorageSuite(BatchSuite):
     For a storage that can be written, write `make_spec`, and `make_rows` unless it takes arrays of floats. For one that
     only reads, write `make_storage` instead. Set `can_load = False` for a storage that lives in memory and takes no
     path, and `can_replay = False` for one that cannot serve a ReplayBuffer. See also BatchSuite.
+
+    Examples:
+        >>> class TestCompressed(StorageSuite):
+        ...     def make_spec(self):
+        ...         return ud.CompressedStorage.spec(codec="lz4")
     """
 
     can_load = True

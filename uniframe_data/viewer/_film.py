@@ -6,7 +6,22 @@ from ..files import PathLike, absolute, replacing, writing
 
 
 def write_film(batch: Batch, episode: int, path: PathLike) -> None:
-    """Writes one episode to the new file `path`, with every camera scaled to the height of the tallest."""
+    """Writes one episode as a video, with its cameras side by side and scaled to the height of the tallest.
+
+    Args:
+        batch: The dataset or view.
+        episode: The number of the episode in it.
+        path: A new file, such as "episode.mp4".
+
+    Raises:
+        ValueError: If the Batch has no pictures.
+        FileExistsError: If the file is there already.
+
+    Examples:
+        >>> ud.write_film(ud.open_dataset("demo"), 3, "episode.mp4")
+        >>> len(ud.open_dataset("episode.mp4"))
+        30
+    """
     chosen = batch.episode(episode)
     target = absolute(path)
     keys = camera_paths(node_of(chosen))

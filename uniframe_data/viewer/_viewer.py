@@ -9,11 +9,26 @@ from ..common import need
 
 
 class Viewer:
-    """Serves a page about `batch` at `url`, to this machine only, until it is closed. Port 0 takes any that is free.
+    """Serves a page about a Batch at `url`, to this machine only, until it is closed. It needs the extra `view`.
 
-    Episodes have their numbers in the dataset that they are from, and `episode` is the one to show first. With `edit`,
-    the page can drop and trim the episodes of a native dataset and correct their tasks; `url` then holds the secret
-    that allows this.
+    Episodes have their numbers in the dataset that they are from.
+
+    Args:
+        batch: The dataset or view to show.
+        port: The port to listen on. 0 takes any that is free.
+        title: The title of the page.
+        episode: The episode to show first.
+        edit: Whether the page can drop and trim the episodes of a native dataset, and correct their tasks. `url` then
+            holds the secret that allows this.
+
+    Raises:
+        ValueError: If `edit` is true and the Batch is not a native dataset.
+        OSError: If the port is taken.
+
+    Examples:
+        >>> with ud.Viewer(ud.open_dataset("demo").episode(0)) as viewer:
+        ...     print(viewer.url)
+        http://127.0.0.1:...
     """
 
     def __init__(

@@ -25,6 +25,11 @@ class ComputeBackend(ABC):
 
     A backend of your own needs `name`, `owns`, `from_numpy` and `to_numpy`. The other methods then work through
     numpy until you override them.
+
+    Examples:
+        >>> backend = ui.get_backend("torch")
+        >>> backend.to_numpy(backend.zeros((2,), "int64")).tolist()
+        [0, 0]
     """
 
     name: str

@@ -18,9 +18,23 @@ NUMPY = NumpyBackend()
 
 
 def get_backend(backend: str | ComputeBackend = "numpy", device: Any = None) -> ComputeBackend:
-    """The backend "numpy", "torch" or "jax" on `device`: a name such as "cuda:1", or the framework's own object.
+    """Gives the backend of a framework on a device. The framework is imported only now.
 
-    For jax that may be a NamedSharding, over which arrays are then split.
+    Args:
+        backend: "numpy", "torch" or "jax", or a ComputeBackend.
+        device: A name such as "cuda:1", or the framework's own object. For jax it may be a NamedSharding, over which
+            arrays are then split.
+
+    Returns:
+        The backend.
+
+    Raises:
+        ValueError: If the framework is unknown, or cannot use the device.
+        ImportError: If the framework is not installed.
+
+    Examples:
+        >>> ui.get_backend("torch").convert({"reward": np.ones(2, np.float32)})
+        {'reward': tensor([1., 1.])}
     """
     if isinstance(backend, ComputeBackend):
         if device is not None:

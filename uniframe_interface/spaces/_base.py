@@ -24,7 +24,13 @@ def as_shape(shape: int | Iterable[int]) -> tuple[int, ...]:
 
 
 class Space(ABC):
-    """Describes one row. Treat a space as immutable."""
+    """Describes one row: its keys, and the shape, dtype and bounds of each. Treat a space as immutable.
+
+    Examples:
+        >>> space = ud.open_dataset("demo").space
+        >>> ui.Space.from_json(space.to_json()) == space
+        True
+    """
 
     type_name: ClassVar[str]
 

@@ -48,7 +48,19 @@ class CompositeSpace(Space):
 
 
 class DictSpace(CompositeSpace, tag="dict"):
-    """A dict of spaces. `space["obs/cam"]` reaches into nested ones."""
+    """A dict of spaces. `space["obs/cam"]` reaches into nested ones.
+
+    Args:
+        children: The space of each key. Their order is kept.
+
+    Raises:
+        KeyError: If it is asked for a key that it does not have.
+
+    Examples:
+        >>> space = ui.DictSpace({"obs": ui.DictSpace({"joints": ui.BoxSpace(shape=(7,))})})
+        >>> space["obs/joints"].shape
+        (7,)
+    """
 
     def __getitem__(self, path: Pattern) -> Any:
         if isinstance(path, str) and path in self._children:
@@ -110,7 +122,15 @@ class DictSpace(CompositeSpace, tag="dict"):
 
 
 class TupleSpace(CompositeSpace, tag="tuple"):
-    """A tuple of spaces."""
+    """A tuple of spaces.
+
+    Args:
+        spaces: The space of each entry.
+
+    Examples:
+        >>> ui.TupleSpace([ui.DiscreteSpace(2), ui.TextSpace()]).contains((1, "left"))
+        True
+    """
 
     def __init__(self, spaces: Iterable[Space]) -> None:
         super().__init__({str(position): space for position, space in enumerate(spaces)})

@@ -14,9 +14,21 @@ from ._variable import RaggedSpace, TextSpace
 
 
 def infer_space(example: Tree, batched: bool = False) -> Space:
-    """The space of one row, or with `batched` that of each of the rows stacked on axis 0.
+    """Works out the space of a row from an example. Nothing is guessed to be a picture or a category.
 
-    Numbers give a BoxSpace over the whole range of their dtype. Nothing is guessed to be a picture or a category.
+    Args:
+        example: One row: an array of any framework, a number, a text, or nested dicts and tuples of them.
+        batched: Whether the example is several rows, stacked on axis 0.
+
+    Returns:
+        The space of one row. Numbers give a BoxSpace over the whole range of their dtype.
+
+    Raises:
+        ValueError: If `batched` is true and a leaf has no axis.
+
+    Examples:
+        >>> ui.infer_space({"obs": np.zeros((10, 4), np.float32)}, batched=True)["obs"].shape
+        (4,)
     """
     return infer_at(example, int(batched), ())
 

@@ -147,11 +147,24 @@ def is_integral(dtype: DType) -> bool:
 
 
 class BoxSpace(NumericSpace, tag="box"):
-    """An array of numbers, within bounds that broadcast to its shape. A bound of None is the dtype's whole range.
+    """An array of numbers within bounds.
 
-    The rest is what a source declares: `kind` says what the array is ("rgb", "depth"), `names` names the entries of
-    its last axis, `slices` gives the start and stop of named parts of that axis ("left_arm"), and `units` is the unit
-    of its values ("mm").
+    Args:
+        low: The lower bound, which broadcasts to the shape. None is the lowest value of the dtype.
+        high: The upper bound, likewise.
+        shape: The shape of one row. By default it is that of the bounds.
+        dtype: The dtype, by name or from any framework.
+        kind: What the array is, if the source declares that, such as "rgb", "depth" or "quaternion".
+        names: The names of the entries of its last axis.
+        units: The unit of its values, such as "mm".
+        slices: The start and the stop of each named part of its last axis, such as "left_arm".
+
+    Raises:
+        ValueError: If the bounds do not suit the shape or the dtype, or `low` exceeds `high`.
+
+    Examples:
+        >>> ui.BoxSpace(-1, 1, (2,)).contains(np.float32([0.5, 2]))
+        False
     """
 
     slices: dict[str, tuple[int, int]] | None = None
@@ -234,7 +247,20 @@ class BoxSpace(NumericSpace, tag="box"):
 
 
 class MultiDiscreteSpace(NumericSpace, tag="multi_discrete"):
-    """An array of integers; each entry takes one of `nvec` values, from `start` up."""
+    """An array of integers, each of which is a choice out of several values.
+
+    Args:
+        nvec: The number of values of each entry.
+        start: The lowest value of each entry.
+        dtype: An integer dtype.
+
+    Raises:
+        ValueError: If a number of values is below 1.
+
+    Examples:
+        >>> ui.MultiDiscreteSpace([2, 5]).high.tolist()
+        [1, 4]
+    """
 
     def __init__(self, nvec: Any, start: Any = 0, dtype: Any = "int64") -> None:
         self.nvec = cast_exactly(np.array(nvec), np.dtype(np.int64))
@@ -254,7 +280,20 @@ class MultiDiscreteSpace(NumericSpace, tag="multi_discrete"):
 
 
 class DiscreteSpace(NumericSpace, tag="discrete"):
-    """One integer out of `n`, from `start` up."""
+    """One integer out of several, such as a choice of action.
+
+    Args:
+        n: The number of values.
+        start: The lowest value.
+        dtype: An integer dtype.
+
+    Raises:
+        ValueError: If `n` is below 1.
+
+    Examples:
+        >>> ui.DiscreteSpace(4).contains(4)
+        False
+    """
 
     def __init__(self, n: int, start: int = 0, dtype: Any = "int64") -> None:
         self.n = operator.index(n)
@@ -274,7 +313,16 @@ class DiscreteSpace(NumericSpace, tag="discrete"):
 
 
 class MultiBinarySpace(NumericSpace, tag="multi_binary"):
-    """An array of zeros and ones."""
+    """An array of zeros and ones.
+
+    Args:
+        shape: The shape of one row, or its length.
+        dtype: An integer or boolean dtype.
+
+    Examples:
+        >>> ui.MultiBinarySpace(3).contains(np.int8([0, 1, 1]))
+        True
+    """
 
     def __init__(self, shape: int | Iterable[int], dtype: Any = "int8") -> None:
         if not is_integral(as_dtype(dtype)):

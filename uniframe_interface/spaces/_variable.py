@@ -64,7 +64,15 @@ class VariableSpace(LeafSpace):
 
 
 class TextSpace(VariableSpace, tag="text"):
-    """A `str` of any length."""
+    """A `str` of any length.
+
+    Args:
+        shape: The shape of the array of texts that one row is. By default a row is a single text.
+
+    Examples:
+        >>> ui.TextSpace().contains("fold the towel")
+        True
+    """
 
     def _check_item(self, item: Any) -> str:
         if not isinstance(item, str):
@@ -79,7 +87,16 @@ class TextSpace(VariableSpace, tag="text"):
 
 
 class RaggedSpace(VariableSpace, tag="ragged"):
-    """An array of any number of `element`s along its first axis: a point cloud, or a sequence of tokens."""
+    """An array whose first axis varies in length, such as a point cloud or a sequence of tokens.
+
+    Args:
+        element: The space of one entry along that axis.
+        shape: The shape of the array of such arrays that one row is. By default a row is a single one.
+
+    Examples:
+        >>> ui.RaggedSpace(ui.BoxSpace(shape=(3,))).contains(np.zeros((250, 3), np.float32))
+        True
+    """
 
     def __init__(self, element: Space, shape: int | Iterable[int] = ()) -> None:
         if not isinstance(element, NumericSpace):
@@ -121,7 +138,15 @@ class RaggedSpace(VariableSpace, tag="ragged"):
 
 
 class ObjectSpace(VariableSpace, tag="object"):
-    """Any Python object. Only the object storage can keep one."""
+    """Any Python object. Only the object storage can keep one.
+
+    Args:
+        shape: The shape of the array of objects that one row is. By default a row is a single object.
+
+    Examples:
+        >>> ui.ObjectSpace().contains({"any", "thing"})
+        True
+    """
 
     def _check_item(self, item: Any) -> Any:
         return item

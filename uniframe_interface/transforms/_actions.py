@@ -51,11 +51,24 @@ def _replaced(values: Array, new: list[Array], positions: Host) -> Array:
 
 
 class ConvertRotation(VectorTransform):
-    """Rewrites the rotations in a vector from the form `source` to `target`, in their place.
+    """Rewrites the rotations in a vector in another form, in their place.
 
     The forms are "quat_xyzw", "quat_wxyz", "rotvec", "rot6d" (the matrix's first two rows), "matrix" (row by row), and
     Euler angles in radians such as "euler_xyz". As in SciPy, lower case turns about fixed axes, and upper case about
-    the moving ones. `dimensions` (all by default) lists one rotation or several in a row, as `Slice` takes them.
+    the moving ones.
+
+    Args:
+        source: The form that the rotations have.
+        target: The form that they get.
+        dimensions: The dimensions of one rotation, or of several in a row, as `Slice` takes them. By default, all.
+
+    Raises:
+        ValueError: If a form is unknown, or if numbers are no rotation at all, such as a quaternion of zeros.
+
+    Examples:
+        >>> poses = ud.from_arrays({"turn": np.array([[0.0, 0.0, 0.0, 1.0]])})
+        >>> poses.map(ui.ConvertRotation("quat_xyzw", "rot6d"))[0]["turn"].tolist()
+        [1.0, 0.0, 0.0, 0.0, 1.0, 0.0]
     """
 
     def __init__(self, source: str, target: str, dimensions: Dimensions | None = None) -> None:
@@ -127,12 +140,26 @@ class ConvertRotation(VectorTransform):
 class RelativeActions(Transform):
     """Makes each step of a chunk of actions relative to the current state. The inverse needs the state too.
 
-    Without `rotation`, the state is subtracted from `dimensions` (all by default), and the others, such as a gripper,
-    stay as they are. With it, they are poses, each three of position and then a rotation in that form (see
-    `ConvertRotation`), and become `inverse(state) * action`. Several poses in a row are several arms.
+    If the state has a window axis, its last entry is the current one.
 
-    `state_dimensions` and `state_rotation` are for a state that is laid out otherwise. If the state has a window
-    axis, its last entry is the current one.
+    Args:
+        action: The key of the actions.
+        state: The key of the state.
+        dimensions: The dimensions of the action that become relative, by default all. The others, such as a gripper,
+            stay as they are.
+        rotation: Without it, the state is subtracted. With it, the dimensions are poses, each three of position and
+            then a rotation in this form (see `ConvertRotation`), and become `inverse(state) * action`. Several poses in
+            a row are several arms.
+        state_dimensions: The matching dimensions of a state that is laid out otherwise.
+        state_rotation: The form of its rotations, if that differs.
+
+    Raises:
+        ValueError: When it is mapped, if the action and the state have different numbers of dimensions.
+
+    Examples:
+        >>> batch = ud.from_arrays({"action": np.array([[3.0, 1.0]]), "state": np.array([[2.0, 1.0]])})
+        >>> batch.map(ui.RelativeActions("action", "state", [0]))[0]["action"].tolist()
+        [1.0, 1.0]
     """
 
     def __init__(

@@ -70,6 +70,11 @@ class Transform(ABC):
     """A function of rows stacked on one leading axis, for `Batch.map`. `space` is always that of one input row.
 
     A subclass saves as JSON if it keeps each argument of its constructor as an attribute of the same name.
+
+    Examples:
+        >>> saved = ui.Chain([ui.Resize(32), ui.ChannelsFirst()]).to_json()
+        >>> ud.open_dataset("demo").map(ui.Transform.from_json(saved))[0]["camera"].shape
+        (3, 32, 32)
     """
 
     _is_in_a_view = False

@@ -39,7 +39,19 @@ def _apply_together(steps: Iterable[Transform], rows: Tree, space: Space) -> tup
 
 
 class Chain(Transform):
-    """Transforms, one after another. Neighbouring built-in steps go over uint8 colour pictures in one pass."""
+    """Transforms, one after another. Neighbouring built-in steps go over uint8 colour pictures in one pass.
+
+    Args:
+        transforms: The steps, in order. `step.on(*keys)` limits a step to some keys.
+
+    Raises:
+        TypeError: If a step is no Transform.
+
+    Examples:
+        >>> chain = ui.Chain([ui.Resize(64), ui.Rescale().on("camera"), ui.ChannelsFirst()])
+        >>> ud.open_dataset("demo").map(chain)[0]["camera"].shape
+        (3, 64, 64)
+    """
 
     def __init__(self, transforms: Iterable[Transform]) -> None:
         self.transforms = list(transforms)

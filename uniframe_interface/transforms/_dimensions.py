@@ -25,9 +25,18 @@ class VectorTransform(LeafTransform):
 
 
 class Slice(VectorTransform):
-    """Keeps these dimensions of the last axis: a slice, or a list of positions, slices and declared names.
+    """Keeps some dimensions of the last axis.
 
-    A name is that of one dimension, or of a slice such as those in GR00T's modality.json.
+    Args:
+        dimensions: A slice, or a list of positions, slices and declared names. A name is that of one dimension, or of a
+            slice such as those in GR00T's modality.json.
+
+    Raises:
+        ValueError: When it is mapped, if a position or a name is not there.
+
+    Examples:
+        >>> ud.from_arrays({"state": np.arange(5)[None]}).map(ui.Slice([4, slice(0, 2)]))[0]["state"].tolist()
+        [4, 0, 1]
     """
 
     def __init__(self, dimensions: Dimensions) -> None:
@@ -46,7 +55,18 @@ class Slice(VectorTransform):
 
 
 class Pad(VectorTransform):
-    """Adds zeros at the end of the last axis, up to `size`. `FillMissing` does the same with a mask."""
+    """Adds zeros at the end of the last axis. `FillMissing` does the same with a mask.
+
+    Args:
+        size: The length that the last axis gets.
+
+    Raises:
+        ValueError: When it is mapped, if the axis is longer already.
+
+    Examples:
+        >>> ud.from_arrays({"action": np.ones((1, 2))}).map(ui.Pad(4))[0]["action"].tolist()
+        [1.0, 1.0, 0.0, 0.0]
+    """
 
     def __init__(self, size: int) -> None:
         self.size = operator.index(size)
@@ -67,9 +87,20 @@ class Pad(VectorTransform):
 
 
 class Concatenate(Transform):
-    """Joins the leaves along their last axis, in the order of the space, as `key`. Window axes stay as they are.
+    """Joins the leaves along their last axis, in the order of the space. Window axes stay as they are.
 
     A leaf with one axis less than the others counts as one dimension.
+
+    Args:
+        key: The name of the joined key.
+        dtype: Its dtype. By default it is numpy's promotion of the leaves' dtypes.
+
+    Raises:
+        ValueError: When it is mapped, if the leaves differ in their other axes.
+
+    Examples:
+        >>> ud.open_dataset("demo").map(ui.Concatenate("state"), ["hand", "action"])[0]["state"].shape
+        (4,)
     """
 
     def __init__(self, key: str, dtype: object = None) -> None:

@@ -10,7 +10,17 @@ from ._base import Transform, needs_original_space
 class Flatten(Transform):
     """Joins the leaves of each row into one vector, as `Space.flatten` does.
 
-    With `key` the vector is put under that key, which lets it stand beside keys that `map` leaves alone.
+    Args:
+        key: A key to put the vector under, which lets it stand beside keys that `map` leaves alone. Without it, the row
+            is the vector itself.
+        dtype: The dtype of the vector. By default it is numpy's promotion of the leaves' dtypes.
+
+    Raises:
+        ValueError: If a leaf has no flat form, as text has none.
+
+    Examples:
+        >>> ud.open_dataset("demo", keys=["hand", "action"]).map(ui.Flatten())[0].shape
+        (4,)
     """
 
     def __init__(self, key: str | None = None, dtype: Any = None) -> None:

@@ -20,7 +20,19 @@ def _as_path(name: Pattern) -> KeyPath:
 
 
 class Rename(RoutedTransform):
-    """Moves each leaf or subtree in `names` to its new path."""
+    """Moves leaves or subtrees to new paths.
+
+    Args:
+        names: The new path for each old one.
+
+    Raises:
+        KeyError: When it is mapped, if an old path is not there.
+        ValueError: When it is mapped, if a new path is taken.
+
+    Examples:
+        >>> sorted(ud.open_dataset("demo").map(ui.Rename({"hand": "obs/state"})).keys())
+        ['action', 'camera', 'obs/state']
+    """
 
     def __init__(self, names: Mapping[Any, Pattern]) -> None:
         self.names = dict(names)
@@ -80,13 +92,25 @@ def _positions(leaf: LeafSpace, target: LeafSpace, path: KeyPath) -> list[Host]:
 
 
 class FillMissing(RoutedTransform):
-    """Gives each row the keys of `space`, with zeros for what it lacks, so that different robots combine.
+    """Gives each row the keys of a common space, with zeros for what it lacks, so that different robots combine.
 
-    A shorter vector is spread out by its dimensions' names, or else padded at its end. `row[mask_key]` mirrors `space`
-    and says what was there: a flag for each dimension of a vector, and one flag for anything else.
+    A shorter vector is spread out by the names of its dimensions, or else padded at its end.
 
-    With `windows`, a key of two axes is a window of vectors, such as a chunk of actions. It is padded on both axes and
-    has a flag for each entry, and the masks under `is_pad` count what was added as padding.
+    Args:
+        space: The space that the rows are to have.
+        mask_key: The key that says what was there. It mirrors `space`, with a flag for each dimension of a vector, and
+            one flag for anything else.
+        windows: Whether a key of two axes is a window of vectors, such as a chunk of actions. It is then padded on both
+            axes and has a flag for each entry, and the masks under `is_pad` count what was added as padding.
+
+    Raises:
+        ValueError: When it is mapped, if a key is larger than in `space`.
+
+    Examples:
+        >>> fill = ui.FillMissing(ui.DictSpace({"action": ui.BoxSpace(shape=(3,))}))
+        >>> row = ud.from_arrays({"action": np.ones((1, 2), np.float32)}).map(fill)[0]
+        >>> row["action"].tolist(), row["is_present"]["action"].tolist()
+        ([1.0, 1.0, 0.0], [True, True, False])
     """
 
     windows = False  # As in what release 0.1 saved.

@@ -65,7 +65,17 @@ def _could_be_a_picture(leaf: LeafSpace) -> bool:
 
 
 class PictureTransform(LeafTransform):
-    """A LeafTransform of pictures. Its subclasses see the channels last, wherever the leaf has them."""
+    """A LeafTransform of pictures. Its subclasses see the channels last, wherever the leaf has them.
+
+    Examples:
+        >>> class Mirror(ui.PictureTransform):
+        ...     def leaf_output_space(self, space, path):
+        ...         return space
+        ...     def apply_to_leaf(self, values, space, path, draws):
+        ...         return values[..., ::-1, :]
+        >>> ud.open_dataset("demo").map(Mirror())[0]["camera"].shape
+        (96, 96, 3)
+    """
 
     def takes_leaf(self, space: LeafSpace, path: KeyPath) -> bool:
         return is_picture(space)
@@ -128,7 +138,19 @@ class ColourTransform(PictureTransform):
 
 
 class Crop(PictureTransform):
-    """Cuts out `size` (height, width) from `corner` (top, left), by default in the middle."""
+    """Cuts the same part out of each picture.
+
+    Args:
+        size: The height and the width of the part, or one number for both.
+        corner: Its top and left. By default the part is in the middle.
+
+    Raises:
+        ValueError: When it is mapped, if the part does not fit in the picture.
+
+    Examples:
+        >>> ud.open_dataset("demo").map(ui.Crop((32, 64)))[0]["camera"].shape
+        (32, 64, 3)
+    """
 
     def __init__(self, size: int | tuple[int, int], corner: tuple[int, int] | None = None) -> None:
         self.size = check_size(size)
@@ -157,7 +179,15 @@ class Crop(PictureTransform):
 
 
 class ChannelsFirst(PictureTransform):
-    """Channel x height x width, as torch's convolutions take it. Other transforms of pictures keep that order."""
+    """Channel x height x width, as torch's convolutions take it. Other transforms of pictures keep that order.
+
+    Raises:
+        ValueError: When it is mapped, if there is no picture.
+
+    Examples:
+        >>> ud.open_dataset("demo").map(ui.ChannelsFirst())[0]["camera"].shape
+        (3, 96, 96)
+    """
 
     def takes_leaf(self, space: LeafSpace, path: KeyPath) -> bool:
         return looks_like_pictures(space)
@@ -187,7 +217,13 @@ class ChannelsFirst(PictureTransform):
 
 
 class ReverseChannels(ColourTransform):
-    """RGB to BGR, and back."""
+    """Turns RGB pictures into BGR, and back.
+
+    Examples:
+        >>> red = np.full((1, 8, 8, 3), [255, 0, 0], np.uint8)
+        >>> ud.from_arrays({"camera": red}).map(ui.ReverseChannels())[0]["camera"][0, 0].tolist()
+        [0, 0, 255]
+    """
 
     def apply_to_leaf(self, values: Array, space: LeafSpace, path: KeyPath, draws: Host) -> Array:
         return self.invert_leaf(values, space, path)
@@ -213,7 +249,19 @@ def _decoded(values: Host, shape: tuple[int, ...], dtype: object) -> Array:
 
 
 class EncodeImage(PictureTransform):
-    """Each picture as the bytes of a file, a uint8 vector: "png", "jpeg" (lossy) or "tiff". The inverse decodes."""
+    """Turns each picture into the bytes of a file, as a uint8 vector. The inverse decodes it.
+
+    Args:
+        format: "png", "jpeg" (lossy) or "tiff".
+        quality: The quality of JPEG, from 1 to 100.
+
+    Raises:
+        ValueError: If the format is unknown, or cannot hold the pictures.
+
+    Examples:
+        >>> bytes(ud.open_dataset("demo").map(ui.EncodeImage())[0]["camera"][1:4])
+        b'PNG'
+    """
 
     def __init__(self, format: str = "png", quality: int = 90) -> None:
         self.format = format
@@ -240,7 +288,20 @@ class EncodeImage(PictureTransform):
 
 
 class DecodeImage(LeafTransform):
-    """Decodes uint8 vectors that hold JPEG, PNG or TIFF files, all of this `shape`."""
+    """Decodes uint8 vectors that hold JPEG, PNG or TIFF files.
+
+    Args:
+        shape: The height, width and channels of every picture.
+        dtype: Their dtype.
+
+    Raises:
+        ValueError: When it is applied, if a file is damaged or has another shape.
+
+    Examples:
+        >>> files = ud.open_dataset("demo", keys=["camera"]).map(ui.EncodeImage())
+        >>> files.map(ui.DecodeImage((96, 96, 3)))[0]["camera"].shape
+        (96, 96, 3)
+    """
 
     def __init__(self, shape: tuple[int, ...], dtype: str = "uint8") -> None:
         self.shape = as_shape(shape)

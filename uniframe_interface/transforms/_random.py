@@ -26,8 +26,20 @@ _TO_YIQ = np.array([_LUMA, [0.5959, -0.2746, -0.3213], [0.2115, -0.5227, 0.3112]
 class RandomTransform(LeafTransform):
     """A LeafTransform whose `apply_to_leaf` gets four uniform numbers from 0 to 1 for each row, as `draws`.
 
-    They repeat for a Loader's seed, and are the same for all frames of a row's window. All keys of a row share them
-    too, unless `per_key` gives each camera its own. With no `seed`, each step of a chain draws its own.
+    The numbers repeat for a Loader's seed, and are the same for all the frames of a row's window.
+
+    Args:
+        seed: The seed of the draws. Without it, each step of a chain draws numbers of its own.
+        per_key: Whether each key of a row gets its own numbers. By default, all its cameras share them.
+
+    Examples:
+        >>> class Noise(ui.RandomTransform):
+        ...     def leaf_output_space(self, space, path):
+        ...         return ui.BoxSpace(dtype="float64", shape=space.shape)
+        ...     def apply_to_leaf(self, values, space, path, draws):
+        ...         return values + draws[:, 0]
+        >>> bool(0 <= ud.from_arrays({"x": np.zeros(3)}).map(Noise())[0]["x"] < 1)
+        True
     """
 
     per_key = False
@@ -141,7 +153,20 @@ def _cut(values: Array, space: LeafSpace, corners: Host, size: tuple[int, int]) 
 
 
 class RandomShift(RandomTransform, PictureTransform):
-    """Shifts pictures by up to `pixels` along each axis, and repeats the edge, as DrQ does."""
+    """Shifts each picture at random and repeats its edge, as DrQ does.
+
+    Args:
+        pixels: The largest shift along each axis.
+        seed: The seed of the draws, as for any `RandomTransform`.
+        per_key: Whether each camera gets a draw of its own.
+
+    Raises:
+        ValueError: If `pixels` is negative.
+
+    Examples:
+        >>> ud.open_dataset("demo").map(ui.RandomShift(4))[0]["camera"].shape
+        (96, 96, 3)
+    """
 
     def __init__(self, pixels: int = 4, seed: int | None = None, *, per_key: bool = False) -> None:
         super().__init__(seed, per_key=per_key)
@@ -164,7 +189,20 @@ class RandomShift(RandomTransform, PictureTransform):
 
 
 class RandomCrop(RandomTransform, PictureTransform):
-    """Cuts out `size` (height, width) at a random place."""
+    """Cuts a part out of each picture at a random place. After `eval()`, the part is in the middle.
+
+    Args:
+        size: The height and the width of the part, or one number for both.
+        seed: The seed of the draws, as for any `RandomTransform`.
+        per_key: Whether each camera gets a draw of its own.
+
+    Raises:
+        ValueError: When it is mapped, if the part does not fit in the picture.
+
+    Examples:
+        >>> ud.open_dataset("demo").map(ui.RandomCrop(84))[0]["camera"].shape
+        (84, 84, 3)
+    """
 
     def __init__(self, size: int | tuple[int, int], seed: int | None = None, *, per_key: bool = False) -> None:
         super().__init__(seed, per_key=per_key)
@@ -189,9 +227,22 @@ class RandomCrop(RandomTransform, PictureTransform):
 
 
 class ColorJitter(RandomTransform, ColourTransform):
-    """Scales brightness, contrast and saturation by factors within 1 ± these, and turns the hue by ± `hue` of a circle.
+    """Changes the colours of pictures at random. The result is clipped to the bounds of the space.
 
-    The result is clipped to the bounds of the space.
+    Args:
+        brightness: The brightness is scaled by a factor within 1 ± this.
+        contrast: The contrast is scaled likewise.
+        saturation: The saturation is scaled likewise.
+        hue: The hue is turned by up to this share of a circle, either way.
+        seed: The seed of the draws, as for any `RandomTransform`.
+        per_key: Whether each camera gets a draw of its own.
+
+    Raises:
+        ValueError: If an amount is out of range.
+
+    Examples:
+        >>> ud.open_dataset("demo").map(ui.ColorJitter(hue=0.05))[0]["camera"].dtype
+        dtype('uint8')
     """
 
     def __init__(

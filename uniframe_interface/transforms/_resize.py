@@ -87,11 +87,21 @@ def _on_black(values: Array, space: LeafSpace, size: tuple[int, int]) -> Array:
 
 
 class Resize(PictureTransform):
-    """Scales pictures to `size` (height, width). The inverse scales them back, without their lost detail.
+    """Scales pictures. The inverse scales them back, without their lost detail.
 
-    Colour is filtered. Depth, and integers other than uint8, take the nearest sample, unless `nearest` says otherwise.
-    With `pad`, a picture keeps its aspect and is centred between black bars. Black is the lower bound of the space,
-    or 0 if it has none.
+    Args:
+        size: The new height and width, or one number for both.
+        nearest: Whether to take the nearest sample. By default colour is filtered, while depth and integers other than
+            uint8 take the nearest sample.
+        pad: Whether a picture keeps its aspect, centred between black bars. Black is the lower bound of the space, or 0
+            if it has none.
+
+    Raises:
+        ValueError: If a size is below 1, or when it is mapped, if there is no picture.
+
+    Examples:
+        >>> ud.open_dataset("demo").map(ui.Resize((48, 64), pad=True))[0]["camera"].shape
+        (48, 64, 3)
     """
 
     pad = False  # As in what release 0.1 saved.

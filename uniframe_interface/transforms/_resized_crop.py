@@ -34,10 +34,21 @@ def _scaled_parts(values: Array, space: LeafSpace, corners: Host, sizes: Host, s
 
 
 class RandomResizedCrop(RandomTransform, PictureTransform):
-    """Cuts out a random part whose share of the area is within `scale`, and scales it to `size` (height, width).
+    """Cuts a random part out of each picture, and scales it. After `eval()`, it is the central part of the mean area.
 
-    The part has the picture's aspect, unless `ratio` gives the range of its width over its height. After `eval()` it
-    is the central part with the mean of `scale`.
+    Args:
+        size: The height and the width of the result, or one number for both.
+        scale: The range of the part's share of the area.
+        ratio: The range of its width over its height. By default it has the picture's aspect.
+        seed: The seed of the draws, as for any `RandomTransform`.
+        per_key: Whether each camera gets a draw of its own.
+
+    Raises:
+        ValueError: If `scale` is not a range within 0 to 1.
+
+    Examples:
+        >>> ud.open_dataset("demo").map(ui.RandomResizedCrop(64, scale=(0.9, 1)))[0]["camera"].shape
+        (64, 64, 3)
     """
 
     def __init__(

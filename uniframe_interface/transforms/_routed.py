@@ -20,11 +20,19 @@ from ._steps import PendingPictures, PictureStep, finished, pending
 
 
 class Route(NamedTuple):
-    """How one output leaf of this `space` is made from the input leaf at `source`, or from none.
+    """How a `RoutedTransform` makes one output leaf from one input leaf, or from none.
 
-    `compute(draws, values)` gets a row of random numbers for each row; without it, the values pass as they are.
-    `is_padding` marks a leaf that stands in for a missing key. `resize_to` says that `compute` only scales uint8
-    pictures smoothly to this height and width, which a storage may then do while it decodes.
+    Attributes:
+        source: The path of the input leaf, or None.
+        space: The space of the output leaf.
+        compute: A function `compute(draws, values)`, which gets a row of random numbers for each row. Without it, the
+            values pass as they are.
+        is_padding: Whether the leaf stands in for a missing key.
+        resize_to: It says that `compute` only scales uint8 pictures smoothly to this height and width, which a storage
+            may then do while it decodes.
+
+    Examples:
+        >>> doubled = ui.Route(source=("n",), space=ui.BoxSpace(shape=()), compute=lambda draws, values: 2 * values)
     """
 
     space: LeafSpace
@@ -52,6 +60,13 @@ class RoutedTransform(KeyedTransform):
     """A transform that makes each output leaf from at most one input leaf. A subclass writes `changed_leaves`.
 
     A view of it reads and computes only the leaves that are asked for.
+
+    Examples:
+        >>> class CopyAction(ui.RoutedTransform):
+        ...     def changed_leaves(self, space):
+        ...         return [], {("target",): ui.Route(source=("action",), space=space["action"])}
+        >>> ud.open_dataset("demo").map(CopyAction())[0]["target"].shape
+        (2,)
     """
 
     @abstractmethod
@@ -177,6 +192,15 @@ class LeafTransform(RoutedTransform):
     """A transform that treats each leaf by itself. A subclass writes `leaf_output_space` and `apply_to_leaf`.
 
     In these, `space` is that of one row of the leaf at `path`. The text of a ValueError follows the key's name.
+
+    Examples:
+        >>> class Negate(ui.LeafTransform):
+        ...     def leaf_output_space(self, space, path):
+        ...         return ui.BoxSpace(shape=space.shape, dtype=space.dtype)
+        ...     def apply_to_leaf(self, values, space, path, draws):
+        ...         return -values
+        >>> ud.from_arrays({"n": np.arange(3)}).map(Negate())[:]["n"].tolist()
+        [0, -1, -2]
     """
 
     @abstractmethod

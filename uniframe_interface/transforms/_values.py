@@ -52,7 +52,18 @@ def affine(values: Array, scale: Host, shift: Host, dtype: DType) -> Array:
 
 
 class Cast(LeafTransform):
-    """Changes the dtype. Floats round to a float type; any other change of a value is a ValueError."""
+    """Changes the dtype.
+
+    Args:
+        dtype: The new dtype. Floats are rounded to a float type, and no other value is ever changed.
+
+    Raises:
+        ValueError: When it is applied, if the dtype cannot hold a value.
+
+    Examples:
+        >>> ud.from_arrays({"x": np.ones(3)}).map(ui.Cast("float32"))[:]["x"].dtype
+        dtype('float32')
+    """
 
     def __init__(self, dtype: Any) -> None:
         self.dtype = as_dtype(dtype).name
@@ -77,10 +88,23 @@ class Cast(LeafTransform):
 
 
 class Rescale(LeafTransform):
-    """Maps the range `source`, by default the bounds of the space, onto `low` to `high`, rounding to `dtype`.
+    """Maps one range of values onto another.
 
-    So `Rescale()` turns uint8 pictures into floats from 0 to 1, and `Rescale(0, 255, "uint8")` stores a bounded float
-    in a byte.
+    `Rescale()` turns uint8 pictures into floats from 0 to 1, and `Rescale(0, 255, "uint8")` stores a bounded float in a
+    byte.
+
+    Args:
+        low: What the lowest value becomes.
+        high: What the highest value becomes.
+        dtype: The dtype of the result, to which it is rounded.
+        source: The lowest and the highest value. By default they are the bounds of the space.
+
+    Raises:
+        ValueError: When it is mapped, if no key has finite bounds and there is no `source`.
+
+    Examples:
+        >>> ud.from_arrays({"x": np.array([0.0, 5.0])}).map(ui.Rescale(-1, 1, source=(0, 10)))[:]["x"].tolist()
+        [-1.0, 0.0]
     """
 
     def __init__(
@@ -156,11 +180,24 @@ def _figure(entry: Mapping[str, Any], name: str) -> Host:
 
 
 class Normalize(LeafTransform):
-    """Normalises each key by its entry in `stats`, as `Batch.stats` gives them. `invert` undoes it.
+    """Normalises each key by its statistics. `inverse()` undoes it.
 
-    "mean_std" gives mean 0 and deviation 1. "min_max" and "quantile" map min and max, or q01 and q99, to -1 and 1,
-    without clipping. A dimension whose spread is below `epsilon` is only shifted, so a constant one becomes 0.
-    A key such as next_obs that has no statistics of its own takes those of obs.
+    A key such as `next_obs` that has no statistics of its own takes those of `obs`.
+
+    Args:
+        stats: The statistics of each key, as `Batch.stats` gives them.
+        mode: "mean_std" gives mean 0 and deviation 1. "min_max" maps min and max to -1 and 1, and "quantile" does so
+            with q01 and q99. Nothing is clipped.
+        dtype: The dtype of the result.
+        epsilon: A dimension whose spread is below this is only shifted, so a constant one becomes 0.
+
+    Raises:
+        ValueError: If the mode is unknown, or the statistics do not fit the shape of their key.
+
+    Examples:
+        >>> batch = ud.from_arrays({"x": np.array([0.0, 5.0, 10.0])})
+        >>> batch.map(ui.Normalize(batch.stats(), "min_max"))[:]["x"].tolist()
+        [-1.0, 0.0, 1.0]
     """
 
     _has_followers = True

@@ -16,7 +16,16 @@ Describe: TypeAlias = Callable[[int], dict[str, Any]]
 
 
 class Episodes:
-    """The episodes of a Batch, which cover its rows end to end. `starts` and `lengths` are int64 arrays."""
+    """The episodes of a Batch, which cover its rows end to end. `starts` and `lengths` are int64 arrays.
+
+    Args:
+        lengths: The number of steps in each episode.
+
+    Examples:
+        >>> episodes = ud.open_dataset("demo").episodes
+        >>> len(episodes), episodes.starts[:3].tolist(), episodes.metadata(0)["task"]
+        (60, [0, 30, 60], 'reach the green spot')
+    """
 
     parts: Parts
     """`parts.find(rows)` gives the episode of each of an array of valid rows."""

@@ -109,9 +109,26 @@ def _leaves(features: Any, prefix: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]
 def from_hf_dataset(
     dataset: Any, backend: str | ComputeBackend = "numpy", device: Any = None, *, episode_key: str | None = None
 ) -> Batch:
-    """A Batch over a Dataset, as `select`, `shuffle` and `filter` have left it, with the stored dtypes.
+    """Makes a Batch of a Hugging Face Dataset, as `select`, `shuffle` and `filter` have left it.
 
-    An episode ends where `episode_key` changes, by default `episode_index`, or where the stored order breaks.
+    Args:
+        dataset: The Dataset.
+        backend: The framework of the rows that are read.
+        device: Their device.
+        episode_key: The column that changes where an episode ends, by default `episode_index`. An episode also ends
+            where the stored order breaks.
+
+    Returns:
+        A Batch with the stored dtypes.
+
+    Raises:
+        KeyError: If `episode_key` is no column.
+
+    Examples:
+        >>> import datasets
+        >>> table = datasets.Dataset.from_dict({"episode_index": [0, 0, 1], "reward": [0.0, 1.0, 0.5]})
+        >>> from_hf_dataset(table).episodes.lengths.tolist()
+        [2, 1]
     """
     if not isinstance(dataset, datasets.Dataset):
         raise TypeError(f"expected a Dataset, got {type(dataset).__name__}; choose a split, and do not stream it")

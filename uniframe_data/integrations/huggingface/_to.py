@@ -65,10 +65,24 @@ def _nested(space: Space, kind: Any, arrays: dict[KeyPath, Any], path: KeyPath) 
 def to_hf_dataset(
     batch: Batch, path: PathLike | None = None, *, images: Pattern | Iterable[Pattern] | None = None
 ) -> datasets.Dataset:
-    """The rows, written a few megabytes at a time to the new Arrow file `path`, or to one that ends with the process.
+    """Writes the rows of a Batch to an Arrow file, a few megabytes at a time.
 
-    `images` names the keys that become `Image`s, without loss; by default, those that the source declares as RGB.
-    Episodes are not kept: add `episode_index` with `with_indices()` first.
+    Episodes are not kept, so add `episode_index` with `with_indices()` first.
+
+    Args:
+        batch: The dataset or view.
+        path: A new file. By default it is a temporary one, which ends with the process.
+        images: The keys that become `Image` columns, without loss. By default, those that the source declares as RGB.
+
+    Returns:
+        A Hugging Face Dataset over that file.
+
+    Raises:
+        FileExistsError: If the file is there already.
+
+    Examples:
+        >>> to_hf_dataset(ud.open_dataset("demo", keys=["action"]).with_indices()).column_names
+        ['action', 'episode_index', 'step_index']
     """
     leaves = check_batch(batch).space.leaves
     if not isinstance(batch.space, CompositeSpace):

@@ -39,9 +39,27 @@ def _is_known_false(flag: Any) -> bool:
 class FunctionalBuffer:
     """The last `capacity` steps of all envs, as pure functions of a state, for `jit`, `scan`, `vmap` and `shard_map`.
 
-    The arguments and the samples mean what those of a ReplayBuffer do. The capacity is rounded down to whole steps of
-    all envs, and 64-bit keys have 32 bits unless jax has 64 enabled. The sampler is uniform or prioritized, or a
-    SliceSampler on one of those. Donate the state to a jitted function, and it is changed in place.
+    The samples mean what those of a ReplayBuffer do. Donate the state to a jitted function, and it is changed in place.
+
+    Args:
+        capacity: How many steps it holds. It is rounded down to whole steps of all envs.
+        space: The space of one step. 64-bit keys have 32 bits unless jax has 64 enabled.
+        num_envs: The number of envs. If it is given, each argument of `add` has a leading axis of this length.
+        sampler: A UniformSampler or a PrioritizedSampler, or a SliceSampler on one of those.
+        n_step: The number of rewards to sum, as for a ReplayBuffer.
+        gamma: The discount of that sum.
+        roles: Your own names for the keys that have a meaning, as for a ReplayBuffer.
+
+    Raises:
+        TypeError: If the sampler is of another kind, or the space has text or objects.
+        ValueError: If the capacity holds no step or slice of each env, or a step does not fit the space.
+
+    Examples:
+        >>> import jax
+        >>> buffer = FunctionalBuffer(100, ui.infer_space({"reward": np.float32(0)}))
+        >>> state = jax.jit(buffer.add)(buffer.init(), reward=0.5)
+        >>> buffer.sample(state, jax.random.key(0), 2)["reward"].tolist()
+        [0.5, 0.5]
     """
 
     def __init__(

@@ -6,7 +6,14 @@ import jax.numpy as jnp
 
 
 class BufferState(NamedTuple):
-    """All that a FunctionalBuffer holds, as a pytree. What is in it is not public."""
+    """All that a FunctionalBuffer holds, as a pytree. What is in it is not public.
+
+    Examples:
+        >>> import jax
+        >>> from uniframe_data.integrations.jax import FunctionalBuffer
+        >>> state = FunctionalBuffer(100, ui.infer_space({"reward": np.float32(0)})).init()
+        >>> on_host = jax.device_get(state)
+    """
 
     tables: tuple[Any, ...]  # A row for each slot.
     ages: Any  # For each slot, how many steps of its episode came before.

@@ -54,9 +54,24 @@ class LeRobotDataset(Dataset):
     """LeRobot's dataset for reading, over anything that `open_dataset` opens. A DataLoader reads a batch at a time.
 
     It takes LeRobot's arguments, and gives its items and its `meta`. Those on writing, decoders and downloads have no
-    effect. `root` may also be a file, a URL or a Batch. A dataset that is not LeRobot's gets LeRobot's names: `action`,
-    `observation.state` and `observation.images.*`. `key_map` chooses the key, or the keys to join, for any such name.
-    `fps` is for a dataset that states no rate, and `open_options` go to `open_dataset`.
+    effect. A dataset that is not LeRobot's gets LeRobot's names: `action`, `observation.state` and
+    `observation.images.*`. Only the arguments that differ from LeRobot's are listed here.
+
+    Args:
+        root: A folder, a file, a URL or a Batch. Without it, `repo_id` says where the data is.
+        storage_options: Options for the file system of a URL.
+        key_map: For any of LeRobot's names, the key to use, or a list of keys to join.
+        fps: The rate of a dataset that states none.
+        open_options: Options of `open_dataset`.
+
+    Raises:
+        MissingFileError: If `root` is not there.
+        KeyError: If `key_map` names a key that is not there.
+
+    Examples:
+        >>> dataset = LeRobotDataset("me/demo", root="demo", key_map={"observation.state": "hand"})
+        >>> dataset[0]["observation.images.camera"].shape
+        torch.Size([3, 96, 96])
     """
 
     def __init__(

@@ -47,6 +47,14 @@ class LeRobotDatasetMetadata:
     `features`, `info`, `fps`, `robot_type`, `total_episodes`, `total_frames`, `total_tasks` and the lists of keys are
     plain attributes. `stats` are those that the dataset stores; what it lacks is measured, and cached. `tasks` is a
     pandas DataFrame and `episodes` a Hugging Face Dataset, as in LeRobot.
+
+    Raises:
+        MissingFileError: If `root` is not there.
+
+    Examples:
+        >>> meta = LeRobotDatasetMetadata("me/demo", root="demo", key_map={"observation.state": "hand"})
+        >>> meta.total_episodes, meta.camera_keys
+        (60, ['observation.images.camera'])
     """
 
     storage_format = "uniframe"

@@ -24,7 +24,22 @@ def train(
     fps: float | None = None,
     open_options: Mapping[str, Any] | None = None,
 ) -> None:
-    """Runs `lerobot-train` with these command-line `arguments`. The rest is as for `LeRobotDataset`."""
+    """Runs LeRobot's own trainer, which reads through uniframe. `uniframe lerobot-train` calls this.
+
+    Args:
+        arguments: The command-line arguments of `lerobot-train`.
+        key_map: As for `LeRobotDataset`.
+        fps: As for `LeRobotDataset`.
+        open_options: As for `LeRobotDataset`.
+
+    Raises:
+        ImportError: If LeRobot is not installed.
+
+    Examples:
+        >>> arguments = ["--dataset.repo_id=me/demo", "--dataset.root=demo", "--policy.type=act"]
+        >>> arguments += ["--policy.push_to_hub=false"]
+        >>> train(arguments, key_map={"observation.state": "hand"})  # doctest: +SKIP
+    """
     try:
         trainer = importlib.import_module("lerobot.scripts.lerobot_train")
     except ModuleNotFoundError as error:

@@ -54,17 +54,34 @@ _NO_KEYS = DictSpace({})
 
 
 class RayReplayBuffer(BufferBase):
-    """A replay buffer in `shards` Ray actors, spread over the nodes. Call `ray.init` first; pass it to tasks and
-    actors.
+    """A replay buffer in Ray actors, spread over the nodes. Call `ray.init` first, and pass it to tasks and actors.
 
-    The arguments that a ReplayBuffer has mean the same. Each shard draws its share of a sample with a copy of the
-    sampler, in proportion to its steps or its priorities. Each copy that adds is
-    one of `writers`, and sends its steps `insert_batch` at a time, so call `flush` before it ends. `prefetch` samples
-    are drawn ahead, from the steps and priorities of that time. A shard that dies starts again from its checkpoint,
-    which it writes under `checkpoint_dir` (on a disk that all nodes see) every `checkpoint_seconds`; a DataWarning
-    tells the loss.
+    Each shard draws its share of a sample with a copy of the sampler, in proportion to its steps or its priorities. As
+    a Batch, its rows are ordered by shard, then by writer and env, then oldest first. New steps wait during such a
+    read. The arguments that are not listed here are those of a `ReplayBuffer`.
 
-    As a Batch, its rows are ordered by shard, then by writer and env, then oldest first. New steps wait during a read.
+    Args:
+        shards: The number of actors that hold the steps.
+        writers: How many copies of the buffer may add.
+        insert_batch: A copy sends its steps this many at a time, so call `flush` before it ends.
+        prefetch: How many samples are drawn ahead, from the steps and priorities of that time.
+        checkpoint_dir: A directory that all nodes see. A shard that dies starts again from its checkpoint there, and a
+            DataWarning tells the loss.
+        checkpoint_seconds: How often a shard writes its checkpoint.
+
+    Raises:
+        ValueError: If a setting is out of range, or a step does not fit the space.
+        NothingToSample: From `sample`, if there is nothing to draw yet.
+
+    Examples:
+        >>> import ray
+        >>> context = ray.init(include_dashboard=False)
+        >>> buffer = RayReplayBuffer(1000, shards=2)
+        >>> buffer.add(reward=1.0)
+        >>> buffer.flush()
+        >>> buffer.sample(2)["reward"].tolist()
+        [1.0, 1.0]
+        >>> ray.shutdown()
     """
 
     def __init__(

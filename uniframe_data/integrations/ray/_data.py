@@ -21,8 +21,24 @@ def _read(reference: Any, numbers: dict[str, Any]) -> dict[str, Any]:
 
 
 def to_ray_dataset(batch: Batch, blocks: int | None = None) -> Any:
-    """A Ray Dataset with a column for each path. Its tasks read runs of rows where they run, so every node needs the
-    files.
+    """Makes a Ray Dataset of a Batch. Its tasks read where they run, so every node needs the files.
+
+    Args:
+        batch: The dataset or view.
+        blocks: The number of blocks. By default it follows from the size of the rows.
+
+    Returns:
+        A Ray Dataset with a column for each key.
+
+    Raises:
+        TypeError: If the Batch is a replay buffer, whose rows change.
+
+    Examples:
+        >>> import ray
+        >>> context = ray.init(include_dashboard=False)
+        >>> to_ray_dataset(ud.open_dataset("demo", keys=["action"])).count()
+        1800
+        >>> ray.shutdown()
     """
     if is_live(check_batch(batch)):
         raise TypeError("the rows of a replay buffer change; save it, and open the save")

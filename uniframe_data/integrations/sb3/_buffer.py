@@ -32,16 +32,30 @@ def _stacked_axis(space: Any, size: int) -> int:
 
 
 class SB3ReplayBuffer(buffers.ReplayBuffer):
-    """Pass it as `replay_buffer_class`, for any observation space. `buffer` is the ReplayBuffer inside.
+    """A replay buffer for Stable-Baselines3. Pass it as `replay_buffer_class`, for any observation space.
 
-    A large `next_obs` is not stored again as the next `obs`, so `optimize_memory_usage` changes nothing. Under
-    VecFrameStack each frame is stored once; for another wrapper, give `frame_stack`. The algorithm does not pass its
-    own `n_steps` to another class: give it in `replay_buffer_kwargs`, as you do all further arguments. `gamma` is the
-    algorithm's by default, or else 0.99.
+    The algorithm passes the first arguments itself, and you give those below in `replay_buffer_kwargs`. A large
+    `next_obs` is not stored again as the next `obs`, so `optimize_memory_usage` changes nothing. `buffer` is the
+    ReplayBuffer inside.
 
-    `n_sampled_goal` and `goal_selection_strategy` turn hindsight on, with the env's `compute_reward`. `sampler` is any
-    sampler of single steps. With priorities, `last_weights` belongs to the last sample, as do the errors that
-    `update_priorities` takes; a PrioritizedDQN uses both.
+    Args:
+        n_steps: The number of rewards to sum. The algorithm does not pass its own `n_steps` to another class.
+        gamma: The discount of that sum. By default it is the algorithm's, or else 0.99.
+        storage: As for a ReplayBuffer, such as "compressed".
+        path: As for a ReplayBuffer.
+        sampler: Any sampler of single steps. With priorities, `last_weights` belongs to the last sample, as do the
+            errors that `update_priorities` takes; a PrioritizedDQN uses both.
+        frame_stack: The number of frames in an observation, so that each is stored once. Under VecFrameStack it is
+            found without this.
+        n_sampled_goal: It turns hindsight on, with the env's `compute_reward`, and means what it does for SB3's
+            HerReplayBuffer.
+        goal_selection_strategy: "future", "final" or "episode". It turns hindsight on too.
+
+    Examples:
+        >>> from stable_baselines3 import DQN
+        >>> model = DQN("MlpPolicy", "CartPole-v1", replay_buffer_class=SB3ReplayBuffer).learn(200)
+        >>> len(model.replay_buffer.buffer)
+        200
     """
 
     pos: int

@@ -14,6 +14,11 @@ class PrioritizedDQN(DQN):
     """DQN with its usual arguments, which weighs each loss and sets each priority from the error.
 
     To change `alpha` or `beta`, pass a PrioritizedSampler as `sampler` in `replay_buffer_kwargs`.
+
+    Examples:
+        >>> model = PrioritizedDQN("MlpPolicy", "CartPole-v1", buffer_size=1000).learn(200)
+        >>> model.replay_buffer.last_weights.shape[0]
+        32
     """
 
     def _setup_model(self) -> None:

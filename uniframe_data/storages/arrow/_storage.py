@@ -10,7 +10,18 @@ from .._dict import DictStorage
 
 
 class ArrowStorage(DictStorage):
-    """The columns of parquet or Arrow IPC files, as keys. Columns of encoded pictures are decoded."""
+    """The columns of parquet or Arrow IPC files, as keys. Columns of encoded pictures are decoded.
+
+    Raises:
+        MissingFileError: From `open`, if a file is not there.
+        CorruptDataError: From `open`, if a file is damaged.
+
+    Examples:
+        >>> import pyarrow.parquet
+        >>> pyarrow.parquet.write_table(pyarrow.table({"reward": [0.0, 0.5]}), "rewards.parquet")
+        >>> ud.StorageBatch(ud.ArrowStorage.open("rewards.parquet"))[:]["reward"].tolist()
+        [0.0, 0.5]
+    """
 
     @classmethod
     def open(cls, paths: PathLike | Sequence[PathLike], columns: Sequence[str] | None = None) -> "ArrowStorage":

@@ -54,6 +54,16 @@ class HDF5Storage(ColumnStorage, FileStorage):
     """Rows along the first axis of HDF5 datasets.
 
     Contiguous datasets are memory-mapped. Chunked ones are decompressed a chunk at a time, in parallel.
+
+    Raises:
+        MissingFileError: From `open`, if the file is not there.
+
+    Examples:
+        >>> import h5py
+        >>> with h5py.File("actions.h5", "w") as file:
+        ...     file["actions"] = np.arange(6).reshape(3, 2)
+        >>> ud.StorageBatch(ud.HDF5Storage.open("actions.h5", "actions"))[2].tolist()
+        [4, 5]
     """
 
     space: LeafSpace

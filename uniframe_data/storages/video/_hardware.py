@@ -78,7 +78,15 @@ def choose_device(hwaccel: str | None, role: str, codec: str) -> str | None:
 
 
 def video_devices() -> dict[str, dict[str, list[str]]]:
-    """For each device that works on this machine, the codecs that it can "decode" and "encode"."""
+    """Tries the video hardware of this machine.
+
+    Returns:
+        For each device that works, the codecs that it can "decode" and those that it can "encode". It is empty if none
+        works.
+
+    Examples:
+        >>> hwaccel = "cuda" if "cuda" in ud.video_devices() else None
+    """
     found = {}
     for device, tried in zip(DEVICES, _candidates("auto"), strict=True):
         works = {

@@ -74,6 +74,17 @@ class VideoStorage(ColumnStorage):
     """Video frames. Frame i is exactly the i-th frame that a sequential decode gives.
 
     Colour reads as uint8 RGB, upright. A grey stream of more than eight bits is depth, and reads as its uint16 values.
+
+    Raises:
+        ValueError: From `create`, if the space is not one of pictures, or the options do not go together.
+        CorruptDataError: If a file is damaged or cut short.
+        HardwareError: If the device that `hwaccel` names cannot do the work.
+
+    Examples:
+        >>> storage = ud.VideoStorage.create(ui.BoxSpace(0, 255, (48, 64, 3), "uint8"), fps=30, lossless=True)
+        >>> storage.append(np.full((10, 48, 64, 3), 7, np.uint8))
+        >>> ud.StorageBatch(storage)[9][0, 0].tolist()
+        [7, 7, 7]
     """
 
     space: BoxSpace
