@@ -25,7 +25,7 @@ plugins:
             docstring_options:
               returns_multiple_items: false
               returns_named_value: false
-            inherited_members: false
+            inherited_members: [low, high]
             merge_init_into_class: true
             separate_signature: true
             show_root_heading: true
@@ -50,6 +50,7 @@ plugins:
             - "!^(leaf_routes|leaves_read|leaves_treated_alone|note_mapped_space|note_use_in_view|output_space_on)$"
             - "!^(restricted_on|restricted_to|sets_followers_apart|sources_of_leaves|steps_to_apply|stream_after)$"
             - "!^(without_followers)$"
+            - "!^(condition|flat_dtype|frame_stack|has_own_samplers|mixed_samplers|parts|row_bytes)$"
 
 nav:
   - Home: index.md

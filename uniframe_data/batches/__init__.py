@@ -6,7 +6,7 @@ This folder may use `common`, `files`, `storages` and uniframe_interface.
 """
 
 from ._align import align, channels_to_align
-from ._batch import Batch, BufferNode, batch_of, check_batch, node_of
+from ._batch import Batch, BufferNode, check_batch, node_of
 from ._combined import CombinedBatch
 from ._functions import (
     first_origin,
@@ -50,7 +50,6 @@ from .nodes import (
     check_index,
     common_space,
     descents,
-    episode_numbers,
     in_pieces,
     interleave,
     is_on_device,
@@ -101,7 +100,6 @@ __all__ = [
     "Write",
     "align",
     "aligned",
-    "batch_of",
     "below_views",
     "blank_out",
     "camera_paths",
@@ -111,7 +109,6 @@ __all__ = [
     "common_space",
     "descents",
     "encode_film",
-    "episode_numbers",
     "first_origin",
     "from_arrays",
     "in_pieces",

@@ -12,7 +12,7 @@ from uniframe_interface import ComputeBackend, Space, Transform, get_backend
 from uniframe_interface.arrays import Pattern, Tree, match_leaves
 from uniframe_interface.backends import backend_of, warn_if_traced
 
-from ..common import DataWarning
+from ..common import DataWarning, completely
 from .display import as_html, as_text
 from .nodes import (
     BufferLock,
@@ -312,11 +312,7 @@ def _write(batch: Batch, node: Node, index: Any, values: Tree) -> None:
         value = value.reshape((rows.size, *batch.space.leaves[path].shape))
         leaves[path] = backend_of(value).take_rows(value, rows.size - 1 - from_end)
     writes = node.route_write(distinct, leaves)
-    try:
-        _carry_out(writes)
-    except KeyboardInterrupt:
-        _carry_out(writes)  # Writing twice does no harm, and no row is left with only some of its keys new.
-        raise
+    completely(lambda: _carry_out(writes))  # So that no row is left with only some of its keys new.
 
 
 def _carry_out(writes: list[Write]) -> None:

@@ -135,7 +135,8 @@ class SliceStackBatch(Batch):
             tree of masks that mirrors the keys.
         seconds: Whether the offsets are times, in whole steps of each source's rate. If the source has a `timestamp`
             key, each entry is the row nearest to its time, and is padding if no row is within about half a step.
-        fps: The rate for `seconds`, if the source states none.
+        fps: The rate for `seconds`, in place of the source's. Among combined sources of several rates, it is for
+            those that state none.
 
     Raises:
         KeyError: If a key of `offsets` is not there.

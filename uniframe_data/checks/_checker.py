@@ -61,8 +61,7 @@ class Checker:
         self.is_done = False
 
     def _rows(self, position: int) -> Rows:
-        episodes = self._batch.episodes
-        return episodes.starts[position] + np.arange(episodes.lengths[position])
+        return self._batch.episodes.parts.rows(position)
 
     def _read(self, paths: list[KeyPath], rows: Rows) -> dict[KeyPath, Host]:
         leaves = while_held(self._node.live, self._node.read, dict.fromkeys(paths, rows))
@@ -168,8 +167,8 @@ class Checker:
         findings += camera_findings(number, cameras, speed, self._thresholds)
         compared = np.linspace(0, len(rows) - 1, _FRAMES_TO_COMPARE).astype(int)
         look = np.concatenate([np.zeros(0), *(footage.patches[compared].ravel() for footage in cameras.values())])
-        has_task = tried(lambda: self._has_task(position, rows))
-        return findings, Summary(number, len(rows), digest, look.astype(np.float16), has_task)
+        has_task, is_task_unreadable = tried(lambda: (self._has_task(position, rows), False)) or (None, True)
+        return findings, Summary(number, len(rows), digest, look.astype(np.float16), has_task, is_task_unreadable)
 
     def of_episode(self, position: int) -> list[Finding]:
         """What the episode shows by itself. It is checked now, if it has not been."""

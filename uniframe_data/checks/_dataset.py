@@ -30,6 +30,7 @@ class Summary(NamedTuple):
     digest: bytes | None
     look: Host
     has_task: bool | None
+    is_task_unreadable: bool = False
 
 
 def odd_lengths(episodes: list[Summary], thresholds: Thresholds) -> Iterator[Finding]:
@@ -75,7 +76,9 @@ def _distance(first: Host, second: Host) -> float:
 
 def missing_tasks(episodes: list[Summary]) -> Iterator[Finding]:
     if any(episode.has_task is not None for episode in episodes):
-        for number, length, *_ in (episode for episode in episodes if not episode.has_task):
+        for number, length, *_ in (
+            episode for episode in episodes if not (episode.has_task or episode.is_task_unreadable)
+        ):
             yield Finding("missing_task", number, "task", range(length), "has no task text", "warning")
 
 

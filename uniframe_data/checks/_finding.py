@@ -58,9 +58,10 @@ class Thresholds:
         stuck: A dimension is stuck if it holds one value this many times longer than usual.
         idle: An episode's start or end is idle if the actions rest there this many times longer than usual.
         length: An episode is short or long if its length is this many robust deviations from the median.
-        time_gap: Time has a gap if it skips this many periods.
+        time_gap: Time has a gap if one step lasts more than this many periods.
         black: A picture is black if its brightest value is below this level.
-        least_steps: A camera must be frozen or duplicated for at least this many steps.
+        least_steps: The fewest steps for which a camera counts as frozen or duplicated, a joint as stuck, or an end
+            as idle.
         stats: Stored statistics are stale if they are off by this many standard deviations.
 
     Raises:

@@ -32,7 +32,9 @@ def register(commands: Any) -> None:
         metavar="KEY=NAME[:OPTION=VALUE,...]",
         help="choose storages, such as 'obs/*image=video' or cam=video:codec=av1,crf=30; other keys stay exact",
     )
-    parser.add_argument("--drop-episodes", type=episode_list, metavar="LIST", help="leave out these episodes")
+    parser.add_argument(
+        "--drop-episodes", type=episode_list, action="extend", metavar="LIST", help="leave out these episodes"
+    )
     parser.add_argument("--resize", type=_size, metavar="HEIGHTxWIDTH", help="scale all pictures")
     parser.add_argument(
         "--fps", type=float, help="state the rate of a dataset that has none, or align a robot log at this rate"

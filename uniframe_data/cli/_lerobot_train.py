@@ -15,7 +15,9 @@ def register(commands: Any) -> None:
         "--dataset.repo_id, --dataset.root and --policy.type; `lerobot-train --help` lists them.",
         allow_abbrev=False,
     )
-    parser.add_argument("--uniframe.fps", dest="fps", type=float, help="state the rate of a dataset that has none")
+    parser.add_argument(
+        "--uniframe.fps", dest="fps", type=float, help="use this rate, in place of any that the dataset states"
+    )
     parser.add_argument(
         "--uniframe.key_map",
         dest="key_map",

@@ -6,6 +6,7 @@ It uses only `uniframe_interface`.
 from uniframe_interface.interrupts import Latch, Lock, completely, locked, uninterrupted
 
 from . import step_names
+from ._arguments import as_index, at_least, positive
 from ._cores import cores_of_rank
 from ._errors import (
     ChangedFileError,
@@ -48,6 +49,8 @@ __all__ = [
     "UniframeError",
     "UnknownFormatError",
     "WriteError",
+    "as_index",
+    "at_least",
     "changed",
     "completely",
     "cores_of_rank",
@@ -57,6 +60,7 @@ __all__ = [
     "map_waiting",
     "naming_key",
     "need",
+    "positive",
     "ranges",
     "retire_helpers",
     "rows_within",

@@ -118,6 +118,7 @@ class WriteError(UniframeError, OSError):
 
     @staticmethod
     def of(error: OSError, path: Any) -> "WriteError":
+        """The WriteError for an error of the system, with its `errno`."""
         result = WriteError(f"cannot be written: {error.strerror or error}", path)
         result.errno = error.errno
         return result

@@ -75,6 +75,10 @@ class Parts:
         self._searched = 0
         self._buckets: tuple[int, Rows] | None = None
 
+    def rows(self, number: int) -> Rows:
+        """Those of one part."""
+        return np.arange(self.starts[number], self.ends[number])
+
     @functools.cached_property
     def lengths(self) -> Rows:
         """Worked out on demand, which spares a copy in opening a dataset of a million episodes."""

@@ -12,6 +12,7 @@ from uniframe_interface import Resize
 from uniframe_interface.arrays import Pattern
 
 from ..batches import Batch, Descent, check_index, descents, node_of, pictures
+from ..common import as_index
 from ..files import PathLike, SourceFile, absolute, is_url, locate
 from ..formats import open_dataset
 from ._merge import is_merged, merge, numbered_anew
@@ -63,12 +64,6 @@ def _with_keys(batch: Batch, keys: Any) -> Batch:
     return batch.select(*keys) if isinstance(keys, list) else batch.select(keys)
 
 
-def _as_index(episodes: Any) -> Any:
-    if isinstance(episodes, set | frozenset):
-        return sorted(episodes)
-    return list(episodes) if isinstance(episodes, tuple) else episodes
-
-
 def _open(source: Source, keys: Any, resize: tuple[int, int] | None, options: dict[str, Any]) -> Batch:
     if isinstance(source, Batch):
         batch = source.to("numpy") if keys is None else _with_keys(source.to("numpy"), keys)
@@ -109,8 +104,8 @@ def gather(
 ) -> Gathered:
     """`episodes` and `drop` count the episodes of all the sources, end to end."""
     _check_options(sources, options)
-    episodes = _as_index(episodes)
-    drop = _as_index(drop)
+    episodes = as_index(episodes)
+    drop = as_index(drop)
     if episodes is not None and len(sources) == 1 and drop is None and not isinstance(sources[0], Batch):
         options = options | {"episodes": episodes}  # Then the others need not have their files.
         episodes = None

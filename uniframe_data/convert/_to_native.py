@@ -9,7 +9,7 @@ from uniframe_interface.arrays import KeyPath, is_under, path_text
 
 from ..batches import Batch, next_values
 from ..common import PathTakenError
-from ..datasets import MANIFEST, ConversionWriter, read_manifest, splits_as_runs
+from ..datasets import BUILT_IN_METADATA, MANIFEST, ConversionWriter, read_manifest, splits_as_runs
 from ..files import writing
 from ..formats import open_to_inspect
 from ..storages import Choices, DictColumn, StorageSpec, assign, chosen_nodes
@@ -22,7 +22,6 @@ from ._side_files import NATIVE_FOLDER, write_side_files
 from ._sources import Gathered
 from ._storages import storage_for_copy
 
-_OF_THE_SOURCE = ("format", "version", "fps", "splits")
 _MOST_TASKS = 1000
 
 
@@ -40,7 +39,7 @@ def _choose(source: Batch, storage: Choices) -> tuple[dict[KeyPath, StorageSpec]
 
 
 def _metadata_to_keep(source: Batch) -> dict[str, Any]:
-    metadata = {name: value for name, value in source.metadata.items() if name not in _OF_THE_SOURCE}
+    metadata = {name: value for name, value in source.metadata.items() if name not in BUILT_IN_METADATA}
     # Each commit writes the manifest whole. The key `task` has the texts, so only annotations need a long list.
     if len(task_list(source)) > _MOST_TASKS and has_task_texts(source) and not annotation_keys(source):
         del metadata["tasks"]

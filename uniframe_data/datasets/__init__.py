@@ -28,10 +28,11 @@ from ._manifest import (
     splits_as_runs,
     splits_of,
 )
-from ._metadata import check_metadata, from_plain, to_plain
+from ._metadata import BUILT_IN_METADATA, check_metadata, from_plain, to_plain
 from ._writer import DatasetWriter
 
 __all__ = [
+    "BUILT_IN_METADATA",
     "COLUMNS",
     "DATASET_FORMAT",
     "EDITS_FOLDER",

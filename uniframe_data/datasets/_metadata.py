@@ -11,6 +11,9 @@ import numpy as np
 from uniframe_interface.arrays import as_dtype, is_numeric
 from uniframe_interface.backends import framework_of, to_host
 
+# In an opened dataset's metadata, these describe how it is stored. They are not copied or edited as the rest is.
+BUILT_IN_METADATA = ("format", "version", "fps", "splits")
+
 
 def to_plain(value: Any, where: str = "metadata") -> Any:
     if isinstance(value, np.generic) or (framework_of(value) and not value.ndim):

@@ -33,7 +33,7 @@ from ..storages import (
 from ._channels import ChannelDrafts, choices_for
 from ._committer import Commit, Committer
 from ._draft import Draft, Workers
-from ._metadata import check_metadata
+from ._metadata import check_metadata, from_plain, to_plain
 from ._store import Store
 
 _RESERVED_METADATA = ("format", "version", "fps")
@@ -108,7 +108,7 @@ class DatasetWriter:
         self._had_channels = bool(self._store.channels)
         self._process = os.getpid()
         self._match_existing(fps, space)
-        self._store.commit(metadata=self._store.manifest["metadata"] | metadata)
+        self._store.commit(metadata=to_plain(from_plain(self._store.manifest["metadata"]) | from_plain(metadata)))
 
     def __setattr__(self, name: str, value: Any) -> None:
         # A subclass may have its own use for any attribute.

@@ -14,15 +14,13 @@ from uniframe_interface.arrays import KeyPath, Pattern, describe_key
 from ..batches import Batch, from_arrays
 from ..common import uninterrupted
 from ..convert import TASK
-from ..datasets import EDITS_LOG, MANIFEST, from_plain, revision_name, to_plain
+from ..datasets import BUILT_IN_METADATA, EDITS_LOG, MANIFEST, from_plain, revision_name, to_plain
 from ..files import PathLike, crc32, writing
 from ..storages import Choice
 from ._episodes import EpisodeChanges
 from ._held import Held
 from ._keys import KeyChanges, as_path
 from ._tasks import TaskList
-
-_OF_THE_DATASET_ITSELF = ("format", "version", "fps", "splits")
 
 
 def edit_dataset(path: PathLike) -> "DatasetEdit":
@@ -121,7 +119,7 @@ class DatasetEdit:
     def set_dataset_metadata(self, /, **entries: Any) -> None:
         """Sets entries of the metadata of the dataset as a whole."""
         self._check_open()
-        taken = [name for name in _OF_THE_DATASET_ITSELF if name in entries]
+        taken = [name for name in BUILT_IN_METADATA if name in entries]
         if taken:
             raise ValueError(f"the dataset's own {taken} would hide that metadata; give it another name")
         to_plain(entries)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..batches import check_index
+from ..common import as_index
 from ..datasets import Edits, Layout, Piece
 
 
@@ -51,8 +52,7 @@ class EpisodeChanges:
         return self._changes.setdefault(episode, _Change(0, int(self._layout.lengths[episode])))
 
     def drop(self, episodes: Any) -> None:
-        index = sorted(episodes) if isinstance(episodes, set | frozenset | tuple) else episodes
-        for episode in check_index(index, len(self._layout.lengths), "episodes").reshape(-1).tolist():
+        for episode in check_index(as_index(episodes), len(self._layout.lengths), "episodes").reshape(-1).tolist():
             self._of(episode).is_dropped = True
 
     def trim(self, episode: int, steps: range) -> None:

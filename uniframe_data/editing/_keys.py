@@ -104,7 +104,8 @@ class KeyChanges:
             if unwanted & set(leaves) and not unwanted >= set(leaves):
                 raise self._inseparable(part)
         self.space = self.space.with_only([leaf for leaf in self.space.leaves if leaf not in unwanted])
-        self.parts = {part: entry for part, entry in self.parts.items() if self._leaves_of_parts()[part]}
+        remaining = self._leaves_of_parts()
+        self.parts = {part: entry for part, entry in self.parts.items() if remaining[part]}
         self.last_values = [() if path in unwanted else path for path in self.last_values]
 
     def rename(self, names: Mapping[Any, Pattern]) -> None:

@@ -39,22 +39,22 @@ def _options_for(url: str, options: dict[str, Any]) -> dict[str, Any]:
     return {**options.pop("target_options", {}), **outermost, **inner} if protocols != ["file"] else {}
 
 
-def _locate_url(url: str, revision: str | None, options: dict[str, Any]) -> Path | StorePath:
+def _locate_url(url: str, revision: str | None, options: dict[str, Any], stream: bool) -> Path | StorePath:
     outer, _, inner = url.partition("::")
     protocol = _protocol_of(outer)
     if inner and protocol in _CACHES:
         # Our own cache does this job, and unlike fsspec's it notices when a file has changed.
-        return locate(inner, revision, _options_for(inner, options))
+        return locate(inner, revision, _options_for(inner, options), stream)
     if inner and protocol in _ARCHIVES:
         from ._archive import ArchiveStore
 
-        archive = SourceFile.at(locate(inner, revision, _options_for(inner, options)))
+        archive = SourceFile.at(locate(inner, revision, _options_for(inner, options), stream))
         options |= options.pop(protocol, {})
         return ArchiveStore(outer, archive, options).root_path()
     if protocol == "hf":
         from ._hub import hub_path
 
-        return hub_path(url, revision, options)
+        return hub_path(url, revision, options | ({"stream": True} if stream else {}))
     if revision is not None:
         raise ValueError(f"revision= is for hf:// datasets, not {url}")
     if protocol in _LOCAL:
@@ -79,8 +79,7 @@ def locate(
 ) -> Path:
     """A local path, or for a URL a StorePath. `stream` is for the Hub; all else is read by range in any case."""
     if is_url(path):
-        on_hub = {"stream": True} if stream and str(path).startswith("hf://") else {}
-        return cast(Path, _locate_url(str(path), revision, {**(storage_options or {}), **on_hub}))
+        return cast(Path, _locate_url(str(path), revision, dict(storage_options or {}), stream))
     if revision is not None:
         raise ValueError(f"revision= is for hf:// datasets, not {path}")
     if storage_options:

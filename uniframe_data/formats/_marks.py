@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import operator
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import numpy as np
 
 from uniframe_interface.arrays import Host, KeyPath, match_leaves, path_text
 
-from ..common import CorruptDataError, Rows, UnknownFormatError
+from ..common import CorruptDataError, Rows, UnknownFormatError, positive
 from ..common import step_names as names
 from ._base import OpenRequest
 
@@ -150,8 +149,8 @@ class EndFinder:
 
     def lengths(self) -> Rows:
         limit = self._request.option("max_episode_steps")
-        if limit is not None and operator.index(limit) < 1:
-            raise ValueError(f"max_episode_steps must be 1 or more, got {limit}")
+        if limit is not None:
+            positive("max_episode_steps", limit)
         given = {option: self._request.option(option) for option in MARK_OPTIONS}
         cuts_at_jumps = None if names_marks(self._request) else self._request.option("cut_at_jumps")
         if not self._steps:

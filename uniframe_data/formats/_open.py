@@ -60,7 +60,7 @@ def open_dataset(
         missing: "skip" leaves out episodes whose files are missing or cut short, which are otherwise an error.
         hwaccel: "auto", or a device such as "cuda", to decode video in hardware.
         allow_pickle: Whether keys of Python objects may be loaded, which lets the data run code.
-        video_size: A height and a width to scale video to as it is decoded.
+        video_size: A height and a width to scale video to as it is decoded, in video files and LeRobot datasets.
         revision: A branch, tag or commit on the Hub. For a native dataset, an integer opens it as it was after that
             many edits.
         storage_options: Options for the file system of a URL.
@@ -204,6 +204,8 @@ def _open_quietly(request: OpenRequest, backend: ComputeBackend) -> Batch:
     unused = request.unused_options()
     if unused:
         raise TypeError(f"{location} has the format {name}, for which open_dataset has no use for {unused}")
+    if request.video_size is not None and name in (*_OWN_FORMATS, "log"):
+        request.note(f"video_size= has no effect on the format {name}; map a Resize over the dataset instead")
     batch.metadata = {**batch.metadata, "format": name} | ({"pairing": pairing} if pairing else {})
     batch.space = with_named_slices(request, batch.space, batch.metadata.get("modality"))
     batch.read_node.is_remote = is_remote(location)

@@ -2,7 +2,6 @@
 
 import atexit
 import copy
-import operator
 import os
 import sys
 import warnings
@@ -16,7 +15,7 @@ from uniframe_interface.arrays import Tree
 from uniframe_interface.backends import BatchShare, warn_if_traced
 
 from ..batches import Batch, check_batch, is_live, is_on_device
-from ..common import completely
+from ..common import at_least, completely
 from ..samplers import Reader, Sampler, WithoutReplacementSampler, reader_of
 from ._epoch import Epoch, Settings
 from ._job import detected_share, place_among_ranks, place_among_workers
@@ -42,12 +41,6 @@ def _close_unfinished() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_unfinished.clear)
-
-
-def _at_least(minimum: int, name: str, value: int) -> int:
-    if operator.index(value) < minimum:
-        raise ValueError(f"{name} must be {minimum} or more, got {value}")
-    return int(value)
 
 
 @dataclass
@@ -90,7 +83,8 @@ class Loader:
         processes: Whether the workers are processes. They last until `close`, the end of a `with` block or that of the
             Loader.
         prefetch: How many batches are read ahead and moved to the Batch's device. The default is three, and more for
-            remote data or if a batch takes under a few milliseconds.
+            remote data or if a batch takes under a few milliseconds. It is never below the number of workers,
+            nor below six with blocks.
         pin_memory: Whether to pin torch's host tensors.
         pool_bytes: The size of the pool for `shuffle="blocks"`.
 
@@ -148,7 +142,7 @@ class Loader:
         if isinstance(rank, str) and (rank != "auto" or world_size != 1):
             raise ValueError(f"rank is a number, or 'auto' with no world_size; got {rank!r} and {world_size}")
         rank = 0 if rank is None or isinstance(rank, str) else rank
-        if not _at_least(0, "rank", rank) < _at_least(1, "world_size", world_size):
+        if not at_least(0, "rank", rank) < at_least(1, "world_size", world_size):
             raise ValueError(f"rank {rank} is not one of {world_size}")
         share = batch.backend.share_of_batch()
         if share is not None and share.spans_processes:
@@ -163,12 +157,12 @@ class Loader:
             sampler = None
             shuffle = shuffle or True  # The same thing, and so it is shared out among ranks.
         self._settings = Settings(
-            batch_size=_at_least(1, "batch_size", batch_size),
+            batch_size=at_least(1, "batch_size", batch_size),
             shuffle=shuffle,
-            seed=_at_least(0, "seed", seed),
+            seed=at_least(0, "seed", seed),
             rank=int(rank),
             world_size=int(world_size),
-            pool_bytes=_at_least(1, "pool_bytes", pool_bytes),
+            pool_bytes=at_least(1, "pool_bytes", pool_bytes),
             is_lazy=is_on_device(batch.backend),
         )
         self._reader: Reader | None = None if sampler is None and not self._is_live else reader_of(batch, sampler)
@@ -177,8 +171,8 @@ class Loader:
             self._check_sharding(share)
         if shuffle == "blocks" and self._reader is not None and not self._reader.can_draw_in_turn:
             warnings.warn(f"shuffle='blocks' has no effect where {sampler!r} chooses the steps itself", stacklevel=2)
-        workers = None if workers is None else _at_least(0, "workers", workers)
-        prefetch = None if prefetch is None else _at_least(1, "prefetch", prefetch)
+        workers = None if workers is None else at_least(0, "workers", workers)
+        prefetch = None if prefetch is None else at_least(1, "prefetch", prefetch)
         if self._reader is not None and not self._reader.is_stateless:
             workers = 0  # A batch that was drawn ahead would miss the newest rows and priorities.
         self._workers = plan_workers(batch, batch_size, workers, processes, prefetch, pin_memory, shuffle == "blocks")
@@ -265,9 +259,9 @@ class Loader:
         odd = [f"{name} {state.get(name)!r}, not {v!r}" for name, v in self._fixed().items() if state.get(name) != v]
         if odd:
             raise ValueError(f"the state is that of a Loader with {'; '.join(odd)}")
-        epoch = _at_least(0, "the epoch", state["epoch"])
-        position = _at_least(0, "the position", state["position"])
-        settings = replace(self._settings, seed=_at_least(0, "the seed", state["seed"]))
+        epoch = at_least(0, "the epoch", state["epoch"])
+        position = at_least(0, "the position", state["position"])
+        settings = replace(self._settings, seed=at_least(0, "the seed", state["seed"]))
 
         def restore() -> None:
             if self._reader is not None and "sampling" in state:
@@ -280,7 +274,7 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next iteration that epoch. If a state from within it has just been loaded, it goes on there."""
-        if _at_least(0, "the epoch", epoch) != self._next[0]:
+        if at_least(0, "the epoch", epoch) != self._next[0]:
             self._next = self._reached = int(epoch), 0
 
     @property
@@ -298,7 +292,7 @@ class Loader:
         if start is None:
             self.set_epoch(epoch)
             return
-        if _at_least(0, "the epoch", epoch) != start.place[0]:
+        if at_least(0, "the epoch", epoch) != start.place[0]:
             start.place = int(epoch), 0
         start.was_set = True
         self._next = self._reached = start.place

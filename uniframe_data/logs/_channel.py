@@ -33,8 +33,8 @@ Keys = dict[KeyPath, Storage]
 class Channels(Mapping[str, Batch]):
     """The topics of a log, as a mapping from each name to a Batch. `open_channels` returns it.
 
-    Each Batch has an episode for each recording. Its metadata has the message `type`, and `notes` on whatever is odd
-    about the topic. `unreadable` has the error of each topic that had to be left out.
+    Each Batch has an episode for each recording. For a log, its metadata has the message `type`, and `notes`
+    on whatever is odd about the topic. `unreadable` has the error of each topic that had to be left out.
 
     Examples:
         >>> with ud.DatasetWriter("run") as writer:

@@ -7,7 +7,7 @@ Timeline. Each shard of the Ray buffer is such a core too. A `SavedBuffer` reads
 It may use `samplers`, `batches`, `datasets`, `storages`, `files` and `common`.
 """
 
-from ._arguments import flatten_leading, infer_step_space, is_empty_and_untyped, positive
+from ._arguments import flatten_leading, infer_step_space, is_empty_and_untyped
 from ._base import BufferBase
 from ._blocks import MANIFEST as SAVE_MANIFEST
 from ._buffer import ReplayBuffer
@@ -27,5 +27,4 @@ __all__ = [
     "flatten_leading",
     "infer_step_space",
     "is_empty_and_untyped",
-    "positive",
 ]

@@ -1,7 +1,6 @@
 """Checks and reshapes what callers pass to any kind of buffer."""
 
 import math
-import operator
 
 import numpy as np
 
@@ -11,12 +10,6 @@ from uniframe_interface.arrays import Leaves, Tree, map_tree, tree_leaves
 from ..common import KeyNames
 from ..storages import Choices, space_of_first
 from ._layout import with_matching_observations
-
-
-def positive(name: str, value: int) -> int:
-    if operator.index(value) < 1:
-        raise ValueError(f"{name} must be 1 or more, got {value}")
-    return int(value)
 
 
 def infer_step_space(rows: Tree, axes: int, storage: Choices, names: KeyNames) -> Space:

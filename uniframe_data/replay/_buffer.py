@@ -9,7 +9,7 @@ from uniframe_interface import ComputeBackend, DictSpace, Space, get_backend
 from uniframe_interface.arrays import Tree, as_dict, path_text
 
 from ..batches import Batch, Node
-from ..common import KeyNames, uninterrupted
+from ..common import KeyNames, positive, uninterrupted
 from ..files import PathLike, absolute
 from ..samplers import (
     Sampler,
@@ -21,7 +21,6 @@ from ..samplers import (
     check_sampling_is_not_traced,
 )
 from ..storages import Choices, as_specs
-from ._arguments import positive
 from ._base import BufferBase
 from ._core import ReplayCore
 from ._memory import Memory
@@ -212,6 +211,7 @@ class ReplayBuffer(BufferBase):
 
     def clear(self) -> None:
         """Evicts every step. The keys stay, and no id is given twice."""
+        check_change_is_not_traced("clear")
         self._replay_core.call(self._replay_core.clear)
 
     def save(self, path: PathLike) -> None:

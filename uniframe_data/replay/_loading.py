@@ -100,7 +100,8 @@ def _new_buffer(kind: Any, manifest: Mapping[str, Any], **options: Any) -> Any:
     if issubclass(kind, InSharedMemory):
         options["writers"] = manifest["streams"] // (manifest["num_envs"] or 1)
         options = {name: value for name, value in options.items() if name != "storage" or value}
-        if options.pop("path") or options["writers"] == 1:
+        is_shared = manifest.get("is_shared", options["writers"] > 1)  # The first release did not say.
+        if options.pop("path") or not is_shared:
             raise ValueError("only a SharedReplayBuffer's save loads as one; extend() a new one with another's rows")
     buffer = kind(manifest["capacity"], manifest["num_envs"], **options)
     core_of(buffer).stream_count = manifest["streams"]

@@ -179,6 +179,7 @@ def _settings(core: ReplayCore) -> dict[str, Any]:
         "gamma": float(reader.gamma),
         "backend": [front.backend.name, front.backend.device_name],
         "is_mapped": core.memory.directory is not None,
+        "is_shared": core.memory.is_fixed,
         "sampler": sampler_to_json(reader.sampler),
         "random": reader.rng.bit_generator.state,
     }

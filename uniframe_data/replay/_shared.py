@@ -10,10 +10,10 @@ import numpy as np
 from uniframe_interface import ComputeBackend, Space
 
 from ..batches import Batch
+from ..common import positive
 from ..files import PathLike
 from ..samplers import Sampler, advice_for, check_change_is_not_traced
 from ..storages import Choices
-from ._arguments import positive
 from ._buffer import ReplayBuffer
 from ._limiter import Limiter
 from ._reading import core_of

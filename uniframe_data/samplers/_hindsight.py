@@ -116,7 +116,7 @@ class HindsightSampler(PrioritySettingsOfBase, WrapperSampler):
         """For each step, the one whose achieved goal it is given."""
         latest = timeline.ahead(ids, WHOLE_EPISODE)[0]
         if self.strategy == "final":
-            offsets = rng.integers(latest, latest + 1)
+            offsets = latest
         elif self.strategy == "future":
             offsets = rng.integers(0, latest + 1)
         else:

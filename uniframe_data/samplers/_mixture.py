@@ -55,7 +55,8 @@ class MixtureSampler(Sampler):
         weights: The share of each source. They may be set between samples. Without them, a source's share is in
             proportion to `len(source) ** (1 / temperature)`.
         samplers: A sampler for each source. Without one, a ReplayBuffer samples in its own way, and any other source
-            uniformly.
+            uniformly. If the Sampling has an `n_step`, a buffer is drawn from uniformly too; to keep the buffer's own
+            sampler, set `n_step` on the buffer instead.
         temperature: At 1, all rows are equally likely. A higher temperature moves towards equal shares.
 
     Raises:

@@ -1,6 +1,6 @@
 """Samplers of consecutive steps."""
 
-import operator
+import functools
 import warnings
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from uniframe_interface.arrays import Host
 
-from ..common import Rows
+from ..common import Rows, at_least, positive
 from ._base import Sampler, State, call_users_draw, overrides_draw
 from ._draw import Draw, NothingToSample, draw_until_allowed, first_ids
 from ._prioritized import PrioritizedSampler
@@ -18,20 +18,8 @@ from ._uniform import UniformSampler, uniform
 from ._wrapper import PrioritySettingsOfBase, WrapperSampler, layers_of
 
 
-def _length(name: str, length: int) -> int:
-    if operator.index(length) < 1:
-        raise ValueError(f"a {name} is 1 or more, got {length}")
-    return int(length)
-
-
-def _count(name: str, count: int) -> int:
-    if operator.index(count) < 0:
-        raise ValueError(f"a {name} is 0 or more, got {count}")
-    return int(count)
-
-
 def _length_or_none(name: str, length: int | None) -> int | None:
-    return None if length is None else _length(name, length)
+    return None if length is None else positive(name, length)
 
 
 class SliceSampler(PrioritySettingsOfBase, WrapperSampler):
@@ -59,9 +47,9 @@ class SliceSampler(PrioritySettingsOfBase, WrapperSampler):
 
     draws_single_steps = False
 
-    length = Checked(_length)
-    stride = Checked(_length)
-    burn_in = Checked(_count)
+    length = Checked(positive)
+    stride = Checked(positive)
+    burn_in = Checked(functools.partial(at_least, 0))
 
     def __init__(
         self,

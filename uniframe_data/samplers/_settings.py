@@ -32,7 +32,7 @@ class Checked(Generic[T]):
 def probability(name: str, value: float) -> float:
     if not 0 <= value <= 1:
         raise ValueError(f"the {name} is from 0 to 1, got {value}")
-    return value
+    return float(value)
 
 
 def check_assignment(owner: object, name: str, value: Any, fixed: Collection[str], unused: Mapping[str, str]) -> None:

@@ -23,6 +23,10 @@ _PICTURES_PER_PIECE = 16
 _BYTES_AT_ONCE = 4 << 20
 
 
+def _in_pieces(rows: Rows) -> list[Rows]:
+    return np.array_split(rows, -(-len(rows) // _PICTURES_PER_PIECE))
+
+
 def copied_pieces(column: Column, source: Storage, rows: Rows, link: bool = False) -> Iterable[Any] | None:
     """Pieces for `column` that hold these rows of `source` in their own encoding, if that can be done."""
     if isinstance(source, VideoStorage) and isinstance(column, VideoColumn):
@@ -33,8 +37,7 @@ def copied_pieces(column: Column, source: Storage, rows: Rows, link: bool = Fals
     if isinstance(source, ImageStorage) and isinstance(column, BlobColumn):
         codec = column.codec
         if isinstance(codec, PictureCodec) and codec.format == file_format(source):
-            spans = np.array_split(rows, -(-len(rows) // _PICTURES_PER_PIECE))
-            return (list(map(bytes, source.encoded_pictures(span) or [])) for span in spans)
+            return (list(map(bytes, source.encoded_pictures(part) or [])) for part in _in_pieces(rows))
     return None
 
 
@@ -56,8 +59,7 @@ def pieces_of_twin(column: Column, twin: Column, rows: Rows) -> Iterable[Any]:
     if isinstance(column, VideoColumn) and isinstance(twin, VideoColumn):
         return column.copied_pieces(twin.frames(), rows, twin.has_links())
     if isinstance(twin, BlobColumn) and isinstance(twin.codec, PictureCodec | PickleCodec):
-        parts_of_rows = np.array_split(rows, -(-len(rows) // _PICTURES_PER_PIECE))
-        return (list(map(bytes, twin.blobs.fetch(part))) for part in parts_of_rows)
+        return (list(map(bytes, twin.blobs.fetch(part))) for part in _in_pieces(rows))
     return encoded_pieces(column, twin.read, rows)
 
 

@@ -143,7 +143,8 @@ class Session:
             with edit_dataset(root) as edit:
                 if edit.revision != changes["revision"]:
                     raise ValueError("the dataset has been edited since this page was loaded; start the viewer again")
-                edit.drop_episodes(changes["drop"])
+                if changes["drop"]:
+                    edit.drop_episodes(changes["drop"])
                 for number, (start, stop) in changes["trim"].items():
                     edit.trim(int(number), start, stop)
                 for number, task in changes["task"].items():

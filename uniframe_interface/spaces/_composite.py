@@ -82,12 +82,15 @@ class DictSpace(CompositeSpace, tag="dict"):
         return self.contains(value)
 
     def keys(self) -> KeysView[str]:
+        """The names at this level."""
         return self._children.keys()
 
     def values(self) -> ValuesView[Space]:
+        """The space under each name."""
         return self._children.values()
 
     def items(self) -> ItemsView[str, Space]:
+        """Each name, with its space."""
         return self._children.items()
 
     def assemble(self, leaves: Leaves, prefix: KeyPath = ()) -> Tree:

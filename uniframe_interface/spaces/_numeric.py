@@ -70,10 +70,12 @@ class NumericSpace(LeafSpace):
 
     @property
     def low(self) -> Host:
+        """The lower bound of each entry, in the shape of a row."""
         return np.broadcast_to(self._low, self.shape)
 
     @property
     def high(self) -> Host:
+        """The upper bound of each entry, in the shape of a row."""
         return np.broadcast_to(self._high, self.shape)
 
     @property
@@ -136,10 +138,21 @@ class NumericSpace(LeafSpace):
 
     def flat_space_with(self, others: Iterable[Any], dtype: DType) -> "BoxSpace":
         leaves = [self, *others]
-        with np.errstate(over="ignore"):
-            low = np.concatenate([leaf.low.ravel().astype(dtype) for leaf in leaves])
-            high = np.concatenate([leaf.high.ravel().astype(dtype) for leaf in leaves])
+        lowest, highest = value_range(dtype)
+        low = np.concatenate([_flat_bound(leaf.low, dtype, lowest) for leaf in leaves])
+        high = np.concatenate([_flat_bound(leaf.high, dtype, highest) for leaf in leaves])
         return BoxSpace(low, high, dtype=dtype)
+
+
+def _flat_bound(bound: Host, dtype: DType, unbounded: Any) -> Host:
+    """A bound that an integer type cannot hold gives way to that type's own, since the values may still fit."""
+    if not is_integral(dtype):
+        with np.errstate(over="ignore"):
+            return bound.ravel().astype(dtype)
+    try:
+        return cast_exactly(bound.ravel(), dtype)
+    except ValueError:
+        return np.full(bound.size, unbounded, dtype)
 
 
 def is_integral(dtype: DType) -> bool:

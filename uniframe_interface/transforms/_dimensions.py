@@ -4,7 +4,7 @@ import operator
 
 import numpy as np
 
-from ..arrays import Array, Host, KeyPath, Tree, as_dtype, describe_key
+from ..arrays import Array, Host, KeyPath, Tree, as_dtype, describe_key, is_float
 from ..backends import backend_of
 from ..spaces import BoxSpace, DictSpace, LeafSpace, Space, as_array
 from ._axes import leading_shape
@@ -19,9 +19,7 @@ class VectorTransform(LeafTransform):
     """A transform of the last axis, which takes vectors of floats and windows of them."""
 
     def takes_leaf(self, space: LeafSpace, path: KeyPath) -> bool:
-        return (
-            super().takes_leaf(space, path) and bool(space.shape) and space.dtype.kind == "f" and len(space.shape) < 3
-        )
+        return super().takes_leaf(space, path) and bool(space.shape) and is_float(space.dtype) and len(space.shape) < 3
 
 
 class Slice(VectorTransform):

@@ -1,6 +1,7 @@
 """The arguments of transforms as standard JSON, and back."""
 
 import math
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -25,7 +26,9 @@ def to_plain(value: Any, transform_class: type[Any]) -> Any:
     if isinstance(value, tuple):
         return {"tuple": list(map(plain, value))}
     if isinstance(value, slice):
-        return {"slice": [value.start, value.stop, value.step]}
+        return {
+            "slice": [None if end is None else operator.index(end) for end in (value.start, value.stop, value.step)]
+        }
     if isinstance(value, list | range):
         return list(map(plain, value))
     if framework_of(value) is not None:

@@ -6,6 +6,7 @@ import pytest
 from helpers import numbered_frames
 
 import uniframe_data as ud
+import uniframe_interface as ui
 from uniframe_data.batches.nodes import _stats
 from uniframe_data.cli import main
 
@@ -83,3 +84,10 @@ def test_the_command(demo_dataset, capsys):
     np.testing.assert_allclose(mean, ud.open_dataset(demo_dataset, keys="hand")[:]["hand"].astype(float).mean(0))
     assert main(["stats", str(demo_dataset), "--keys", "hand"]) == 0
     assert f"{mean[0]:.5g}" in capsys.readouterr().out
+
+
+def test_the_cache_tells_a_key_that_was_filled_in_from_one_that_is_there(demo_dataset):
+    dataset = ud.open_dataset(demo_dataset, keys=["hand", "action"])
+    fill = ui.FillMissing(dataset.space)
+    assert np.allclose(dataset.map(fill).stats("hand")["hand"]["max"], dataset[:]["hand"].max(0))
+    assert not np.any(dataset.exclude("hand").map(fill).stats("hand")["hand"]["max"] > 0)

@@ -188,3 +188,19 @@ def test_the_findings_of_the_command_feed_an_edit(tmp_path, capsys):
     assert main(edit) == 0 and main(["check", data]) == 0
     assert ud.open_dataset(data).episodes.lengths.tolist() == lengths[:2] + lengths[3:]
     assert main(edit) == 1 and "check it again" in capsys.readouterr().err
+
+
+def test_a_task_that_cannot_be_read_is_not_called_missing():
+    class Damaged(ud.Storage):
+        space = ui.TextSpace()
+
+        def __len__(self):
+            return 6
+
+        def read(self, rows):
+            if (rows >= 3).any():
+                raise ud.CorruptDataError("is damaged", "tasks.bin")
+            return objects(["fold"] * len(rows))
+
+    findings = ud.check_dataset(ud.StorageBatch(ud.DictStorage({"task": Damaged()}), [3, 3]))
+    assert {(finding.kind, finding.episode) for finding in findings} == {("unreadable", 1)}

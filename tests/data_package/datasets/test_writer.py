@@ -230,3 +230,24 @@ def test_a_torch_tensordict_is_a_row(tmp_path):
         rows.zero_()
     for name in ("steps", "whole"):
         assert_same(ud.open_dataset(tmp_path / name)[:], {"n": np.arange(3), "obs": {"x": np.arange(3.0)}})
+
+
+@pytest.mark.parametrize(("first", "second"), [({"$schema": 1}, {"b": 2}), ({"b": 2}, {"$schema": 1})])
+def test_appending_joins_metadata_with_any_names(tmp_path, first, second):
+    for mode, metadata in (("create", first), ("append", second)):
+        with ud.DatasetWriter(tmp_path, mode=mode, metadata=metadata) as writer:
+            writer.add({"n": 1})
+    stored = ud.open_dataset(tmp_path).metadata
+    assert {name: stored[name] for name in stored.keys() - {"format", "version", "fps"}} == first | second
+
+
+def test_metadata_that_is_none_takes_the_default(tmp_path):
+    with ud.DatasetWriter(tmp_path) as writer:
+        for success in (True, None):
+            writer.add_episode({"n": np.arange(1)}, {"success": success})
+    assert ud.open_dataset(tmp_path).with_metadata("success", default=False)[:]["success"].tolist() == [True, False]
+
+
+def test_a_video_size_that_cannot_apply_is_not_passed_over(demo_dataset):
+    with pytest.warns(ud.DataWarning, match="video_size= has no effect"):
+        ud.open_dataset(demo_dataset, video_size=(8, 8))

@@ -235,3 +235,11 @@ def test_idle_ends_are_left_out_by_a_view():
     moving = ud.from_arrays({"action": action, "n": np.arange(15)}, [9, 3, 3]).without_idle("action")
     assert [moving.episode(number)[:]["n"].tolist() for number in (0, 1)] == [[3, 4, 5, 6], [12, 13, 14]]
     assert len(moving.episodes) == 2
+
+
+def test_episodes_to_drop_may_come_from_a_generator_or_from_repeated_flags(demo_dataset, tmp_path):
+    flags = ["--episodes", "0:6", "--drop-episodes", "1", "--drop-episodes", "2"]
+    assert main(["convert", str(demo_dataset), str(tmp_path / "data"), *flags]) == 0
+    with ud.edit_dataset(tmp_path / "data") as edit:
+        edit.drop_episodes(number for number in (0, 3))
+    assert_same(ud.open_dataset(tmp_path / "data")[:], ud.open_dataset(demo_dataset, episodes=[3, 4])[:])

@@ -249,6 +249,8 @@ def test_the_hub(tmp_path):
         assert_same(opened(episodes=[1], keys="action")[:]["action"], rows["action"][7:12])
         assert [name for name in hub.downloads if name.startswith("episode_")] == ["episode_000001.parquet"]
         assert frame_numbers(pickle.loads(pickle.dumps(opened(episodes=[1])))[0][CAMERA]) == 7
+        ud.convert_dataset(opened(episodes=[0]), tmp_path / "linked", link=True)
+        assert frame_numbers(ud.open_dataset(tmp_path / "linked")[:][CAMERA]).tolist() == list(range(7))
         assert len(opened(revision="v1")) == len(opened("robot@v1")) == 4
         with pytest.raises(ud.MissingFileError, match="no revision 'v9'"):
             opened(revision="v9")
@@ -318,6 +320,8 @@ def test_the_hub_streams_ranges(tmp_path, pauses, handler):
         hub.signature = "two"
         assert_same(dataset[77]["cam"], frames[77])
         assert_same(pickle.loads(pickle.dumps(dataset))[399]["cam"], frames[399])
+        chained = ud.open_dataset("simplecache::hf://datasets/lab/robot", storage_options={"hf": options}, stream=True)
+        assert_same(chained[5]["cam"], frames[5])
     assert not hub.downloads and not any(tokens) and cached_bytes(tmp_path / "our-cache") < frames.nbytes / 8
 
 

@@ -15,7 +15,7 @@ from helpers import CAMERA, assert_same, edit_json, frame_numbers, numbered_fram
 from stores import FlakyFileSystem, everything
 
 import uniframe_data as ud
-from uniframe_data.formats import _remembered
+from uniframe_data.formats import _remembered, opened_from
 from uniframe_data.formats.lerobot import _trusting
 from uniframe_data.storages.arrow import _numbers
 
@@ -183,3 +183,10 @@ def test_real_datasets_give_the_same_rows_when_they_are_trusted(real_data, monke
         assert_same(dataset[rows], checked[rows], root.name)
         trusted += b"UnseenEpisodes" in pickle.dumps(dataset)
     assert trusted
+
+
+def test_a_trusted_dataset_keeps_its_splits_and_the_numbers_of_its_episodes(root, tmp_path):
+    edit_json(root / "meta/info.json", lambda info: info.update(splits={"train": "0:20", "test": "20:24"}))
+    ud.convert_dataset(root, tmp_path / "native", keys=["action"])
+    assert ud.open_dataset(tmp_path / "native", split="test").episodes.lengths.tolist() == LENGTHS[20:]
+    assert opened_from(ud.open_dataset(root, episodes=[9, 2])).positions.tolist() == [9, 2]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import uniframe_data as ud
+from uniframe_data.formats import opened_from
 
 spaces = pytest.importorskip("gymnasium.spaces")
 pytest.importorskip("minari")
@@ -63,3 +64,9 @@ def test_a_space_that_does_not_describe_the_rows(tmp_path, space):
     edit_metadata(tmp_path, lambda metadata: metadata.update(observation_space=json.dumps(space)))
     with pytest.warns(ud.DataWarning, match="'observations'"):
         assert np.array_equal(ud.open_dataset(tmp_path)[:]["observations"], OBSERVATIONS[:2].reshape(2, 6))
+
+
+@pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
+def test_chosen_episodes_keep_their_numbers(tmp_path, data_format):
+    write(tmp_path, data_format, {}, {}, {})
+    assert opened_from(ud.open_dataset(tmp_path, episodes=[2])).positions.tolist() == [2]

@@ -153,6 +153,7 @@ def test_metadata_of_every_kind(tmp_path):
         (None, "toy-{}.tfrecord-00000-of-00001"),
         (None, "re-named-{}.tfrecord-00000-of-00001"),
         ("{SPLIT}/{DATASET}.{FILEFORMAT}-{SHARD_X_OF_Y}", "{}/toy.tfrecord-00000-of-00001"),
+        ("{SPLIT}/{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}", "{0}/toy-{0}.tfrecord-00000-of-00001"),
         ("{SPLIT}_{SHARD_INDEX}.{FILEFORMAT}", "{}_00000.tfrecord"),
     ],
 )

@@ -89,6 +89,16 @@ def test_each_shard_draws_with_a_copy_of_any_sampler(cluster):
     buffer.close()
 
 
+def test_goals_need_as_many_steps_as_on_a_local_buffer(cluster):
+    with pytest.raises(ValueError, match="prefetch must be 0 or more"):
+        RayReplayBuffer(100, prefetch=-1)
+    buffer = RayReplayBuffer(100, sampler=ud.GoalSampler(), shards=1)
+    buffer.extend(obs=np.arange(5.0))
+    buffer.flush()
+    assert buffer.can_sample(5) and not buffer.can_sample(6)
+    buffer.close()
+
+
 def test_interrupts_and_settings(cluster):
     buffer = RayReplayBuffer(999, seed=0, sampler=ud.PrioritizedSampler(), shards=1, insert_batch=1, prefetch=0)
     buffer.extend(n=[])

@@ -115,3 +115,10 @@ def test_other_data_is_not_overwritten(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(FileExistsError):
         filled(9, 5).save(tmp_path)
+
+
+def test_a_sampler_with_numpy_settings_is_saved(tmp_path):
+    buffer = ud.ReplayBuffer(10, sampler=ud.GoalSampler(gamma=np.float32(0.5)))
+    buffer.extend(obs=np.arange(4.0))
+    buffer.save(tmp_path / "buffer")
+    assert ud.ReplayBuffer.load(tmp_path / "buffer").sampler.gamma == 0.5

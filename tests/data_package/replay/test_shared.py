@@ -138,3 +138,10 @@ def test_bad_use_is_named():
     with pytest.raises(ValueError, match="'obs' has shape"):
         buffer.add(**step_of(0, 1, 4))
     assert len(buffer) == 1
+
+
+def test_a_buffer_for_one_writer_loads_again(tmp_path):
+    buffer = ud.SharedReplayBuffer(10, writers=1)
+    buffer.extend(n=np.arange(4))
+    buffer.save(tmp_path / "buffer")
+    assert ud.SharedReplayBuffer.load(tmp_path / "buffer")[:]["n"].tolist() == [0, 1, 2, 3]

@@ -106,3 +106,17 @@ def test_bad_options_are_refused_before_anything_is_written(tmp_path, options):
     with pytest.raises(ValueError):
         stored(tmp_path / "a", numbered_frames(1), **options)
     assert not (tmp_path / "a").exists()
+
+
+def test_a_numpy_rate_and_a_preset_of_zero_reach_the_encoder(tmp_path):
+    frames = numbered_frames(8)
+    space = ui.infer_space(frames, batched=True)
+    written = {}
+    for preset in (0, "ultrafast", None):
+        storage = ud.VideoStorage.create(space, tmp_path / str(preset), fps=np.float32(25), preset=preset)
+        storage.append(frames)
+        storage.flush()
+        (file,) = (tmp_path / str(preset)).rglob("*.mp4")
+        with av.open(str(file)) as container:
+            written[preset] = container.streams.video[0].codec_context.extradata  # It differs between presets.
+    assert written[0] == written["ultrafast"] != written[None]

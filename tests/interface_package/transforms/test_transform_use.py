@@ -4,6 +4,7 @@ import copy
 import itertools
 import json
 
+import ml_dtypes
 import numpy as np
 import pytest
 from helpers import assert_same, host, tree_map
@@ -299,3 +300,23 @@ def test_the_apply_of_a_subclass_is_not_passed_over():
     rows = {"a": np.arange(3), "b": np.arange(3)}
     result = NegatingCast("float32").on("a")(rows)
     assert result["a"].tolist() == [0, -1, -2] and result["b"].tolist() == [0, 1, 2]
+
+
+def test_bfloat16_vectors_are_padded_as_other_floats_are():
+    rows = {"narrow": np.ones((2, 3), ml_dtypes.bfloat16), "wide": np.ones((2, 3), np.float32)}
+    padded = ud.from_arrays(rows).map(ui.Pad(5))[:]
+    assert_same(padded, {key: np.pad(values, ((0, 0), (0, 2))) for key, values in rows.items()})
+
+
+def test_flattening_to_a_narrower_integer_goes_by_the_values():
+    flat = ud.from_arrays({"n": np.array([[1, -2]])}).map(ui.Flatten(dtype="int32"))
+    assert_same(flat[:], np.array([[1, -2]], np.int32))
+    assert flat.space.contains(flat[0])
+    with pytest.raises(ValueError, match="'n'"):
+        ud.from_arrays({"n": np.array([[1 << 40, 0]])}).map(ui.Flatten(dtype="int32"))[:]
+
+
+def test_a_slice_with_numpy_ends_saves():
+    saved = json.dumps(ui.Slice(slice(np.int64(1), np.int64(3))).to_json())
+    batch = ud.from_arrays({"x": np.arange(5.0)[None]})
+    assert batch.map(ui.Transform.from_json(json.loads(saved)))[0]["x"].tolist() == [1, 2]

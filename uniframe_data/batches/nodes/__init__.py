@@ -13,7 +13,7 @@ from ._combined import CombinedNode, common_space, interleave
 from ._derived import with_indices, with_lookup, with_metadata, with_returns
 from ._device import in_backend, is_on_device
 from ._episodes import Describe, Episodes, cut_from
-from ._idle import episode_numbers, moving_steps, rest_tolerance, sampled_episodes, without_idle
+from ._idle import moving_steps, rest_tolerance, sampled_episodes, without_idle
 from ._index import check_index
 from ._live import BufferLock, while_held
 from ._mapping import map_node
@@ -74,7 +74,6 @@ __all__ = [
     "common_space",
     "cut_from",
     "descents",
-    "episode_numbers",
     "filter_episodes",
     "first_storage",
     "has_timestamps",

@@ -44,8 +44,8 @@ def _in_memory(node: Node, path: KeyPath) -> Storage:
         return _decoded(node, path, leaf, origin)
     episodes = node.episodes
     parts = []
-    numbers = np.flatnonzero(episodes.lengths)
-    origins = ((n, node.origin(path, np.arange(episodes.lengths[n]) + episodes.starts[n])) for n in numbers)
+    numbers = np.flatnonzero(episodes.lengths).tolist()
+    origins = ((n, node.origin(path, episodes.parts.rows(n))) for n in numbers)
     for storage, run in itertools.groupby(origins, lambda pair: pair[1] and pair[1][0]):
         chosen, stored = zip(*((number, found and found[1]) for number, found in run), strict=True)
         kept = storage.copy_to_memory(np.concatenate(stored)) if isinstance(storage, Storage) else None

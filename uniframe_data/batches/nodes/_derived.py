@@ -63,7 +63,8 @@ class _MetadataColumn:
 
     def _stated(self, episode: int) -> Any:
         metadata = self._node.episodes.metadata(episode)
-        value = metadata.get(self._name, self._default)
+        stated = metadata.get(self._name)
+        value = self._default if stated is None else stated
         if value is None:
             raise KeyError(f"episode {episode} has no {self._name!r} among {list(metadata)}; pass default=")
         return value

@@ -39,10 +39,12 @@ class Episodes:
 
     @property
     def starts(self) -> Rows:
+        """The first row of each episode."""
         return _read_only(self.parts.starts)
 
     @property
     def lengths(self) -> Rows:
+        """The number of steps in each episode."""
         return _read_only(self.parts.lengths)
 
     def __len__(self) -> int:

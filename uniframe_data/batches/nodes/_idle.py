@@ -19,7 +19,7 @@ _SHARE_OF_RANGE = 0.01
 
 def episode_numbers(node: Node, paths: list[KeyPath], episode: int) -> Host:
     """These keys of an episode side by side, as float64."""
-    rows = np.arange(node.episodes.lengths[episode]) + node.episodes.starts[episode]
+    rows = node.episodes.parts.rows(episode)
     leaves = node.read(dict.fromkeys(paths, rows))
     return np.hstack([to_host(leaves[path]).reshape(len(rows), -1).astype(float) for path in paths])
 

@@ -52,7 +52,7 @@ class MapNode(ComputedNode):
         if isinstance(fn, Transform):
             if is_built_in(fn):
                 self._input = self._input.with_only(fn.leaves_read(self._input))
-            self._made_by = Recipe(fn, inputs)
+            self._made_by = Recipe(fn, inputs, list(inputs))
             self.computes_in_backend = type(fn) is not RelativeActions  # Its many small steps are quickest in numpy.
             self._output = fn.output_space(self._input)
         elif callable(fn):

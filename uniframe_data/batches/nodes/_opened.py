@@ -12,6 +12,7 @@ from ...storages import Storage
 from ._assembled import AssembledNode
 from ._node import Node
 from ._opened_from import OpenedFrom
+from ._pictures import first_storage
 
 
 class Descent(NamedTuple):
@@ -47,9 +48,9 @@ def source_numbers(node: Node) -> Rows:
 
 def storages_below(node: Node, path: KeyPath) -> Iterator[Storage]:
     """The storages that a leaf is read or worked out from, as far as its name or its route tells."""
-    origin = node.origin(path, np.zeros(1, np.int64)) if len(node) else None
-    if origin is not None:
-        yield origin[0]
+    storage = first_storage(node, path)
+    if storage is not None:
+        yield storage
     if isinstance(node, AssembledNode):
         source = node.sources[path]
         if source.path is not None:

@@ -12,8 +12,7 @@ import numpy as np
 
 from uniframe_interface.arrays import Host, KeyPath, Pattern, is_numeric, match_leaves, path_text
 from uniframe_interface.backends import to_host
-from uniframe_interface.spaces import LeafSpace
-from uniframe_interface.transforms import looks_like_pictures
+from uniframe_interface.transforms import is_channels_first, is_picture
 
 from ...common import DataWarning, Permutation, Rows, some_of, spans
 from ...files import cache_path, replacing
@@ -32,10 +31,6 @@ _CHUNK_BYTES = 4 << 20
 
 def _sample(size: int, count: int) -> Rows:
     return np.arange(size) if size <= count else np.sort(Permutation(size, (0,))(np.arange(count)))
-
-
-def _is_channels_first(leaf: LeafSpace) -> bool:
-    return str(getattr(leaf, "kind", "")).endswith("-chw")
 
 
 def _chunks(node: Node, paths: list[KeyPath], rows: Rows | None) -> Iterator[tuple[Rows, dict[KeyPath, Host]]]:
@@ -66,12 +61,12 @@ def _of_pictures(node: Node, path: KeyPath, frames: int) -> Figures:
     leaf = node.space.leaves[path]
     rows = _sample(len(node), frames)
     count = 0
-    channels = leaf.shape[-3 if _is_channels_first(leaf) else -1]
+    channels = leaf.shape[-3 if is_channels_first(leaf) else -1]
     is_whole = leaf.dtype in (np.uint8, np.uint16)
     gathered = Histogram(channels, 256**leaf.dtype.itemsize) if is_whole else Moments((channels,))
     step = len(rows) * math.prod(leaf.shape) // channels // _MOST_QUANTILE_ROWS + 1
     for span, chunk in _chunks(node, [path], rows):
-        values = np.moveaxis(chunk[path], -3, -1) if _is_channels_first(leaf) else chunk[path]
+        values = np.moveaxis(chunk[path], -3, -1) if is_channels_first(leaf) else chunk[path]
         padding = node.padding(path, span)
         if padding is not None:
             values = values[~padding]
@@ -80,7 +75,7 @@ def _of_pictures(node: Node, path: KeyPath, frames: int) -> Figures:
         gathered.add(
             pixels if len(pixels) or is_whole else np.full((1, channels), np.nan), None, slice(None, None, step | 1)
         )
-    shape = (channels, 1, 1) if _is_channels_first(leaf) else (channels,)
+    shape = (channels, 1, 1) if is_channels_first(leaf) else (channels,)
     return {name: value.reshape(shape) for name, value in gathered.result().items()} | {
         "count": count,
         "quantile_rows": count,
@@ -100,7 +95,7 @@ def _plain(figures: Figures) -> Figures:
 
 def measure(node: Node, paths: list[KeyPath], frames: int) -> dict[KeyPath, Figures]:
     leaves = node.space.leaves
-    shown = [path for path in paths if looks_like_pictures(leaves[path]) or _is_channels_first(leaves[path])]
+    shown = [path for path in paths if is_picture(leaves[path])]
     numbers = [path for path in paths if path not in shown]
     found = (_of_numbers(node, numbers) if numbers else {}) | {path: _of_pictures(node, path, frames) for path in shown}
     return {path: _plain(found[path]) for path in paths}

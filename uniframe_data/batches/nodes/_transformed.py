@@ -53,7 +53,7 @@ def _routed(node: Node, transform: RoutedTransform, keys: Pattern | Iterable[Pat
     view = AssembledNode(node, space_of(routes, node.space), sources)
     view.is_on_device = is_on_device(node.backend)
     view.computes_in_backend = view.is_on_device and not is_built_in(transform)
-    view.made_by = Recipe(transform, keys)
+    view.made_by = Recipe(transform, keys, list(node.space.leaves))
     if isinstance(transform, RandomTransform) and transform.is_drawing():
         view.stream = transform.stream_after(_streams_below(node))
         view.noise = partial(_noise, transform, view.stream.turn)

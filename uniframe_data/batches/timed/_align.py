@@ -59,7 +59,7 @@ class Alignment:
 
 def times_of(node: Node, episode: int) -> tuple[Rows, Rows]:
     """An episode's rows in the order of their times, and those times."""
-    rows = node.episodes.starts[episode] + np.arange(node.episodes.lengths[episode])
+    rows = node.episodes.parts.rows(episode)
     times = to_host(node.read({TIME: rows})[TIME]).reshape(-1).astype(np.int64, copy=False)
     if (times[1:] < times[:-1]).any():
         order = times.argsort(kind="stable")

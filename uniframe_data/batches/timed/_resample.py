@@ -37,7 +37,7 @@ def _rows_and_times(node: Node, episode: int, period: Fraction) -> tuple[Rows, R
     if _has_nanoseconds(node):
         rows, times = times_of(node, episode)
         return rows, times - times[0]
-    rows = node.episodes.starts[episode] + np.arange(node.episodes.lengths[episode])
+    rows = node.episodes.parts.rows(episode)
     seconds, error = _seconds(node, rows, episode)
     times = np.rint(seconds * SECOND).astype(np.int64)
     ticks = tick_times(np.rint(times / float(period)).astype(np.int64), period)

@@ -56,7 +56,7 @@ class EpisodeWriter:
         self._renamed = Batch(AssembledNode(node_of(source), DictSpace({key.name: key.leaf for key in keys}), sources))
 
     def _rows(self, episode: int) -> Rows:
-        return self._source.episodes.starts[episode] + np.arange(self._source.episodes.lengths[episode])
+        return self._source.episodes.parts.rows(episode)
 
     def _values(self, key: Key, rows: Rows) -> Any:
         return to_host(read_leaves(self._source.select(key.path), rows)[key.path])

@@ -10,13 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...batches import CONVENTIONS, Batch
-from ...datasets import to_plain
+from ...datasets import BUILT_IN_METADATA, to_plain
 from ...formats.lerobot import EXTRAS, MODALITY
 from .._numbering import TASK, Note, has_task_texts, task_list
 from ._keys import Key
 from ._layout import CHUNK_SIZE, DATA_PATH, FILE_MEGABYTES, V2_DATA_PATH, V2_VIDEO_PATH, VIDEO_PATH
 
-_OF_THE_SOURCE = ("format", "version", "fps", "splits")
 _OF_LEROBOT_EPISODES = ("episode_index", "tasks", "task", "length")
 # LeRobot reads the tasks with pandas, and takes the text from the index.
 _TASK_FRAME = {
@@ -104,7 +103,7 @@ class Description:
 
     def __init__(self, source: Batch, keys: list[Key], splits: dict[str, list[int]], note: Note) -> None:
         self._source = source
-        rest = {name: value for name, value in source.metadata.items() if name not in _OF_THE_SOURCE}
+        rest = {name: value for name, value in source.metadata.items() if name not in BUILT_IN_METADATA}
         if task_list(source):
             del rest["tasks"]
         self._robot = rest.pop("robot_type", None) if isinstance(rest.get("robot_type"), str | None) else None

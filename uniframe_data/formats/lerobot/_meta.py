@@ -8,17 +8,15 @@ from typing import Any
 
 from uniframe_interface import Space
 
-from ...common import CorruptDataError, MissingFileError, UnknownFormatError
+from ...common import CorruptDataError, UnknownFormatError
 from ...datasets import from_plain
 from ...files import SourceFile, is_there, read_json, read_json_lines, walk
 from ...storages.arrow.tables import opened
 from ...storages.video import VIDEO_SUFFIXES
-from .._base import OpenRequest
+from .._base import DATA_FAULTS, OpenRequest
 from ._names import EXTRAS, MODALITY
 from ._values import as_number, as_whole
 
-# What a file's content or absence causes. A disk or a server that fails is none of these, and is never passed over.
-DATA_FAULTS = (MissingFileError, CorruptDataError, UnknownFormatError)
 EPISODE_FILE = re.compile(r"episode[_-]?(\d{1,18})\.\w+", re.IGNORECASE)
 
 _VERSIONS = ("v2.0", "v2.1", "v3.0")

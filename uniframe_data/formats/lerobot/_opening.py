@@ -13,9 +13,9 @@ from ...common import CorruptDataError, UniframeError, UnknownFormatError, namin
 from ...storages import CodedText, DictStorage, EpisodeText, ImageStorage, Storage, VideoStorage, picture_space
 from ...storages.arrow.tables import Table, is_encoded, open_column
 from ...storages.video import Clip, Frames, frames_in
-from .._base import DatasetParts, OpenRequest
+from .._base import DATA_FAULTS, DatasetParts, OpenRequest
 from ._depth import DepthVideo
-from ._meta import DATA_FAULTS, Meta, only_text
+from ._meta import Meta, only_text
 from ._rows import EpisodeRows, RowFinder
 from ._values import as_whole
 from ._videos import VideoFinder

@@ -15,8 +15,8 @@ from uniframe_interface.arrays import Host
 from ...common import CorruptDataError, MissingFileError, Rows, UniframeError, run_parallel, run_starts, some_of
 from ...files import SourceFile, is_remote
 from ...storages.arrow.tables import Footer, Range, element_type, opened, to_numpy
-from .._base import OpenRequest
-from ._meta import DATA_FAULTS, Meta
+from .._base import DATA_FAULTS, OpenRequest
+from ._meta import Meta
 from ._pairing import rounding_of
 from ._paths import PathTemplate, files_by_episode, pick_file
 

@@ -16,8 +16,8 @@ from ...common import run_parallel
 from ...files import inside, is_remote, names_in, status_of
 from ...storages.arrow.tables import Layout, Table
 from ...storages.video import Frames, frames_of
-from .._base import DatasetParts, OpenRequest
-from ._meta import DATA_FAULTS, Meta
+from .._base import DATA_FAULTS, DatasetParts, OpenRequest
+from ._meta import Meta
 from ._opening import Opening, episode_task, splits_of
 from ._paths import PathTemplate
 from ._unseen import UnseenEpisodes
@@ -157,4 +157,5 @@ def open_trusting(request: OpenRequest) -> DatasetParts | None:
     except (_Distrust, *DATA_FAULTS):
         return None
     request.notes += attempt.notes
+    request.choice = attempt.choice
     return contents

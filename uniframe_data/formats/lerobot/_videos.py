@@ -7,9 +7,9 @@ from pathlib import Path
 from ...common import MissingFileError, UniframeError, run_parallel, some_of
 from ...files import SourceFile, is_remote
 from ...storages.video import Clip, track_tables
-from .._base import OpenRequest
+from .._base import DATA_FAULTS, OpenRequest
 from ._clips import Remarks, VideoFile, timing_of
-from ._meta import DATA_FAULTS, Meta
+from ._meta import Meta
 from ._pairing import LONGER
 from ._paths import PathTemplate, files_by_episode, pick_file
 from ._rows import EpisodeRows, RowFinder

@@ -8,8 +8,8 @@ import numpy as np
 from uniframe_interface.arrays import Host
 
 from ...files import is_there, read_json, read_json_lines
-from .._base import OpenRequest
-from ._meta import DATA_FAULTS, Meta
+from .._base import DATA_FAULTS, OpenRequest
+from ._meta import Meta
 
 Figures = dict[str, Host]
 

@@ -85,7 +85,10 @@ def open_minari(request: OpenRequest) -> DatasetParts:
     has_tables = not is_there(folder / HDF5_FILE) and (folder / "0").is_dir()
     kind = metadata.get("data_format", "arrow" if has_tables else "hdf5")
     if kind == "hdf5":
-        contents = open_hdf5(replace(request, path=folder / HDF5_FILE, format="minari"))
+        of_file = replace(request, path=folder / HDF5_FILE, format="minari")
+        contents = open_hdf5(of_file)
+        request.choice = of_file.choice
+        request.is_self_contained = of_file.is_self_contained
     elif kind in ("arrow", "parquet"):
         contents = _open_tables(request, folder, metadata)
     else:

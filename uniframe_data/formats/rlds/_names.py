@@ -47,8 +47,12 @@ def _pattern(template: str, split: str) -> re.Pattern[str]:
         "{NUM_SHARDS}": r"(?P<total>\d+)",
     }
     pieces = re.split(r"(\{\w+\})", template.replace("{SHARD_X_OF_Y}", "{SHARD_INDEX}-of-{NUM_SHARDS}"))
-    # A field that comes again is matched as plain text, since a pattern names each group once.
-    return re.compile("".join(fields.pop(piece, "") or re.escape(piece) for piece in pieces))
+    pattern = ""
+    for piece in pieces:
+        pattern += fields.get(piece) or re.escape(piece)
+        if piece in ("{SHARD_INDEX}", "{NUM_SHARDS}"):
+            fields[piece] = r"\d+"  # A pattern names each group once.
+    return re.compile(pattern)
 
 
 def _shard_file(path: Path, split: str, match: re.Match[str]) -> ShardFile:

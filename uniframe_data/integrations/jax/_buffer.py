@@ -11,8 +11,7 @@ from uniframe_interface import DictSpace, Space
 from uniframe_interface.arrays import KeyPath, Leaves, Tree, as_dict, describe_key, tree_leaves
 
 from ...batches import Batch, from_arrays
-from ...common import KeyNames
-from ...replay import positive
+from ...common import KeyNames, positive
 from ...samplers import NothingToSample, Sampler, Sampling, UniformSampler, roles_of
 from . import _tree
 from ._drawing import Drawing

@@ -61,7 +61,7 @@ class LeRobotDataset(Dataset):
         root: A folder, a file, a URL or a Batch. Without it, `repo_id` says where the data is.
         storage_options: Options for the file system of a URL.
         key_map: For any of LeRobot's names, the key to use, or a list of keys to join.
-        fps: The rate of a dataset that states none.
+        fps: The rate, in place of any that the dataset states.
         open_options: Options of `open_dataset`.
 
     Raises:

@@ -14,7 +14,7 @@ from uniframe_interface.arrays import Tree, as_dict, tree_leaves
 from uniframe_interface.backends import to_host
 
 from ...batches import Batch, Node, is_live
-from ...common import Rows, groups, spans
+from ...common import Rows, at_least, groups, positive, spans
 from ...files import PathLike, absolute
 from ...replay import (
     BufferBase,
@@ -23,7 +23,6 @@ from ...replay import (
     flatten_leading,
     infer_step_space,
     is_empty_and_untyped,
-    positive,
 )
 from ...samplers import (
     EpisodeSampler,
@@ -71,6 +70,7 @@ class RayReplayBuffer(BufferBase):
 
     Raises:
         ValueError: If a setting is out of range, or a step does not fit the space.
+        TypeError: If the sampler is an EpisodeSampler without a `length`.
         NothingToSample: From `sample`, if there is nothing to draw yet.
 
     Examples:
@@ -118,7 +118,7 @@ class RayReplayBuffer(BufferBase):
         self.metadata = dict(self._example.metadata)
         self._formula = formula_of(self.sampler)
         self._insert_batch = positive("insert_batch", insert_batch)
-        self._prefetch = prefetch
+        self._prefetch = at_least(0, "prefetch", prefetch)
         is_plain = type(self.sampler) in (UniformSampler, PrioritizedSampler)
         self._keeps_episodes = n_step is not None or frame_stack > 1 or not is_plain
         self._shards = []
@@ -245,6 +245,7 @@ class RayReplayBuffer(BufferBase):
 
     def end_episode(self, where: Any = None) -> None:
         """As for a ReplayBuffer."""
+        check_change_is_not_traced("end_episode")
         envs = core_of(self._example).streams_where(where)
         self._cluster.outbox.end_episodes(envs[envs >= 0])
 

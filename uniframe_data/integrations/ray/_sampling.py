@@ -11,15 +11,16 @@ import ray
 from uniframe_interface.arrays import Host, Leaves
 
 from ...batches import Batch
-from ...common import Rows, completely, groups
-from ...replay import positive
+from ...common import Rows, completely, groups, positive
 from ...samplers import (
     BufferReader,
+    EpisodeSampler,
     NothingToSample,
     PrioritizedSampler,
     Reader,
     Sampler,
     SampleReader,
+    SliceSampler,
     Timeline,
     UniformSampler,
     layers_of,
@@ -30,6 +31,15 @@ from ._shard import Sample, Status
 
 _WEIGHT = ("weight",)
 _MOST_TRIES = 100
+
+
+def _draws_sequences(sampler: Sampler) -> bool:
+    """Such a sampler can draw a sample of any size once there is one slice or episode."""
+    layers = layers_of(sampler)
+    mixed = getattr(layers[-1], "mixed_samplers", ())
+    return any(isinstance(layer, SliceSampler | EpisodeSampler) for layer in layers) or any(
+        map(_draws_sequences, mixed)
+    )
 
 
 class _Asked:
@@ -110,7 +120,7 @@ class ShardedReader(BufferReader):
             )
 
     def _is_known_to_have(self, count: int) -> bool:
-        has_steps = self._cluster.known_size >= max(1, count) or not self.sampler.draws_single_steps
+        has_steps = self._cluster.known_size >= max(1, count) or _draws_sequences(self.sampler)
         return has_steps and any(status.mass for status in self._cluster.known.values())
 
     def has_enough(self, count: int) -> bool:

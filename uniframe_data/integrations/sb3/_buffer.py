@@ -46,7 +46,7 @@ class SB3ReplayBuffer(buffers.ReplayBuffer):
         sampler: Any sampler of single steps. With priorities, `last_weights` belongs to the last sample, as do the
             errors that `update_priorities` takes; a PrioritizedDQN uses both.
         frame_stack: The number of frames in an observation, so that each is stored once. Under VecFrameStack it is
-            found without this.
+            found without this, if the observation is one array.
         n_sampled_goal: It turns hindsight on, with the env's `compute_reward`, and means what it does for SB3's
             HerReplayBuffer.
         goal_selection_strategy: "future", "final" or "episode". It turns hindsight on too.

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...common import MissingFileError, Parts, Rows, run_parallel
-from ...files import HANDLES, SourceFile, cache_path, make_room, replacing
+from ...files import HANDLES, SourceFile, cache_path, make_room, replacing, writing
 from ._file import opened
 from ._layout import Layout, Range
 from ._numbers import SmallColumns
@@ -82,7 +82,7 @@ def _unpack(file: SourceFile, name: str, group: int) -> tuple[Any, bool]:
                 return table.column(name), True
         if file.is_remote:
             make_room(table.nbytes)
-        with replacing(path) as output, pa.ipc.new_file(output, table.schema) as writer:
+        with writing(path), replacing(path) as output, pa.ipc.new_file(output, table.schema) as writer:
             writer.write_table(table)
     with suppress(MissingFileError), opened(SourceFile.at(path)) as handle:
         return handle.read([name]).column(name), False

@@ -179,7 +179,7 @@ class HDF5Column(Column):
         for number, positions, local in Parts([dataset.shape[0] for dataset in datasets]).split(rows[order]):
             file = datasets[number].file
             path = self.folder.path / _name(number)
-            for key in (file, (file, "hdf5"), (file, _DATASET, "chunks"), (file, _DATASET, "heap")):
+            for key in ((file, "hdf5"), (file, _DATASET, "chunks"), (file, _DATASET, "heap")):
                 HANDLES.take(key)
                 INDEXES.take(key)
             with writing(path), self.folder.open(path.name) as handle, h5py.File(handle, "r+") as root:

@@ -14,7 +14,7 @@ import numpy as np
 from uniframe_interface.arrays import Host
 
 from ...common import CorruptDataError, UniframeError
-from ...files import INDEXES, SourceFile, cache_path, raise_if_fault, replacing, shelved
+from ...files import INDEXES, SourceFile, cache_path, raise_if_fault, replacing, shelved, writing
 from . import _av
 from ._bitstream import BIDIRECTIONAL, ENTRY, IRREGULAR, SKIPPABLE, Traits, inspector
 from ._damage import CUT_SHORT, container_damage, missing_frames
@@ -200,7 +200,8 @@ def _measured_frames(file: SourceFile, scan: _Scan) -> Host:
 def _copy_packets(file: SourceFile, target: Path) -> SourceFile:
     with demuxing(file) as (_, packets), replacing(target) as output:
         for packet in packets:
-            output.write(packet)
+            with writing(target):
+                output.write(packet)
     return _copied_packets(target)
 
 

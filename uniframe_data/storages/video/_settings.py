@@ -106,8 +106,8 @@ class Settings:
         least_height, least_width = _SMALLEST_SIZE[codec]
         height = max(shape[0] + -shape[0] % step, least_height)
         width = max(shape[1] + -shape[1] % step, least_width)
-        rate = Fraction(30 if fps is None else fps).limit_denominator(1001)
-        preset = preset or _DEFAULT_PRESET[codec]
+        rate = Fraction(30 if fps is None else float(fps)).limit_denominator(1001)
+        preset = _DEFAULT_PRESET[codec] if preset in (None, "") else preset
         size = shape[0], shape[1]
         return Settings(codec, source, pix_fmt, size, (height, width), rate, lossless, crf, str(preset), gop, quantiser)
 

@@ -140,7 +140,8 @@ class VideoStorage(ColumnStorage):
         uint8 frames are lossy unless `lossless`: `codec` is "h264", "hevc" or "av1", and a lower `crf` is better.
         Any frame costs at most three decodes, unless `gop` sets the distance between keyframes. uint16 depth is
         exact. Float depth is rounded to 65,533 even levels over `depth_range`; NaN and infinity are kept.
-        `hwaccel` is "auto", a device such as "cuda:1", or None, for encoding and decoding.
+        `hwaccel` is "auto", a device such as "cuda:1", or None, for encoding and decoding. A device encodes with a
+        keyframe every three frames, whatever `gop` and `preset` say.
         """
         encoding = {"codec": codec, "pix_fmt": pix_fmt, "crf": crf, "preset": preset, "gop": gop, "lossless": lossless}
         options = {"fps": fps, **encoding, "depth_range": depth_range, "hwaccel": hwaccel}
@@ -165,9 +166,10 @@ class VideoStorage(ColumnStorage):
     def scaled_to(self, size: tuple[int, int]) -> "VideoStorage | None":
         """A read-only storage of the same frames, which the decoder scales to `size` (height, width).
 
-        It is None for a subclass with a `read` of its own, which is to see the frames at their stored size.
+        It is None for a subclass with a `read` of its own, which is to see the frames at their stored size, and
+        for float depth, whose frames hold codes.
         """
-        if has_overrides(self):
+        if has_overrides(self) or self.space.dtype.kind == "f":
             return None
         if size == self.space.shape[:2]:
             return self

@@ -8,6 +8,7 @@ from typing import Any
 import av
 import numpy as np
 
+from ...files import SourceFile
 from ._bitstream import is_idr
 from ._fragments import Cut, Sample, Track, WholeFile, new_container
 from ._index import PacketIndex
@@ -74,7 +75,7 @@ def _track(index: PacketIndex, rate: Fraction) -> Track | None:
 
 def _can_be_linked(index: PacketIndex, device: int | None) -> bool:
     """The file must lie on that disk, hold nothing that is still being written, and say itself how it is shown."""
-    if device is None or index.file.is_remote or index.picture.visible:
+    if device is None or type(index.file) is not SourceFile or index.picture.visible:
         return False
     status = os.stat(index.file.path)
     return (status.st_dev, status.st_size) == (device, index.file.size)
