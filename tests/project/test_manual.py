@@ -4,8 +4,8 @@ import doctest
 import importlib
 import inspect
 import json
+import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -39,14 +39,17 @@ def test_every_code_block_runs_and_prints_what_is_shown_below_it(page, demo_data
     if not any("uniframe demo demo" in code for _, code in blocks):
         (tmp_path / "demo").symlink_to(demo_dataset)
     assert {language for language, _ in blocks} <= {"sh", "python", "text"}
-    for line in (line for language, code in blocks if language == "sh" for line in code.splitlines()):
-        if match := re.search(r"(?:^|/)uniframe ([^#&]*)", line):  # CI checks the install commands.
-            subprocess.run([sys.executable, "-m", "uniframe_data", *shlex.split(match[1])], cwd=tmp_path, check=True)
-    program = [code for language, code in blocks if language == "python"]
-    if program:
-        printed = run_python("\n".join(["import os, sys", "os.chdir(sys.argv[1])", *program]), tmp_path)
-        for shown in OUTPUT.findall(text):
-            assert shown in printed
+    program = ["import os, subprocess, sys", "os.chdir(sys.argv[1])"]
+    for language, code in blocks:
+        if language == "python":
+            program.append(code)
+        elif language == "sh":  # CI checks the commands that install.
+            commands = re.findall(r"(?:^|/)(uniframe [^#&\n]*)", code, re.MULTILINE)
+            program += [f"subprocess.run({command!r}, shell=True, check=True)" for command in commands]
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    printed = run_python("\n".join(program), tmp_path, env=os.environ | {"PATH": path})
+    for shown in OUTPUT.findall(text):
+        assert shown in printed
 
 
 @pytest.mark.parametrize(("module_name", "name"), PUBLIC, ids=[name for _, name in PUBLIC])

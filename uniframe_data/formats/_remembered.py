@@ -7,7 +7,7 @@ from ..files import is_remote, recall, remember
 from ._base import DatasetParts, Format, OpenRequest
 
 _SLOW_SECONDS = 0.5
-_VERSION = 2  # Of what is remembered.
+_VERSION = 3  # Of what is remembered.
 
 
 def open_or_recall(layout: Format, request: OpenRequest, began: int) -> DatasetParts | Batch:

@@ -172,7 +172,8 @@ def test_a_memory_that_others_could_have_written_is_not_loaded(tmp_path, remembe
 
 
 @pytest.mark.filterwarnings("ignore::uniframe_data.DataWarning")
-def test_real_datasets_give_the_same_rows_when_they_are_trusted(real_data, monkeypatch):
+def test_real_datasets_give_the_same_rows_when_they_are_trusted(real_data, monkeypatch, tmp_path):
+    monkeypatch.setenv("UNIFRAME_CACHE", str(tmp_path))  # An example's process may have remembered a full opening.
     monkeypatch.setattr(_trusting, "_FEW_LOCAL", 0)
     monkeypatch.setattr(_trusting, "_SAMPLE", 1)
     trusted = 0

@@ -132,7 +132,13 @@ def test_sorting_searching_and_going_to_reach_every_episode(visit):
     page.keyboard.press("Enter")
     expect(page.locator("#heading")).to_contain_text("Episode 15000")
     expect(page.locator("#episode-15000")).to_be_visible()
-    page.fill("#search", "needle at")
+    # New findings arrive just as the user types, while the list is still at a far page.
+    search = """async () => {
+        const { tell } = await import("./state.js");
+        Object.assign(document.getElementById("search"), { value: "needle at" }).dispatchEvent(new Event("input"));
+        tell("checks");
+    }"""
+    page.evaluate(search)
     expect(page.locator("#episodes li")).to_have_count(1)
     assert page.locator("#episodes .quiet").evaluate("text => text.scrollWidth <= text.clientWidth")
     assert listed(page) == [14_000]

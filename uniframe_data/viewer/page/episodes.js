@@ -7,6 +7,7 @@ export const filter = { kind: "" };
 export const inWords = (kind) => kind.replaceAll("_", " ");
 let page = { total: 0, offset: 0, pageSize: 1, items: [] };
 let requests = 0;
+let wantedPlace = { offset: 0 }; // A refresh goes there, even if the answer to the user's own request is still to come.
 
 function entry({ number, length, task, findings }) {
   const kinds = [...new Set(findings.map(([, kind]) => inWords(kind)))];
@@ -30,10 +31,12 @@ function show() {
 // `place` is an offset, or the episode that the page is to be around.
 export async function list(place = { offset: 0 }) {
   const request = ++requests;
+  wantedPlace = place;
   const choice = { sort: byId("sort").value, search: byId("search").value, kind: filter.kind, ...place };
   const answer = await askJson(`episodes?${new URLSearchParams(choice)}`);
   if (request !== requests) return;
   page = answer;
+  wantedPlace = { offset: page.offset };
   show();
 }
 
@@ -61,5 +64,5 @@ export function startList() {
   byId("later").onclick = () => list({ offset: page.offset + page.pageSize });
   on("episode", showCurrent);
   on("marks", show);
-  on("checks", () => list({ offset: page.offset }));
+  on("checks", () => list(wantedPlace));
 }
