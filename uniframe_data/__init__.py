@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .batches import (
         Batch,
+        Channels,
         CombinedBatch,
         Episodes,
         FrameStackBatch,
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from .convert import convert_dataset, verify_dataset
     from .datasets import DatasetWriter
     from .editing import DatasetEdit, compact_dataset, edit_dataset
-    from .formats import Channels, open_channels, open_dataset
+    from .formats import open_channels, open_dataset
     from .loading import Loader
     from .replay import ReplayBuffer, SharedReplayBuffer
     from .samplers import (

@@ -7,6 +7,7 @@ This folder may use `common`, `files`, `storages` and uniframe_interface.
 
 from ._align import align, channels_to_align
 from ._batch import Batch, BufferNode, check_batch, node_of
+from ._channels import Channels
 from ._combined import CombinedBatch
 from ._functions import (
     first_origin,
@@ -80,6 +81,7 @@ __all__ = [
     "AssembledNode",
     "Batch",
     "BufferNode",
+    "Channels",
     "CombinedBatch",
     "CombinedNode",
     "Descent",

@@ -8,11 +8,11 @@ import numpy as np
 
 from uniframe_interface import ObjectSpace, Space
 
-from ..batches import Batch, read_leaves
+from ..batches import Batch, Channels, read_leaves
 from ..common import CorruptDataError, UniframeError, run_starts, spans
 from ..datasets import MANIFEST, Edits, EpisodeLog, channel_root, check_whole, data_root, read_manifest, read_records
 from ..files import Access, Extent, Folder, PathLike, locate
-from ..formats import Channels, has_channels, open_channels, open_to_inspect, restore_columns
+from ..formats import has_channels, open_channels, open_to_inspect, restore_columns
 from ..storages import Column
 from ._progress import progress_bar
 

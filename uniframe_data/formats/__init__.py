@@ -6,7 +6,6 @@ HDF5, npz, zarr and TensorDict share the code that finds episodes, which begins 
 May use common, files, storages, batches, datasets, logs and replay. `formats.lerobot` is part of the interface too.
 """
 
-from ..logs import Channels
 from ._base import side_by_side
 from ._channels import open_channels, timing_of
 from ._native import restore_columns
@@ -14,7 +13,6 @@ from ._open import open_dataset, open_to_inspect, opened_from
 from ._timed import has_channels
 
 __all__ = [
-    "Channels",
     "has_channels",
     "open_channels",
     "open_dataset",

@@ -1,4 +1,7 @@
-"""Sources whose channels have their own times: robot logs, and recordings at several rates."""
+"""Sources whose channels have their own times: robot logs, and recordings at several rates.
+
+`logs` is imported only where it is used, since it brings pyarrow, which is slow to import.
+"""
 
 import warnings
 from collections.abc import Iterable, Mapping
@@ -9,11 +12,10 @@ import numpy as np
 
 from uniframe_interface import get_backend
 
-from ..batches import SECOND, Alignment, Batch, aligned, channels_to_align, node_of, pictures, times_of
+from ..batches import SECOND, Alignment, Batch, Channels, aligned, channels_to_align, node_of, pictures, times_of
 from ..common import DataWarning, MissingFileError, UnknownFormatError
 from ..datasets import MANIFEST, read_manifest
 from ..files import PathLike, hiding_no_fault, is_there, locate
-from ..logs import LAYOUT_FIELDS, Channels, has_logs, is_constant, is_status, open_logs, with_joints_held
 from ..storages import opening_pictures
 from ._base import Format, OpenRequest
 from ._recorded_channels import recorded_channels
@@ -27,6 +29,8 @@ def is_recording(root: Path) -> bool:
 
 
 def _channels_of(request: OpenRequest, topics: Iterable[str] | None) -> Channels:
+    from ..logs import open_logs
+
     time = request.option("time") or "log"
     if time not in ("log", "header"):
         raise ValueError(f"time is 'log' or 'header', got {time!r}")
@@ -136,6 +140,8 @@ def _is_seldom(channel: Batch, most_rows: int, seconds: float | None) -> bool:
 
 
 def _as_part(channel: Batch) -> Batch:
+    from ..logs import LAYOUT_FIELDS, with_joints_held
+
     if channel.metadata.get("lacks_joints"):
         return with_joints_held(channel)
     is_message = "type" in channel.metadata and ("image",) in channel.space.leaves
@@ -144,6 +150,8 @@ def _as_part(channel: Batch) -> Batch:
 
 
 def _mark_seldom_topics(alignment: Alignment, batches: Mapping[str, Batch], topics: Mapping[str, str]) -> None:
+    from ..logs import is_constant, is_status
+
     leading = batches[alignment.clock or max(batches, key=lambda name: len(batches[name]))]
     rate, _ = timing_of(leading)
     channels = dict(alignment.channels)
@@ -206,4 +214,10 @@ def open_aligned(request: OpenRequest) -> Batch:
     return batch if request.keys is None else batch.select(*request.choose_keys(batch.space.leaves))
 
 
-FORMAT = Format("log", has_logs, open_aligned)
+def _has_logs(path: Path) -> bool:
+    from ..logs import has_logs
+
+    return has_logs(path)
+
+
+FORMAT = Format("log", _has_logs, open_aligned)

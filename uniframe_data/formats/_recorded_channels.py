@@ -9,7 +9,7 @@ import numpy as np
 
 from uniframe_interface import Space
 
-from ..batches import Batch, Episodes
+from ..batches import Batch, Channels, Episodes
 from ..common import CorruptDataError, naming_key
 from ..datasets import (
     COLUMNS,
@@ -22,7 +22,6 @@ from ..datasets import (
     snapshot_of_dataset,
 )
 from ..files import Access, Folder
-from ..logs import Channels, in_time_order
 from ..storages import DictColumn, described_in, restore_column, storage_over
 from ._base import OpenRequest
 
@@ -36,6 +35,8 @@ def _folder(request: OpenRequest, root: Path, table: dict[str, Any]) -> Folder:
 
 
 def _channel(request: OpenRequest, table: dict[str, Any], episodes: EpisodeLog) -> Batch:
+    from ..logs import in_time_order
+
     with described_in(request.path / MANIFEST):
         folder = _folder(request, channel_root(request.path, table), table)
         log = EpisodeLog(folder, table["episodes"])

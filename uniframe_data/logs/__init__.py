@@ -5,14 +5,13 @@ as columns in the cache. `_channel` joins those of a topic, with storages that f
 itself. This folder uses `batches`, `storages`, `files` and `common`.
 """
 
-from ._channel import Channels, in_time_order, open_logs
+from ._channel import in_time_order, open_logs
 from ._joints import with_joints_held
 from ._kinds import LAYOUT_FIELDS, is_constant, is_status
 from ._recordings import has_logs
 
 __all__ = [
     "LAYOUT_FIELDS",
-    "Channels",
     "has_logs",
     "in_time_order",
     "is_constant",

@@ -1,7 +1,7 @@
 """Joins the scans of a log's files into a Batch for each topic."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,8 @@ from uniframe_interface import BoxSpace
 from uniframe_interface.arrays import KeyPath, is_float
 from uniframe_interface.spaces import nest
 
-from ..batches import TIME, Batch, Episodes, StorageBatch
-from ..common import CorruptDataError, Parts, Rows, UniframeError, UnknownFormatError, some_of
+from ..batches import TIME, Batch, Channels, Episodes, StorageBatch
+from ..common import CorruptDataError, Parts, Rows, UniframeError, UnknownFormatError
 from ..files import SourceFile
 from ..storages import DictStorage, Storage, TensorStorage
 from ._clouds import cloud_keys
@@ -28,41 +28,6 @@ from .containers import Connection
 
 IMAGE = ("image",)
 Keys = dict[KeyPath, Storage]
-
-
-class Channels(Mapping[str, Batch]):
-    """The topics of a log, as a mapping from each name to a Batch. `open_channels` returns it.
-
-    Each Batch has an episode for each recording. For a log, its metadata has the message `type`, and `notes`
-    on whatever is odd about the topic. `unreadable` has the error of each topic that had to be left out.
-
-    Examples:
-        >>> with ud.DatasetWriter("run") as writer:
-        ...     writer.add({"newtons": 1.5}, channel="force", time_ns=0)
-        >>> channels = ud.open_channels("run")
-        >>> list(channels), channels.unreadable
-        (['force'], {})
-    """
-
-    def __init__(self, _batches: Mapping[str, Batch], _unreadable: Mapping[str, UniframeError] | None = None) -> None:
-        self._batches = dict(_batches)
-        self.unreadable = dict(_unreadable or {})
-
-    def __getitem__(self, name: str) -> Batch:
-        if name in self.unreadable:
-            raise KeyError(str(self.unreadable[name]))
-        if name not in self._batches:
-            raise KeyError(f"there is no channel {name!r}; the channels are {list(self)}")
-        return self._batches[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._batches)
-
-    def __len__(self) -> int:
-        return len(self._batches)
-
-    def __repr__(self) -> str:
-        return f"Channels({some_of([f'{name}: {len(batch)} rows' for name, batch in self.items()], 20)})"
 
 
 def _order_of(times: Rows, lengths: Rows) -> Rows | None:

@@ -88,6 +88,7 @@ def test_no_framework_is_imported_until_it_is_asked_for():
     code = """
         import sys, numpy as np, uniframe_data as ud, uniframe_interface as ui
         ud.SliceStackBatch(ud.from_arrays({"a": np.arange(9)}), [0, 1])[:]
+        [getattr(ud, name) for name in ud.__all__]
         ui.get_backend("numpy").xp.sum(np.ones(3))
         print(sorted({"torch", "jax", "av", "h5py", "pyarrow", "numba"} & set(sys.modules)))
     """
