@@ -131,9 +131,11 @@ def check(name: str, scratch: Path, runs_all_tests: bool) -> str:
 
     clone = scratch / "clone"
     patterns = ("test_*.py",) if runs_all_tests else TESTS_EVERYWHERE + environment.tests
-    files = [file for pattern in patterns for file in sorted((clone / "tests").rglob(pattern))]
-    if len(files) < len(patterns):
-        raise CheckFailed(f"some of {patterns} match no test file")
+    found = {pattern: sorted((clone / "tests").rglob(pattern)) for pattern in patterns}
+    unmatched = [pattern for pattern in patterns if not found[pattern]]
+    if unmatched:
+        raise CheckFailed(f"{unmatched} match no test file")
+    files = [file for pattern in patterns for file in found[pattern]]
     options = ["-q", "-m", "not slow", "-p", "no:cacheprovider", "--basetemp", scratch / f"{name}-tests"]
     summary = run(python, "-m", "pytest", *options, *files, cwd=clone).splitlines()[-1]
     used = ", ".join(f"{package} {after[package]}" for package in ("av", "numpy", "pyarrow"))

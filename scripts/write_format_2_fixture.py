@@ -52,7 +52,7 @@ def write_buffer_with_roles(path: Path) -> None:
 
 def write_buffer_with_own_storage(path: Path) -> None:
     sys.path.append(str(ROOT / "tests"))
-    from own_rows import OwnRows
+    from user_storages import OwnRows
 
     ud.register_storage("own rows", OwnRows)
     buffer = ud.ReplayBuffer(10, storage={"n": "own rows"})

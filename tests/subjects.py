@@ -1,7 +1,5 @@
 """What the conformance suites run on. Each storage and each Batch has COUNT rows."""
 
-from pathlib import Path
-
 import h5py
 import numpy as np
 import pyarrow as pa
@@ -19,6 +17,7 @@ from helpers import (
     write_table,
     write_video,
 )
+from user_storages import NpyStorage
 
 import uniframe_data as ud
 import uniframe_interface as ui
@@ -112,37 +111,6 @@ def nested(folder):
     parts = {"camera": video(folder), "state": mapped(folder)}
     storage = ud.DictStorage({"obs": {key: part[0] for key, part in parts.items()}})
     return storage, {"obs": {key: part[1] for key, part in parts.items()}}
-
-
-class NpyStorage(ud.Storage):
-    """A storage as a user would write one."""
-
-    def __init__(self, path):
-        self._file, self._rows = Path(path) / "all.npy", np.load(Path(path) / "all.npy")
-        self.space = ui.infer_space(self._rows, batched=True)
-
-    @classmethod
-    def create(cls, space, path=None):
-        Path(path).mkdir(exist_ok=True)
-        np.save(Path(path) / "all.npy", np.empty((0, *space.shape), space.dtype))
-        return cls(path)
-
-    @classmethod
-    def load(cls, path):
-        return cls(path)
-
-    def __len__(self):
-        return len(self._rows)
-
-    def read(self, rows):
-        return self._rows[rows]
-
-    def append(self, rows):
-        self._rows = np.concatenate([self._rows, rows])
-
-    def flush(self):
-        np.save(self._file.with_name("new.npy"), self._rows)
-        self._file.with_name("new.npy").replace(self._file)
 
 
 ud.register_storage("npy", NpyStorage)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from every_storage import LENGTHS, STORAGE, check_steps, steps
 from helpers import FIXTURES, numbered_frames
-from own_rows import OwnRows
+from user_storages import OwnRows
 
 import uniframe_data as ud
 

@@ -14,6 +14,7 @@ from ..datasets import Layout
 from ..storages import DictStorage, Storage
 from ..storages.video import check_hwaccel, check_size
 
+HDF5_SUFFIXES = (".hdf5", ".h5", ".hdf", ".he5")  # By which such files are found in a folder.
 TASK = ("task",)
 TASK_NAMES = ("task", "task_description", "language_instruction", "natural_language_instruction", "instruction")
 # What may cost a key or an episode. Any other error, such as a timeout or a refusal, says nothing about the data.

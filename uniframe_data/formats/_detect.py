@@ -9,7 +9,7 @@ from typing import Any
 
 from ..common import ReadError, UnknownFormatError, some_of
 from ..files import SourceFile, children
-from ._base import Format
+from ._base import HDF5_SUFFIXES, Format
 
 # In the order of detection: where each is defined. A module is imported only when its turn comes.
 _MARKED = {  # A file of a known name marks their root.
@@ -78,7 +78,7 @@ def _below(path: Path) -> tuple[Format, Path] | None:
     level = [path]
     for _ in range(_MOST_LEVELS):
         entries = [(folder / name, is_folder) for folder in level for name, is_folder in children(folder)]
-        if any(entry.suffix.lower() in (".hdf5", ".h5", ".hdf", ".he5", ".npz") for entry, _ in entries):
+        if any(entry.suffix.lower() in (*HDF5_SUFFIXES, ".npz") for entry, _ in entries):
             return None
         candidates = [entry for entry, is_folder in entries if is_folder or entry.name.lower().endswith(".zarr.zip")]
         layouts = {entry: _first(_MARKED, entry) for entry in candidates[:_MOST_FOLDERS]}

@@ -200,8 +200,11 @@ class StepStore:
 
     def settle(self) -> None:
         """Has the storages do the work that follows a change, and may fail."""
+        if not self.layout.in_own_storage:
+            return
+        ended = self.index.has_ended()
         for path in self.layout.in_own_storage:
-            self.slots[path].settle(self.index.has_ended())
+            self.slots[path].settle(ended)
 
     def _grow(self) -> None:
         head = self.index.head

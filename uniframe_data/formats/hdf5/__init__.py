@@ -4,12 +4,11 @@ from pathlib import Path
 
 from ...files import SourceFile, files_below
 from ...storages.hdf5 import is_hdf5
-from .._base import DatasetParts, Format, OpenRequest
-from ._suffixes import SUFFIXES
+from .._base import HDF5_SUFFIXES, DatasetParts, Format, OpenRequest
 
 
 def _detect(path: Path) -> bool:
-    return any(files_below(path, *SUFFIXES)) if path.is_dir() else is_hdf5(SourceFile.at(path))
+    return any(files_below(path, *HDF5_SUFFIXES)) if path.is_dir() else is_hdf5(SourceFile.at(path))
 
 
 def open_hdf5(request: OpenRequest) -> DatasetParts:

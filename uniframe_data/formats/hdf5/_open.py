@@ -8,7 +8,7 @@ from ...common import CorruptDataError, UniframeError, UnknownFormatError, some_
 from ...common import step_names as names
 from ...files import SourceFile, walk
 from ...storages.hdf5 import opened
-from .._base import DATA_FAULTS, DatasetParts, OpenRequest
+from .._base import DATA_FAULTS, HDF5_SUFFIXES, DatasetParts, OpenRequest
 from .._containers import Containers, says_how_to_cut
 from .._groups import Group, open_groups
 from .._marks import MARK_REMEDY, names_marks
@@ -22,7 +22,6 @@ from ._maniskill import ManiSkill
 from ._minari import Minari
 from ._robomimic import Robomimic
 from ._roboset import RoboSet
-from ._suffixes import SUFFIXES
 
 _GROUPED: tuple[type[Layout], ...] = (Robomimic, RoboSet, ManiSkill, Minari)  # By definition, a group is an episode.
 _LAYOUTS: tuple[type[Layout], ...] = (*_GROUPED, D4RL, Rollouts, Aloha, RoboTwin, NumberedGroups, Marked)
@@ -163,7 +162,7 @@ def _open_loose(layout: Layout, paths: list[Path], episodes: list[tuple[Path, st
 
 
 def open_files(request: OpenRequest) -> DatasetParts:
-    paths = walk(request.path, *SUFFIXES) if request.path.is_dir() else [request.path]
+    paths = walk(request.path, *HDF5_SUFFIXES) if request.path.is_dir() else [request.path]
     if not paths:
         raise UnknownFormatError("holds no HDF5 file", request.path)
     layout = _choose_layout(request, paths)

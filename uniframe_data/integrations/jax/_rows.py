@@ -39,12 +39,12 @@ class Rows:
                 self._width += size
         self._apart = [path for path in space.leaves if path not in self._columns]
 
-    def blank(self, path: KeyPath, count: int) -> Any:
-        return jnp.zeros((count, *self.space.leaves[path].shape), self._dtypes[path])
+    def blank(self, path: KeyPath, *leading: int) -> Any:
+        return jnp.zeros((*leading, *self.space.leaves[path].shape), self._dtypes[path])
 
     def empty_tables(self, capacity: int) -> tuple[Any, ...]:
-        tables = jnp.zeros((capacity, self._width), _WORD), *(self.blank(path, capacity) for path in self._apart)
-        return tuple(table.reshape(self._envs, capacity // self._envs, *table.shape[1:]) for table in tables)
+        leading = self._envs, capacity // self._envs
+        return jnp.zeros((*leading, self._width), _WORD), *(self.blank(path, *leading) for path in self._apart)
 
     def checked(self, values: Tree, leading: tuple[int, ...], paths: Iterable[KeyPath] | None = None) -> Leaves:
         """The leaves with one leading axis. Shapes and kinds of number are known while tracing, so they are checked."""
