@@ -15,6 +15,7 @@ from ..common import KeyNames, Rows, completely, rows_within
 from ..samplers import SampleReader, warn_of_unused_boundaries, without_padding
 from ..storages import Choices, StorageSpec
 from ._arguments import flatten_leading, infer_step_space, is_empty_and_untyped
+from ._device_store import DeviceStore
 from ._holder import Holder
 from ._index import StepIndex, index_bytes_per_step
 from ._layout import Layout, Sharing, choose_storages
@@ -80,7 +81,7 @@ class ReplayCore(Holder):
     def _commit_pending(self, store: StepStore) -> None:
         """The steps stay in `pending` until they are stored, so the next call finishes an interrupted one."""
         pending = self.pending
-        if pending and type(pending[0]) is Insertion:
+        if pending and isinstance(pending[0], Insertion):
             self._store_first(store)
         count = len(pending)
         if count:
@@ -91,8 +92,9 @@ class ReplayCore(Holder):
     def _store_first(self, store: StepStore) -> None:
         try:
             store.insert(self.pending[0])
-        except (MemoryError, OSError):  # Trying for ever would keep the caller from saving what is there.
-            del self.pending[0]
+        except (MemoryError, OSError):
+            if self.pending[0].can_be_dropped:  # Trying for ever would keep the caller from saving what is there.
+                del self.pending[0]
             raise
         del self.pending[0]
 
@@ -131,7 +133,8 @@ class ReplayCore(Holder):
         is_on_host = is_placed or front.backend.is_on_host(front.backend.zeros((0,), "uint8"))
         specs = specs or choose_storages(space, self.storage, self.names)
         layout = Layout(space, specs, front.frame_stack, None if is_on_host else front.backend, self.names, shares)
-        return StepStore(layout, self.capacity, self.stream_count, self.memory, in_segments)
+        kind = StepStore if layout.sole_device is None else DeviceStore
+        return kind(layout, self.capacity, self.stream_count, self.memory, in_segments)
 
     def attach(self, store: StepStore) -> None:
         """Makes `store` the buffer's own, which fixes its keys."""
@@ -259,7 +262,11 @@ class ReplayCore(Holder):
         completely(store_the_rest)
 
     def store_rows(self, store: StepStore, rows: Insertion) -> None:
-        store.insert(rows)
+        if rows.can_be_dropped:
+            store.insert(rows)
+        else:
+            self.pending[:] = [rows]
+            self._store_first(store)
 
     def end_episodes(self, where: Any) -> None:
         streams = self.streams_where(where)

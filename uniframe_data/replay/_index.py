@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from uniframe_interface.arrays import Host
+from uniframe_interface.arrays import Array, Host
 
 from ..batches import Episodes
 from ..common import Parts, Rows, ranges, uninterrupted
@@ -18,6 +18,7 @@ _AT_ONCE = 1 << 18
 
 _ROWS_OF_A_CALL: dict[str, Callable[..., int]] = {
     "commit": lambda payload, block_rows, spacing, has_next, start, stop, *_: stop - start,
+    "confirm": lambda first, ages, *_: len(ages),
     "gather": lambda table, ids, *_: len(ids),
     "scatter": lambda table, slots, *_: len(slots),
     "ahead": lambda ids, *_: len(ids),
@@ -105,6 +106,13 @@ class StepIndex:
     def ids(self) -> range:
         """Those of the steps that are there."""
         return range(self.counters[FIRST], self.counters[STOP])
+
+    def catch_up(self) -> None:
+        """Comes before the tables are read directly. Only the index of a device has anything to do."""
+
+    def ages_on_device(self, ids: Rows) -> Array | None:
+        """How many steps of its episode came before each, if a device keeps count of that."""
+        return None
 
     def _ids_at(self, streams: Rows, places: Rows) -> Rows:
         if len(self.streams) == 1:

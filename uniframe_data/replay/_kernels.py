@@ -73,11 +73,14 @@ def commit(
     to `stream_of[r % len(stream_of)]`, or nowhere if that is negative, and begins an episode if `cuts[r]`. `placed[r]`
     gets its slot, and the new frames of its obs and next_obs. `cuts` and `placed` may be empty.
 
+    Without `pairs`, nothing tells whether an obs is the last next_obs, so it has its own frame until `confirm`.
+
     A step is evicted before its slot is written, and counts only afterwards, so a process may die at any point.
     """
     capacity = len(steps)
     width = len(payload) // stop
     depth = refs.shape[1]
+    is_blind = has_next and not len(pairs)
     # These count along with the rows, since a division costs as much as a copy.
     turn = start % len(stream_of) - 1
     at = start % block_rows - 1
@@ -105,7 +108,7 @@ def commit(
                 _release(refs, slot, head, uses, free)
 
         age = 0 if len(cuts) and cuts[row] else streams[stream, NEXT_AGE]
-        is_new = age == 0 or not has_next  # Whether its obs is not the last step's next_obs.
+        is_new = age == 0 or not has_next or is_blind  # Whether its obs may not be the last step's next_obs.
         for n in range(len(pairs) if has_next else 0):
             size = pairs[n, 0]
             kept = stream * last.shape[1] + pairs[n, 3]
@@ -130,9 +133,11 @@ def commit(
                 if frame >= 0 and pairs[n >> 1, 4] >= 0:
                     source = block + pairs[n >> 1, 1 + (n & 1)] * spacing + at * size
                     copy_bytes(frames, frame * frames.shape[1] + pairs[n >> 1, 4], payload, source, size)
-            goes_on = age > 0 and not (is_new and has_next)
+            goes_on = age > 0 and (is_blind or not (is_new and has_next))
             for n in range(depth - 1):
                 refs[slot, n] = tails[stream, n + 1] if goes_on else obs_frame
+            if is_blind:
+                refs[slot, depth - 2] = obs_frame
             refs[slot, depth - 1] = next_frame if has_next else obs_frame
             for n in range(depth):
                 uses[refs[slot, n]] += 2  # One for the step, and one for the stream's next step.
@@ -196,6 +201,67 @@ def scatter(table: Host, slots: Host, offset: int, values: Host) -> None:
 @kernel
 def _slot_at(stream: int, place: int, capacity: int, order: Host) -> int:
     return place % capacity if len(order) == 1 else order[stream, place % order.shape[1]]
+
+
+@kernel
+def _refer(frames: Host, row: int, column: int, frame: int, head: Host, uses: Host, free: Host) -> None:
+    """Makes an entry of `refs` or `tails` name another frame."""
+    old = frames[row, column]
+    frames[row, column] = frame
+    uses[frame] += 1
+    uses[old] -= 1
+    if uses[old] == 0:
+        free[head[FREE]] = old
+        head[FREE] += 1
+
+
+@kernel
+def confirm(
+    first: int,
+    ages: Host,
+    next_ages: Host,
+    stack: int,
+    head: Host,
+    streams: Host,
+    steps: Host,
+    order: Host,
+    refs: Host,
+    tails: Host,
+    uses: Host,
+    free: Host,
+) -> None:
+    """Takes the true `ages` of the steps from the id `first` on, and each stream's `next_ages` after the last of them.
+
+    These steps let go of the frames that they turn out to share. Later steps stay guesses, which go on from these.
+    """
+    capacity = len(steps)
+    depth = refs.shape[1]
+    stop = first + len(ages)
+    for step in range(max(first, head[FIRST]), head[STOP]):
+        slot = step % capacity
+        stream = steps[slot, STREAM]
+        place = steps[slot, PLACE]
+        previous = _slot_at(stream, place - 1, capacity, order) if place > streams[stream, OLDEST] else -1
+        if step >= stop:
+            if steps[slot, AGE] and previous >= 0:
+                steps[slot, AGE] = steps[previous, AGE] + 1
+            continue
+        age = steps[slot, AGE] = ages[step - first]
+        for n in range(depth - 1):
+            frame = refs[previous, n + 1] if age and previous >= 0 else refs[slot, max(n, stack - 1 - age)]
+            _refer(refs, slot, n, frame, head, uses, free)
+
+    for stream in range(len(streams)):
+        has_steps = streams[stream, END] > streams[stream, OLDEST]
+        newest = _slot_at(stream, streams[stream, END] - 1, capacity, order) if has_steps else -1
+        is_known = not has_steps or head[FIRST] + (newest - head[FIRST]) % capacity < stop
+        if streams[stream, NEXT_AGE]:  # An episode that the caller has ended since stays so.
+            streams[stream, NEXT_AGE] = next_ages[stream] if is_known else steps[newest, AGE] + 1
+        if not is_known or not depth or tails[stream, 0] < 0:
+            continue
+        for n in range(depth - 1):
+            frame = refs[newest, n] if has_steps else tails[stream, max(n, stack - max(1, next_ages[stream]))]
+            _refer(tails, stream, n, frame, head, uses, free)
 
 
 @kernel

@@ -21,8 +21,8 @@ from ..files import as_bytes
 from ..storages import Choices, StorageSpec, TensorStorage, as_spec, chosen_nodes, to_bytes
 
 _WORTH_SHARING_BYTES = 512
-# Observations are compared on the host. That pays for pictures, which would fill a device, but not for state vectors.
-_WORTH_COMPARING_FROM_DEVICE_BYTES = 4096
+# Comparing observations pays for pictures, which would fill a device, but not for state vectors.
+_WORTH_SHARING_ON_DEVICE_BYTES = 4096
 _DIGEST_BYTES = 16
 Sharing: TypeAlias = bool | list[str] | None
 
@@ -90,6 +90,7 @@ class Layout:
 
     `device` is where tensors lie by default, if not on the host. `shares` overrules the choice to use frames:
     it is a flag, or the names of the keys beside the observation that lie in them, which `sharing` gives.
+    `sole_device` is the device that holds every array of a step, flags too, if there is one.
     """
 
     def __init__(
@@ -107,9 +108,11 @@ class Layout:
         self.names = names
         self.specs = specs
         self.frame_stack = frame_stack
-        devices = {path: self._device_of(path, device) for path in leaves}
-        self.devices = {path: backend for path, backend in devices.items() if backend is not None}
         self.observed = [path for path in leaves if path[0] == names.obs]
+        devices = {path: self._device_of(path, device) for path in leaves if path not in names.flags}
+        self.sole_device = None if isinstance(shares, list) else self._sole_device_of(devices)
+        devices |= {path: self.sole_device for path in names.flags if path in leaves}
+        self.devices = {path: backend for path, backend in devices.items() if backend is not None}
         self.has_next = self._has_twin(names.obs, names.next_obs)
         if frame_stack > 1 and not (self.observed and self.has_next == (names.next_obs in space.keys())):
             raise ValueError("frame_stack needs the key 'obs', and a 'next_obs', if any, of the same shapes and dtypes")
@@ -121,7 +124,7 @@ class Layout:
         on_device = any(path in self.devices for path in self.observed)
         observed_bytes = sum(leaves[path].row_bytes for path in self.observed)
         if on_device:
-            is_worth_it = self.has_next and observed_bytes >= _WORTH_COMPARING_FROM_DEVICE_BYTES
+            is_worth_it = self.has_next and observed_bytes >= _WORTH_SHARING_ON_DEVICE_BYTES
         else:
             is_packed = set(self.observed) <= set(packed)
             is_worth_it = self.has_next and (observed_bytes >= _WORTH_SHARING_BYTES or not is_packed)
@@ -140,8 +143,8 @@ class Layout:
         self.in_record, self.record_bytes = _offsets({p: size for p, size in sizes.items() if p not in self.shared})
         self.in_frame, self.frame_bytes = _offsets({p: size for p, size in sizes.items() if p in self.shared})
         self.in_own_storage = [path for path in stored if path not in packed]
-        is_compared = self.shares or (self.has_next and not on_device)
-        self._plan_payload(self.observed if is_compared else [])
+        is_compared_on_host = (self.shares and self.sole_device is None) or (self.has_next and not on_device)
+        self._plan_payload(self.observed if is_compared_on_host else [])
 
     def next_of(self, path: KeyPath) -> KeyPath:
         """For a leaf that is observed."""
@@ -165,12 +168,20 @@ class Layout:
 
     def _device_of(self, path: KeyPath, default: ComputeBackend | None) -> ComputeBackend | None:
         spec = self.specs[path]
-        if spec.storage is not TensorStorage or path in self.names.flags or self.leaves[path].dtype.hasobject:
+        if spec.storage is not TensorStorage or self.leaves[path].dtype.hasobject:
             return None
         if not any(spec.options.values()):
             return default
         backend = get_backend(spec.options.get("backend") or "numpy", spec.options.get("device"))
         return None if backend.name == "numpy" else backend
+
+    def _sole_device_of(self, devices: dict[KeyPath, ComputeBackend | None]) -> ComputeBackend | None:
+        """Text may stay on the host, unless it is observed, and so must be compared."""
+        found = {
+            each for path, each in devices.items() if path in self.observed or not self.leaves[path].dtype.hasobject
+        }
+        device = found.pop() if len(found) == 1 else None
+        return device if device is not None and device.name in ("torch", "jax") and device.unsharded is device else None
 
     def _is_packed(self, path: KeyPath) -> bool:
         is_tensor = self.specs[path].storage is TensorStorage

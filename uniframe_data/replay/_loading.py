@@ -61,7 +61,7 @@ def _saved_backend(name: str, device: Any = None) -> ComputeBackend:
 def _fill(store: StepStore, root: Path, manifest: Mapping[str, Any]) -> None:
     index = store.index
     saved = {name: read_array(root, entry) for name, entry in manifest["tables"].items()}
-    was_compared = saved["last"].shape == index.last.shape  # On a device, observations are not compared.
+    was_compared = saved["last"].shape == index.last.shape  # The host compares no observation of a device.
     for name, table in index_tables(index).items():
         if name != "last" or was_compared:
             table[...] = saved[name]
@@ -86,14 +86,18 @@ def _fill(store: StepStore, root: Path, manifest: Mapping[str, Any]) -> None:
 def _note_newest_observations(store: StepStore) -> None:
     """Gives the index each stream's newest next_obs, which the next step's obs is compared with."""
     index = store.index
-    parts = index.stream_rows()
-    has_steps = parts.lengths > 0
-    newest = index.ids_of_rows(parts.ends[has_steps] - 1)
-    for path, offset in store.layout.in_last.items() if len(newest) else ():
-        later = store.layout.next_of(path)
-        data = leaf_payload(store.layout.leaves[path], store.read({later: newest})[later])
-        rows = np.frombuffer(data, np.uint8).reshape(len(newest), -1)
-        index.last[has_steps, offset : offset + rows.shape[1]] = rows
+    layout = store.layout
+    if layout.shares:
+        streams = np.flatnonzero(~index.has_ended())
+        rows = index.tails[streams, -1].astype(np.int64)
+    else:
+        parts = index.stream_rows()
+        streams = np.flatnonzero(parts.lengths)
+        rows = index.ids_of_rows(parts.ends[streams] - 1) % index.capacity
+    for path, offset in layout.in_last.items() if len(streams) else ():
+        values = store.slots[path if layout.shares else layout.next_of(path)].get(rows)
+        data = np.frombuffer(leaf_payload(layout.leaves[path], values), np.uint8).reshape(len(streams), -1)
+        index.last[streams, offset : offset + data.shape[1]] = data
 
 
 def _new_buffer(kind: Any, manifest: Mapping[str, Any], **options: Any) -> Any:

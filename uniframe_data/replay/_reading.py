@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from uniframe_interface.arrays import Host, Leaves
+from uniframe_interface.arrays import Array, Host, Leaves
 
 from ..batches import Batch, BufferNode, Episodes, Finish, ReadPlan, node_of
 from ..common import KeyNames, Request, Rows, map_shared
@@ -110,6 +110,9 @@ class BufferTimeline(Timeline):
 
     def uniform_slices(self, count: int, length: int, cross_episodes: bool, rng: np.random.Generator) -> Rows | None:
         return self._core.index.slices(rng.random(2 * count + 16), count, length, cross_episodes)
+
+    def ages_on_device(self, ids: Rows) -> Array | None:
+        return self._core.index.ages_on_device(ids)
 
     def read_summed(self, ids: Rows, powers: Host) -> Leaves | None:
         return self._core.known_store().read_summed(ids, powers)

@@ -128,6 +128,7 @@ class _Save:
     def steps(self, store: StepStore) -> dict[str, Any]:
         layout = store.layout
         index = store.index
+        index.catch_up()
         new_slots = np.zeros(min(index.next_id, index.capacity), bool)
         new_frames = np.zeros(index.head[HIGH], bool)
         if self._earlier:

@@ -59,7 +59,7 @@ class Slots:
             return from_bytes(self.space, to_bytes(self.space, values))
         if self.storage.backend.name == "numpy":
             return np.asarray(to_host(values), self.space.dtype)
-        return self.storage.backend.adopt_array(values)
+        return self.storage.backend.adopt_to_put(values)
 
     def put(self, slots: Rows, items: Array, streams: Rows | None = None) -> None:
         """Overwrites distinct slots, and may be repeated. `streams` says whose rows they are, if they are new."""

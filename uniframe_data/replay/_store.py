@@ -5,11 +5,11 @@ import secrets
 import shutil
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from uniframe_interface.arrays import Host, KeyPath, Leaves, describe_key
+from uniframe_interface.arrays import Array, Host, KeyPath, Leaves, describe_key
 from uniframe_interface.backends import backend_of, to_host
 
 from ..common import Request, Rows, completely
@@ -47,6 +47,8 @@ class Insertion:
     first_id: int | None = None  # That of the first row, once storing has begun.
     placed: Rows | None = None
 
+    can_be_dropped: ClassVar[bool] = True  # Whether the ring is whole even if storing has failed half way.
+
     def rows_before(self, stored: int) -> int:
         """How many rows are dealt with when this many are stored. Those of a negative stream are passed over."""
         if not stored:
@@ -79,7 +81,7 @@ class StepStore:
         self.has_moved_frames = False  # Whether older steps show other frames than at the last save.
         self._all_in_record = len(layout.in_record) == len(layout.leaves)
         most = most_frames(capacity, streams, layout.depth)
-        likely = capacity + capacity // 64 + 2 * streams * layout.depth + 2
+        likely = capacity + capacity // 64 + 2 * streams * layout.depth + 2 + self._spare_frames(streams)
         frames = most if memory.is_fixed else min(most, likely)
         index_bytes = capacity * index_bytes_per_step(streams, layout.depth)
         memory.check_room(index_bytes, capacity * (layout.record_bytes + layout.frame_bytes))
@@ -93,12 +95,18 @@ class StepStore:
                 self.slots[path] = self._make_slots(path, rows, most_rows, path in in_segments)
             except ValueError as error:
                 raise type(error)(f"{describe_key(path)}: {error}") from None
-        self.index = StepIndex(capacity, streams, layout.depth, layout.last_bytes, memory)
+        self.index = self._make_index(streams)
         self.records = self._make_packed(layout.in_record, memory.rows("records", capacity, layout.record_bytes))
         self.frames = self._make_packed(layout.in_frame, memory.rows("frames", frames, layout.frame_bytes))
         self.slots |= {path: Slots(self.records, capacity, path) for path in layout.in_record}
         self.slots |= {path: Slots(self.frames, most, path) for path in layout.in_frame}
         self._overwrites = memory.table((1,), np.int64)
+
+    def _spare_frames(self, streams: int) -> int:
+        return 0
+
+    def _make_index(self, streams: int) -> StepIndex:
+        return StepIndex(self.capacity, streams, self.layout.depth, self.layout.last_bytes, self.memory)
 
     def _make_packed(self, offsets: dict[KeyPath, int], table: Host) -> PackedStorage:
         return PackedStorage(self.layout.space.with_only(list(offsets)), offsets, table)
@@ -152,6 +160,14 @@ class StepStore:
 
     def insert(self, new: Insertion) -> None:
         """Adds the rows. Called again before any other change, it does only what is left to do."""
+        try:
+            self._commit(new)
+        finally:
+            if new.items and new.placed is not None:  # The storages get whichever steps the index has.
+                self._put(new.placed, np.resize(new.streams, new.count), new.items)
+
+    def _commit(self, new: Insertion) -> None:
+        """Gives the rows to the index, the records and the frames."""
         self.memory.note_change()
         layout = self.layout
         index = self.index
@@ -168,15 +184,11 @@ class StepStore:
             data, spacing, fields, pairs = np.frombuffer(payload, _BYTE), new.block_rows, layout.fields, layout.pairs
         cuts = _NO_CUTS if new.cuts is None else new.cuts
         rows = new.streams, cuts, new.placed, fields, pairs, layout.flags
-        try:
-            while done < new.count:
-                tables = self.records.table, self.frames.table, *index.arrays()
-                done = kernels().commit(data, new.block_rows, spacing, layout.has_next, done, new.count, *rows, *tables)
-                if done < new.count:
-                    self._grow()
-        finally:
-            if new.items and new.placed is not None:  # The storages get whichever steps the index has.
-                self._put(new.placed, np.resize(new.streams, new.count), new.items)
+        while done < new.count:
+            tables = self.records.table, self.frames.table, *index.arrays()
+            done = kernels().commit(data, new.block_rows, spacing, layout.has_next, done, new.count, *rows, *tables)
+            if done < new.count:
+                self._grow()
 
     def _put(self, placed: Rows, streams: Rows, items: Leaves) -> None:
         for path in self.layout.in_own_storage:
@@ -298,10 +310,13 @@ class StepStore:
         for path, values in leaves.items():
             if path in self.layout.shared and self.layout.sharing is True:
                 raise TypeError(f"{describe_key(path)} is shared by neighbouring steps, and cannot be overwritten")
-            if path in self.layout.names.flags and not np.array_equal(self.slots[path].get(slots), to_host(values)):
+            if path in self.layout.names.flags and not self._holds(path, slots, values):
                 raise ValueError(f"{describe_key(path)} cannot change: the episodes were laid out by it")
         items = leaves | self.prepare(leaves)
         return lambda: completely(lambda: self._overwrite(slots, items))
+
+    def _holds(self, path: KeyPath, slots: Rows, values: Array) -> bool:
+        return np.array_equal(to_host(self.slots[path].get(slots)), to_host(values))
 
     def _overwrite(self, slots: Rows, items: Leaves) -> None:
         self.memory.note_change()
@@ -359,6 +374,7 @@ class StepStore:
 
     def bytes_of(self, steps: int) -> int:
         """What this many steps take, if they are like those that are there."""
+        self.index.catch_up()
         held = len(self.index.ids)
         frames = steps
         if held > 100 or steps == held > 0:

@@ -13,7 +13,7 @@ from ._mixture_reader import reader_of
 from ._prioritized import Priorities, PrioritizedSampler
 from ._reader import BufferReader, HasSampleReader, Reader, SampleReader, check_ids, without_padding
 from ._recency import RecencySampler
-from ._roles import roles_of, warn_of_unused_boundaries
+from ._roles import Roles, roles_of, warn_of_unused_boundaries
 from ._sampling import Sampling
 from ._saving import sampler_from_json, sampler_to_json
 from ._sequences import EpisodeSampler, SliceSampler
@@ -38,6 +38,7 @@ __all__ = [
     "PrioritizedSampler",
     "Reader",
     "RecencySampler",
+    "Roles",
     "SampleReader",
     "Sampler",
     "Sampling",

@@ -326,7 +326,10 @@ class SampleReader(BufferReader):
         if not timeline.ids:
             raise NothingToSample("there is nothing to sample: it is empty")
         settings = self._settings
-        draw = draw_with(settings.sampler, timeline, self.state, count, rng)
+        if type(settings.sampler) is SliceSampler:
+            draw = settings.sampler.draw_slices(timeline, self.state, count, rng, may_use_device=True)
+        else:
+            draw = draw_with(settings.sampler, timeline, self.state, count, rng)
         ids = draw.ids if draw.ids.ndim == 1 else draw.ids.reshape(-1)
         if settings.sums is not None:
             if "discount" in draw.extras:

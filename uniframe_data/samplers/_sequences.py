@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from uniframe_interface.arrays import Host
+from uniframe_interface.arrays import Array, Host
+from uniframe_interface.backends import backend_of
 
 from ..common import Rows, at_least, positive
 from ._base import Sampler, State, call_users_draw, overrides_draw
@@ -93,6 +94,12 @@ class SliceSampler(PrioritySettingsOfBase, WrapperSampler):
         return len(allowed_ids(starts, 1)) > 0 and super().can_draw_from(starts, state, 1)
 
     def draw_from(self, timeline: Timeline, state: State, count: int, rng: np.random.Generator) -> Draw:
+        return self.draw_slices(timeline, state, count, rng, may_use_device=False)
+
+    def draw_slices(
+        self, timeline: Timeline, state: State, count: int, rng: np.random.Generator, may_use_device: bool
+    ) -> Draw:
+        """If no other sampler will look at `is_first`, it may be left to a device, so that the host need not wait."""
         is_uniform = type(self.base) is UniformSampler and timeline.condition is None and not overrides_draw(self)
         has_shortcut = is_uniform and not self.pad
         ids = timeline.uniform_slices(count, self.reach + 1, self.cross_episodes, rng) if has_shortcut else None
@@ -101,7 +108,8 @@ class SliceSampler(PrioritySettingsOfBase, WrapperSampler):
         else:
             draw = Draw(ids if self.stride == 1 else ids[:, :: self.stride].copy())
         if self.cross_episodes:
-            draw.extras["is_first"] = self._is_first(timeline, draw)
+            ages = timeline.ages_on_device(draw.ids) if may_use_device else None
+            draw.extras["is_first"] = self._is_first(timeline, draw) if ages is None else self._is_young(ages, draw)
         elif not self.pad and timeline.ids.stop >= state.get("next_look", 0):
             self._warn_of_short_episodes(timeline, state)
         return draw
@@ -112,6 +120,14 @@ class SliceSampler(PrioritySettingsOfBase, WrapperSampler):
         if self.stride > 1:
             is_first[:, 1:] = timeline.behind(draw.ids.reshape(-1)).reshape(draw.ids.shape)[:, 1:] < self.stride
         return is_first if draw.padding is None else is_first & ~draw.padding
+
+    def _is_young(self, ages: Array, draw: Draw) -> Array:
+        """`_is_first`, from the ages of the drawn steps."""
+        limits = np.full(draw.ids.shape, self.stride, np.int32)
+        limits[:, 0] = 1
+        if draw.padding is not None:
+            limits[draw.padding] = 0
+        return ages < backend_of(ages).from_numpy(limits)
 
     def _possible_starts(self, timeline: Timeline) -> Timeline:
         def has_room(ids: Rows) -> tuple[Host, Host]:

@@ -7,7 +7,7 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from uniframe_interface import Space
-from uniframe_interface.arrays import Host, Leaves, Tree
+from uniframe_interface.arrays import Array, Host, Leaves, Tree
 
 from ..batches import Batch, Episodes, is_live, node_of
 from ..common import KeyNames, Request, Rows, map_shared
@@ -131,6 +131,10 @@ class Timeline:
 
     def uniform_slices(self, count: int, length: int, cross_episodes: bool, rng: np.random.Generator) -> Rows | None:
         """A shortcut to the ids of uniformly drawn slices. None if there is no shortcut, or it finds too few."""
+        return None
+
+    def ages_on_device(self, ids: Rows) -> Array | None:
+        """How many steps of its episode came before each, as an array of the device that counts them, or None."""
         return None
 
     def read_summed(self, ids: Rows, powers: Host) -> Leaves | None:

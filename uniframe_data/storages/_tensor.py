@@ -110,7 +110,7 @@ class TensorStorage(ColumnStorage):
         if self._stored_column is not None or not self._is_array_writable():
             super().write(rows, values)
         else:
-            self._lock.call(self._put, rows, self.backend.adopt_array(values))
+            self._lock.call(self._put, rows, self.backend.adopt_to_put(values))
 
     def _put(self, rows: Rows, values: Array) -> None:
         if self.backend.name != "jax":
@@ -134,7 +134,7 @@ class TensorStorage(ColumnStorage):
         if self._stored_column is not None:
             return super()._check_rows_to_append(leaves)
         self._check_can_grow()
-        values = leaves[()] if self.space.dtype.hasobject else self.backend.hand_over(leaves)[()]
+        values = leaves[()] if self.space.dtype.hasobject else self.backend.adopt_to_put(leaves[()])
         return partial(self._append_values, values)
 
     @locked
@@ -146,8 +146,13 @@ class TensorStorage(ColumnStorage):
         self._length = length
 
     def _make_room(self, rows: int) -> None:
-        room = self.backend.zeros((rows - len(self._array), *self.space.shape), self.space.dtype)
-        self._array = self.backend.concatenate([self._array, room]) if len(self._array) else room
+        old = self._array
+        if self.backend.name == "torch" or not len(old):  # What torch joins in inference mode cannot be written later.
+            larger = self.backend.zeros((rows, *self.space.shape), self.space.dtype)
+            self._array = self.backend.put_rows(larger, np.arange(len(old)), old) if len(old) else larger
+        else:
+            room = self.backend.zeros((rows - len(old), *self.space.shape), self.space.dtype)
+            self._array = self.backend.concatenate([old, room])
         self._borrowed = False
 
     def grow_to(self, length: int) -> None:

@@ -4,13 +4,14 @@ Conversions, dtypes, devices and gathers call each framework directly. xbarray s
 array-API namespace, and is imported when that is first used.
 """
 
-from ._base import BatchShare, ComputeBackend
+from ._base import BatchShare, ComputeBackend, Fetch
 from ._lookup import NUMPY, backend_of, current_gpu, framework_of, framework_rank, get_backend, to_host, warn_if_traced
 
 __all__ = [
     "NUMPY",
     "BatchShare",
     "ComputeBackend",
+    "Fetch",
     "backend_of",
     "current_gpu",
     "framework_of",

@@ -20,6 +20,13 @@ class BatchShare(NamedTuple):
     spans_processes: bool
 
 
+class Fetch(NamedTuple):
+    """An array on its way to the host. `wait` gives it, at once if it `has_arrived`."""
+
+    has_arrived: Callable[[], bool]
+    wait: Callable[[], Host]
+
+
 class ComputeBackend(ABC):
     """One framework on one device. `get_backend` gives the built-in ones.
 
@@ -66,7 +73,7 @@ class ComputeBackend(ABC):
 
     def scatter(self, tree: Tree, rows: Array, values: Tree) -> Tree:
         """Sets `rows` of each leaf, in place where possible. Use the tree returned, not the one passed in."""
-        return map_tree(lambda array, new: self.put_rows(array, rows, self.adopt_array(new)), tree, values)
+        return map_tree(lambda array, new: self.put_rows(array, rows, self.adopt_to_put(new)), tree, values)
 
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> Array:
         """A zero-filled array on this device."""
@@ -85,7 +92,7 @@ class ComputeBackend(ABC):
         return self.from_numpy(self.to_numpy(array)[rows])
 
     def put_rows(self, array: Array, rows: Array, values: Array) -> Array:
-        """`scatter` for one array, with `values` of this backend. Use the array returned."""
+        """`scatter` for one array, with `values` that `adopt_to_put` gave. Use the array returned."""
         result = self.to_numpy(array).copy()
         result[rows] = self.to_numpy(values)
         return self.from_numpy(result)
@@ -112,6 +119,14 @@ class ComputeBackend(ABC):
             return self.from_numpy(np.asarray(value))
         array = foreign_to_numpy(value)
         return value if array is None else self.from_numpy(np.require(array, requirements="W"))
+
+    def adopt_to_put(self, value: Any) -> Any:
+        """`adopt_array` for `put_rows`. The caller may change `value` after that call, even if the device lags."""
+        return self.adopt_array(value)
+
+    def start_fetch(self, array: Array) -> Fetch:
+        """`to_numpy` in two halves, for an array that will not change. The first half does not wait for the device."""
+        return Fetch(lambda: self.is_on_host(array), lambda: self.to_numpy(array))
 
     def hand_over(self, leaves: Leaves) -> Leaves:
         """`convert` for the result of a read, with errors that name the key."""

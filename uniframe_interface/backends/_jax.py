@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..arrays import LARGE_BYTES, Array, Host, Leaves, as_dtype, cast_exactly, describe_key
-from ._base import ComputeBackend
+from ._base import ComputeBackend, Fetch
+from ._foreign import foreign_to_numpy
 from ._xbarray import load_namespace
 
 # A jitted identity hands over several small arrays five times as fast as device_put, but compiles for every new
@@ -121,8 +122,18 @@ class JaxBackend(ComputeBackend):
         return _take(array, narrow(rows.copy()) if isinstance(rows, np.ndarray) else rows)
 
     def put_rows(self, array: Array, rows: Array, values: Array) -> Array:
-        # jax reads host memory asynchronously; waiting lets the caller reuse `values`.
-        return _put(array, self.adopt_array(rows), values).block_until_ready()
+        result = _put(array, self.adopt_to_put(rows), values)
+        # On the host, `values` may lie in the memory of a numpy array, which the caller is about to reuse.
+        return result.block_until_ready() if self.is_on_host(result) else result
+
+    def adopt_to_put(self, value: Any) -> Any:
+        on_host = None if self.owns(value) else value if isinstance(value, np.ndarray) else foreign_to_numpy(value)
+        # jax reads host memory after the call has returned.
+        return self.adopt_array(value if on_host is None else on_host.copy())
+
+    def start_fetch(self, array: Array) -> Fetch:
+        array.copy_to_host_async()
+        return Fetch(array.is_ready, lambda: self.to_numpy(array))
 
     def _move(self, array: Array) -> Array:
         return array if self.device is None else jax.device_put(array, self.device)

@@ -9,12 +9,13 @@ import numpy as np
 import torch
 
 from ..arrays import Array, DType, Host, Leaves, as_dtype, is_extended, object_array
-from ._base import ComputeBackend
+from ._base import ComputeBackend, Fetch
 from ._foreign import tensor_to_numpy
 from ._xbarray import load_namespace
 
 # torch stores these types but has few kernels for them, so their bits are moved as signed integers.
 _SIGNED_TWIN = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+_MOST_QUEUED_BYTES = 32 << 20  # torch keeps pinned memory for good, so a larger copy waits for the device instead.
 
 
 @functools.cache
@@ -34,6 +35,10 @@ def _pinned(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.size and isinstance(value.flat[0], torch.Tensor):
         return object_array(map(_pinned, value.flat)).reshape(value.shape)
     return value
+
+
+def _pinned_like(tensor: Any) -> Any:
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=True)
 
 
 def _is_dense_on_host(value: Any) -> bool:
@@ -93,7 +98,7 @@ class TorchBackend(ComputeBackend):
             if not is_extended(array.dtype):
                 raise ValueError(f"torch has no dtype for {array.dtype}") from None
             tensor = torch.from_numpy(array.view(f"i{array.itemsize}")).view(self.dtype(array.dtype))
-        return tensor if self._on_host else tensor.to(self.device)
+        return tensor if self._on_host else self._move(tensor)
 
     def hand_over(self, leaves: Leaves) -> Leaves:
         if self._on_host:
@@ -129,9 +134,14 @@ class TorchBackend(ComputeBackend):
         return self.hand_over(leaves | sent)
 
     def receive_sent(self, leaves: Leaves) -> None:
-        for tensor in leaves.values() if self.device.type == "cuda" else ():
-            if self.owns(tensor):  # Otherwise its memory could go to the next copy while it is still in use.
-                tensor.record_stream(torch.cuda.current_stream(self.device))
+        if self.device.type != "cuda":
+            return
+        current = torch.cuda.current_stream(self.device)
+        default = torch.cuda.default_stream(self.device)
+        if current != default:  # The Loader's threads have queued their own work there.
+            current.wait_stream(default)
+        for tensor in filter(self.owns, leaves.values()):
+            tensor.record_stream(current)  # Otherwise its memory could go to the next copy while it is still in use.
 
     def capture_settings(self) -> Callable[[], AbstractContextManager[Any]]:
         # A new thread is on GPU 0, where even pinning memory would make a context for each rank.
@@ -159,7 +169,8 @@ class TorchBackend(ComputeBackend):
         return tensor_to_numpy(array)
 
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> Array:
-        return torch.zeros(shape, dtype=self.dtype(dtype), device=self.device)
+        with torch.inference_mode(False):  # A buffer that a rollout begins must be writable after that, too.
+            return torch.zeros(shape, dtype=self.dtype(dtype), device=self.device)
 
     def concatenate(self, arrays: Sequence[Array], axis: int = 0) -> Array:
         return torch.cat([_bits(array) for array in arrays], axis).view(arrays[0].dtype)
@@ -177,7 +188,23 @@ class TorchBackend(ComputeBackend):
         return array
 
     def _move(self, array: Array) -> Array:
-        return array.to(self.device)
+        is_upload = self.device.type == "cuda" and array.device.type == "cpu" and array.layout == torch.strided
+        if not is_upload or array.numel() * array.element_size() > _MOST_QUEUED_BYTES:
+            return array.to(self.device)
+        # Only a copy from pinned memory leaves the host free. It is new memory, since the caller may reuse its own.
+        return _pinned_like(array).copy_(array).to(self.device, non_blocking=True)
+
+    def start_fetch(self, array: Array) -> Fetch:
+        if self.device.type != "cuda":
+            return super().start_fetch(array)
+        target = _pinned_like(array).copy_(array, non_blocking=True)
+        copied = torch.cuda.current_stream(self.device).record_event()
+
+        def wait() -> Host:
+            copied.synchronize()
+            return tensor_to_numpy(target)
+
+        return Fetch(copied.query, wait)
 
     def is_on_host(self, array: Array) -> bool:
         return array.device.type == "cpu"

@@ -85,9 +85,14 @@ class NumericSpace(LeafSpace):
 
     def check_rows(self, value: Any, leading: tuple[int, ...]) -> Array:
         backend = backend_of(value)
-        if backend.name != "numpy" and value.dtype == backend.dtype(self.dtype):
-            self._check_shape(value.shape, leading)
-            return value  # It may be on a device, and need not leave it.
+        if backend.name != "numpy":  # It may be on a device, and leaves that only if its values must be looked at.
+            dtype = backend.dtype(self.dtype)
+            if value.dtype == dtype:
+                self._check_shape(value.shape, leading)
+                return value
+            if not backend.is_on_host(value) and always_fits(as_dtype(value.dtype), as_dtype(dtype)):
+                self._check_shape(value.shape, leading)
+                return backend.astype(value, self.dtype)
         try:
             array = to_host(value)
         except ValueError:

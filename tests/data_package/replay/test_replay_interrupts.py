@@ -19,6 +19,9 @@ KINDS = {
     "on disk": lambda path: ud.ReplayBuffer(8, path=path, frame_stack=2),
     "vectorised": lambda path: ud.ReplayBuffer(8, num_envs=2, frame_stack=2),
     "shared": lambda path: ud.SharedReplayBuffer(8, writers=2, frame_stack=2),
+    "device": lambda path: ud.ReplayBuffer(
+        8, num_envs=2, frame_stack=2, storage=ud.TensorStorage.spec(backend="torch")
+    ),
     "segments": lambda path: ud.ReplayBuffer(8, storage="hdf5", path=path),
 }
 
@@ -60,6 +63,7 @@ CALLS = {
 }
 PAIRS = [("plain", call) for call in CALLS]
 PAIRS += itertools.product(["compressed", "shared"], ["add", "clear"])
+PAIRS += itertools.product(["device"], ["add", "extend", "end_episode", "clear"])
 PAIRS += [("vectorised", "extend"), ("on disk", "sample"), ("shared", "sample"), ("segments", "add")]
 
 

@@ -10,6 +10,7 @@ from helpers import assert_same, host, take, tree_map
 
 import uniframe_data as ud
 import uniframe_interface as ui
+from uniframe_interface.backends import Fetch
 
 GAMMA, ALPHA = 0.5, 0.5
 
@@ -24,14 +25,16 @@ class Step:
 
 
 class Model:
-    def __init__(self, capacity, envs, stack):
+    def __init__(self, capacity, envs, stack, compares):
+        self.compares = compares
         self.capacity, self.stack, self.steps, self.count = capacity, stack, [], 0
         self.newest, self.largest = [None] * envs, 1.0
 
     def add(self, env, row):
         last = self.newest[env]
         goes_on = last and not (last.row["terminated"] or last.row["truncated"])
-        goes_on = goes_on and np.array_equal(last.row["next_obs"]["pixels"], row["obs"]["pixels"])
+        if goes_on and self.compares:
+            goes_on = np.array_equal(last.row["next_obs"]["pixels"], row["obs"]["pixels"])
         self.newest[env] = Step(self.count, env, row, [*last.before, last.row["obs"]] if goes_on else [], self.largest)
         self.steps, self.count = [*self.steps, self.newest[env]][-self.capacity :], self.count + 1
 
@@ -73,10 +76,10 @@ def stacked(rows):
 
 
 class Run:
-    def __init__(self, seed, backend, folder, storage=None):
+    def __init__(self, seed, backend, folder, storage=None, is_on_device=False):
         rng = self.rng = np.random.default_rng(seed)
         self.folder, self.backend, self.tag = folder, ui.get_backend(backend), 0
-        self.envs, self.side = [None, 1, 3][rng.integers(3)], [2, 16][rng.integers(2)]
+        self.envs, self.side = [None, 1, 3][rng.integers(3)], [2, 40 if is_on_device else 16][rng.integers(2)]
         self.n_step, self.length = [None, 1, 3][rng.integers(3)], [None, None, 3][rng.integers(3)]
         self.is_prioritized, self.crosses = rng.random(2) < 0.5
         sampler = ud.PrioritizedSampler(ALPHA, 1, 0) if self.is_prioritized else ud.UniformSampler()
@@ -85,7 +88,8 @@ class Run:
         options = {"n_step": self.n_step, "gamma": GAMMA, "frame_stack": stack, "storage": storage}
         path = folder / "mapped" if rng.random() < 0.3 else None
         self.buffer = ud.ReplayBuffer(capacity, self.envs, None, backend, None, seed, sampler, **options, path=path)
-        self.model, self.ids = Model(capacity, self.envs or 1, stack), np.zeros(0, np.int64)
+        compares = not is_on_device or stack > 1 or self.side > 2  # A device stores small observations twice instead.
+        self.model, self.ids = Model(capacity, self.envs or 1, stack, compares), np.zeros(0, np.int64)
 
     def observation(self):
         self.tag += 1
@@ -210,6 +214,21 @@ class Run:
 @pytest.mark.parametrize("seed", range(12))
 def test_random_operations(tmp_path, backend, seed):
     Run(100 * len(backend) + seed, backend, tmp_path).run(120)
+
+
+@pytest.mark.parametrize(("name", "seed"), [*(("torch", seed) for seed in range(24)), ("jax", 4), ("jax", 9)])
+def test_on_a_device_that_lags(tmp_path, monkeypatch, name, seed):
+    pytest.importorskip(name)
+    luck = np.random.default_rng(seed)
+    in_time = [0, 0.3, 1][seed % 3]
+    monkeypatch.setattr(
+        type(ui.get_backend(name)),
+        "start_fetch",
+        lambda self, array: Fetch(lambda: luck.random() < in_time, lambda: host(array)),
+    )
+    Run(seed, name, tmp_path, ud.TensorStorage.spec(backend=name), is_on_device=True).run(
+        120 if name == "torch" else 25
+    )
 
 
 STORAGES = {

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import av
 import av.codec.hwaccel
+import av.subtitles.stream  # PyAV imports it late, and could not once a stand-in has replaced HWAccel.
 import numpy as np
 import pytest
 import torch
@@ -161,13 +162,56 @@ def test_loader_threads_take_the_callers_gpu(monkeypatch):
 def test_tensors_are_pinned_on_their_way_as_arrays_are(monkeypatch):
     pinned = []
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: pinned.append(tensor.shape) or tensor)
-    monkeypatch.setattr(torch.Tensor, "to", lambda tensor, *_, **__: tensor)
+    monkeypatch.setattr(torch.Tensor, "to", lambda tensor, *_, **__: torch.empty(tensor.shape, device="meta"))
     monkeypatch.setattr(torch.cuda, "stream", lambda stream: contextlib.nullcontext())
     backend = TorchBackend()
     backend.device = torch.device("cuda:0")
     backend._copy_stream = SimpleNamespace(synchronize=lambda: None)
     backend.send_ahead({("array",): np.zeros(2), ("tensor",): torch.zeros(3)}, pin=False)
     assert pinned == [(2,), (3,)]
+
+
+@pytest.fixture
+def queued(monkeypatch):
+    """A backend for CUDA, whose copies only note what was asked. Pinned tensors are kept in `pinned`."""
+    backend = TorchBackend()
+    backend.device = torch.device("cuda:1")
+    backend._on_host = False
+    seen = SimpleNamespace(backend=backend, pinned=[], uploads=[])
+    empty = torch.empty
+
+    def allocate(*arguments, pin_memory=False, **options):
+        tensor = empty(*arguments, **options)
+        seen.pinned += [tensor] * pin_memory
+        return tensor
+
+    def upload(tensor, device, non_blocking=False):
+        seen.uploads.append((any(tensor is each for each in seen.pinned), str(device), non_blocking))
+        return tensor
+
+    monkeypatch.setattr(torch, "empty", allocate)
+    monkeypatch.setattr(torch.Tensor, "to", upload)
+    return seen
+
+
+def test_an_upload_is_queued_from_memory_that_the_caller_cannot_reuse(queued):
+    array, tensor = np.arange(3), torch.arange(3)
+    sent = queued.backend.convert((array, tensor))
+    array[:] = tensor[:] = -1
+    assert [each.tolist() for each in sent] == [[0, 1, 2]] * 2
+    assert queued.uploads == [(True, "cuda:1", True)] * 2
+    queued.backend.from_numpy(np.zeros(33 << 20, np.uint8))
+    assert queued.uploads[2:] == [(False, "cuda:1", False)]
+
+
+def test_a_fetch_waits_for_its_own_event_alone(queued, monkeypatch):
+    waits = []
+    event = SimpleNamespace(query=lambda: bool(waits), synchronize=lambda: waits.append(True))
+    streams = {queued.backend.device: SimpleNamespace(record_event=lambda: event)}
+    monkeypatch.setattr(torch.cuda, "current_stream", streams.get)
+    fetch = queued.backend.start_fetch(torch.arange(3))
+    assert not fetch.has_arrived() and len(queued.pinned) == 1
+    assert fetch.wait().tolist() == [0, 1, 2] and fetch.has_arrived()
 
 
 def test_a_buffer_on_a_device_stores_each_picture_once():
