@@ -1,6 +1,6 @@
 """Keeps the caller from waiting for the compiler, which takes seconds on a machine whose cache is empty.
 
-Another process fills the cache. Until it has, small calls run as the plain Python that the kernels are written in.
+Another process fills the cache. Until it has a kernel, small calls run as the plain Python that it is written in.
 """
 
 import ctypes
@@ -19,7 +19,8 @@ import numpy as np
 from ..interrupts import uninterrupted
 
 _WAITS = "UNIFRAME_WAIT_FOR_COMPILER"
-_MOST_ROWS = 2048
+_MOST_ROWS = 8192
+_POLL_SECONDS = 0.02
 _MOST_SECONDS = 1.5  # In plain Python. A caller who has spent as much would rather wait, and then be quick.
 
 
@@ -55,8 +56,9 @@ def _is_cached(kernel: Any) -> bool:
     if folder is None:
         return True
     source = Path(kernel.py_func.__code__.co_filename)
-    indexes = Path(folder).glob(f"{source.stem}.{kernel.__name__}-*.py{''.join(map(str, sys.version_info[:2]))}*.nbi")
-    return any(index.stat().st_mtime >= source.stat().st_mtime for index in indexes)
+    # numba writes the code after its index, and renames it into place.
+    files = Path(folder).glob(f"{source.stem}.{kernel.__name__}-*.py{''.join(map(str, sys.version_info[:2]))}*.nbc")
+    return any(file.stat().st_mtime >= source.stat().st_mtime for file in files)
 
 
 class _Compiler:
@@ -68,11 +70,12 @@ class _Compiler:
         self._process = subprocess.Popen([sys.executable, "-m", warm_up], env=environment, **quiet)
         self.seconds_in_python = 0.0
 
-    def is_at_work(self) -> bool:
-        return self._process.poll() is None
+    def is_busy_with(self, kernel: Any) -> bool:
+        return self._process.poll() is None and not _is_cached(kernel)
 
-    def wait(self) -> None:
-        self._process.wait()
+    def wait_for(self, kernel: Any) -> None:
+        while self.is_busy_with(kernel):
+            time.sleep(_POLL_SECONDS)
 
     def __del__(self) -> None:
         self._process.returncode = 0  # It may outlive this process, and finish the cache for the next.
@@ -91,8 +94,8 @@ def _until_compiled(
 ) -> Any:
     def call(*arguments: Any) -> Any:
         is_small = count_rows(*arguments) <= _MOST_ROWS and compiler.seconds_in_python < _MOST_SECONDS
-        if not (is_small and compiler.is_at_work()):
-            compiler.wait()
+        if not (is_small and compiler.is_busy_with(compiled)):
+            compiler.wait_for(compiled)
             setattr(kernels, name, compiled)
             return compiled(*arguments)
         began = time.perf_counter()
@@ -105,7 +108,7 @@ def _until_compiled(
 
 def warming(module: types.ModuleType, rows: Mapping[str, Callable[..., int]], warm_up: str) -> Any:
     """The names of a module of kernels. `rows` says, for each that others call, how many rows its arguments are."""
-    is_ready = os.environ.get(_WAITS) or _is_cached(getattr(module, next(iter(rows))))
+    is_ready = os.environ.get(_WAITS) or all(_is_cached(getattr(module, name)) for name in rows)
     compiler = None if is_ready else _compiler_for(warm_up)
     if compiler is None:
         return module

@@ -147,7 +147,8 @@ def test_compressed_frames_in_shared_memory_outlast_killed_writers():
 
 FIRST_USE = """
     import sys, numpy as np, uniframe_data as ud
-    from uniframe_data.replay import _kernels
+    from uniframe_data.replay import _index, _kernels
+    from uniframe_interface.compiled import _warming
 
     def use():
         buffer = ud.ReplayBuffer(30, 2, sampler=ud.PrioritizedSampler(), n_step=3, frame_stack=2, seed=0)
@@ -163,9 +164,12 @@ FIRST_USE = """
     first = use()
     assert not _kernels.commit.signatures, "it has waited for the compiler"
     ud.ReplayBuffer(10_000).extend(n=np.arange(10_000))
+    assert _kernels.commit.stats.cache_hits and not _kernels.commit.stats.cache_misses
+    assert use() == first  # Some kernels are compiled by now.
+    _warming._compiler_for("uniframe_data.replay._warm_up")._process.wait()
     assert use() == first
-    kernels = [_kernels.commit, _kernels.gather, _kernels.scatter, _kernels.sum_rewards, _kernels.slices]
-    assert _kernels.commit.stats.cache_hits and not [kernel for kernel in kernels if kernel.stats.cache_misses]
+    kernels = [getattr(_kernels, name) for name in _index._ROWS_OF_A_CALL]
+    assert all(map(_warming._is_cached, kernels)) and _kernels.slices.stats.cache_hits
 """
 
 
