@@ -16,14 +16,28 @@ _SHIFT = np.uint64(29)
 _HALF = np.uint64(32)
 
 
+def _noise(halves: np.ndarray, key: np.ndarray, side: np.ndarray) -> np.ndarray:
+    """What a round adds to the other half: a number below `side`."""
+    noise = halves + key
+    noise *= _FIRST_FACTOR
+    noise ^= noise >> _SHIFT
+    noise *= _SECOND_FACTOR
+    noise >>= _HALF
+    noise *= side
+    noise >>= _HALF
+    return noise
+
+
 class Permutation:
     """A pseudo-random permutation of range(size): a Feistel network over a near-square grid that covers it."""
 
     def __init__(self, size: int, seed: Sequence[int]) -> None:
         self._size = size
         # An even side lets a round be an odd permutation, so that every order can occur.
-        self._height = math.isqrt(size) // 2 * 2 + 2
-        self._width = max(2, -(-size // self._height))
+        height = math.isqrt(size) // 2 * 2 + 2
+        width = max(2, -(-size // height))
+        self._sides = np.array([height, width] * (_ROUNDS // 2), np.uint64)  # That of each round.
+        self._noises: np.ndarray | None = None  # Of each round for every half, once that is less work than a call.
         self._keys = np.random.SeedSequence(seed).generate_state(_ROUNDS, np.uint64)
         self._table = np.random.PCG64(seed).random_raw(size).argsort() if size <= _LARGEST_TABLE else None
 
@@ -39,18 +53,18 @@ class Permutation:
         return values.astype(np.int64)
 
     def _shuffle_grid(self, values: np.ndarray) -> np.ndarray:
-        left, right = np.divmod(values, np.uint64(self._width))
-        sides = np.uint64(self._height), np.uint64(self._width)
-        for number, key in enumerate(self._keys):
-            side = sides[number % 2]
-            noise = right + key
-            noise *= _FIRST_FACTOR
-            noise ^= noise >> _SHIFT
-            noise *= _SECOND_FACTOR
-            noise >>= _HALF
-            noise *= side
-            noise >>= _HALF
+        width = self._sides[1]
+        if self._noises is None and len(values) >= self._sides.max():
+            self._noises = _noise(
+                np.arange(self._sides.max(), dtype=np.uint64), self._keys[:, None], self._sides[:, None]
+            )
+        left, right = np.divmod(values, width)
+        for number, side in enumerate(self._sides):
+            if self._noises is None:
+                noise = _noise(right, self._keys[number], side)
+            else:
+                noise = self._noises[number].take(right.view(np.int64))
             total = np.add(left, noise, out=noise)
             left = right
             right = np.minimum(total, total - side, out=total)  # Modulo `side`, by unsigned wrap-around.
-        return left * sides[1] + right
+        return left * width + right

@@ -29,4 +29,6 @@ def is_empty_and_untyped(steps: Tree) -> bool:
 
 def flatten_leading(leaves: Leaves, axes: int) -> Leaves:
     """The leaves with one leading axis in place of `axes`."""
+    if axes == 1:
+        return leaves
     return {path: value.reshape((math.prod(value.shape[:axes]), *value.shape[axes:])) for path, value in leaves.items()}

@@ -9,6 +9,9 @@ from ._tables import AGE, END, FIRST, FREE, HIGH, NEXT_AGE, OLDEST, PLACE, STOP,
 
 _PREFETCHED_BYTES = 256
 _ROWS_AHEAD = 12
+# Rows of these sizes are prefetched whole. They are too short for the processor to run ahead by itself.
+_WIDE_ROW_BYTES = (1024, 4096)
+_WIDE_ROWS_AHEAD = 2
 
 
 @kernel
@@ -175,15 +178,19 @@ def gather(table: Host, ids: Host, first: int, fields: Host, out: Host) -> None:
     capacity, width = table.shape
     base = first - first % capacity
     low = fields[0, 1]
-    high = min(fields[-1, 1] + fields[-1, 0], low + _PREFETCHED_BYTES)
+    high = fields[-1, 1] + fields[-1, 0]
+    ahead = _WIDE_ROWS_AHEAD
+    if not _WIDE_ROW_BYTES[0] <= fields[:, 0].sum() <= high - low <= _WIDE_ROW_BYTES[1]:
+        high = min(high, low + _PREFETCHED_BYTES)
+        ahead = _ROWS_AHEAD
     starts = np.empty(len(ids), np.int64)
     for n in range(len(ids)):
         slot = ids[n] - base
         starts[n] = (slot - capacity if slot >= capacity else slot) * width
-    for n in range(-_ROWS_AHEAD, len(ids)):
-        if n + _ROWS_AHEAD < len(ids):
+    for n in range(-ahead, len(ids)):
+        if n + ahead < len(ids):
             for offset in range(low, high + 63, 64):
-                prefetch(table, starts[n + _ROWS_AHEAD] + min(offset, high - 1))
+                prefetch(table, starts[n + ahead] + min(offset, high - 1))
         for field in range(len(fields) if n >= 0 else 0):
             size = fields[field, 0]
             _copy_field(out, fields[field, 2] + n * size, table, starts[n] + fields[field, 1], size)
