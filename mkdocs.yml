@@ -40,7 +40,7 @@ plugins:
             - "!^(parts_by_path|prepare_append|read_uncached|scaled_to|set_channels_swapped|stored_column)$"
             - "!^(video_frames)$"
             - "!^(depth_factor|depth_unit_given)$"
-            - "!^(ages_on_device|draw_slices|read_summed|uniform_slices)$"
+            - "!^(ages_on_device|draw_slices|read_sequences|read_summed|uniform_slices)$"
             - "!^(blank_rows|check_rows|children|compact_bounds|declared_fields|declaring|flat_size|flat_space_in)$"
             - "!^(flat_space_with|flatten_leaf|from_json_fields|is_within_bounds|random_row|stacked|summary|union)$"
             - "!^(with_leaves|with_only)$"

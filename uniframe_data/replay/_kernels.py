@@ -336,14 +336,23 @@ def slices(fractions: Host, out: Host, crosses: bool, head: Host, streams: Host,
 
 @kernel
 def sum_rewards(
-    ids: Host, powers: Host, rewards: Host, streams: Host, steps: Host, order: Host
-) -> tuple[Host, Host, Host]:
-    """The id of the last step that is summed, the sum, and `powers[k]` for the k steps."""
-    lasts = np.empty_like(ids)
-    totals = np.empty(len(ids), rewards.dtype)
-    discounts = np.empty(len(ids), np.float32)
+    ids: Host,
+    powers: Host,
+    rewards: Host,
+    streams: Host,
+    steps: Host,
+    order: Host,
+    lasts: Host,
+    totals: Host,
+    discounts: Host,
+) -> None:
+    """Fills in the id of the last step that is summed, the sum, and `powers[k]` for the k steps.
+
+    Arrays are passed in, since returning one from a kernel costs more than making it.
+    """
     slots = _slots_of(ids, steps)
     for n, slot in enumerate(slots):
+        prefetch(rewards, slot * rewards.strides[0])
         lasts[n] = _following(slot, len(powers) - 2, False, streams, steps, order)
     for n, slot in enumerate(slots):  # A loop with few branches has many rewards on their way from memory at once.
         total = 0.0
@@ -354,4 +363,3 @@ def sum_rewards(
         totals[n] = total
         discounts[n] = powers[lasts[n] + 1]
         lasts[n] = _id_after(ids[n], slot, lasts[n], steps, order)
-    return lasts, totals, discounts

@@ -1,5 +1,6 @@
 """The packed record: the leaves of a row side by side, so that reading a row touches few cache lines."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -19,16 +20,17 @@ _MOST_PLANS = 64
 
 
 class _GatherPlan:
-    """Where some fields of `count` rows go in one new block of memory, and the array that each of them makes there."""
+    """Where some fields of rows go in one new block of memory, and the array of `leading` rows that each makes."""
 
-    def __init__(self, space: Space, offsets: dict[KeyPath, int], count: int) -> None:
+    def __init__(self, space: Space, offsets: dict[KeyPath, int], leading: tuple[int, ...]) -> None:
+        count = math.prod(leading)
         fields = []
         self.arrays = []
         self.size = 0
         for path in sorted(offsets, key=offsets.__getitem__):
             leaf = space.leaves[path]
             fields.append((leaf.row_bytes, offsets[path], self.size))
-            self.arrays.append((path, (count, *leaf.shape), leaf.dtype, self.size))
+            self.arrays.append((path, leading + leaf.shape, leaf.dtype, self.size))
             self.size += -(-count * leaf.row_bytes // 64) * 64
         self.fields = np.array(fields, np.int64)
         self.allocate: Callable[..., Host] = np.empty if self.size < _QUICKLY_COPIED_BYTES else empty
@@ -44,23 +46,26 @@ class PackedStorage(Storage):
         self.space = space
         self.table = table
         self._offsets = offsets
-        self._plans: dict[tuple[tuple[KeyPath, ...], int], _GatherPlan] = {}
+        self._plans: dict[tuple[tuple[KeyPath, ...], tuple[int, ...]], _GatherPlan] = {}
 
     def __len__(self) -> int:
         return len(self.table)
 
     def gather(self, paths: tuple[KeyPath, ...], ids: Rows, first: int = 0) -> Leaves:
-        """These leaves, or all if none is named, of the rows `ids % len(self)`. The ids are one lap from `first` on."""
-        plan = self._plans.get((paths, len(ids))) or self._make_plan(paths, len(ids))
+        """These leaves, or all if none is named, of the rows `ids % len(self)`.
+
+        The ids are one lap from `first` on, and their shape is the leading shape of each leaf.
+        """
+        plan = self._plans.get((paths, ids.shape)) or self._make_plan(paths, ids.shape)
         out = plan.allocate((plan.size,), _BYTE)
-        kernels().gather(self.table, ids, first, plan.fields, out)
+        kernels().gather(self.table, ids if ids.ndim == 1 else ids.ravel(), first, plan.fields, out)
         return {path: np.ndarray(shape, dtype, out, offset) for path, shape, dtype, offset in plan.arrays}
 
-    def _make_plan(self, paths: tuple[KeyPath, ...], count: int) -> _GatherPlan:
+    def _make_plan(self, paths: tuple[KeyPath, ...], leading: tuple[int, ...]) -> _GatherPlan:
         if len(self._plans) >= _MOST_PLANS:
             self._plans.clear()
-        plan = _GatherPlan(self.space, {path: self._offsets[path] for path in paths or self._offsets}, count)
-        self._plans[paths, count] = plan
+        plan = _GatherPlan(self.space, {path: self._offsets[path] for path in paths or self._offsets}, leading)
+        self._plans[paths, leading] = plan
         return plan
 
     def read(self, rows: Rows) -> Tree:

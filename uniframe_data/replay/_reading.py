@@ -109,13 +109,16 @@ class BufferTimeline(Timeline):
         return self._core.index.shift(ids, offsets)
 
     def uniform_slices(self, count: int, length: int, cross_episodes: bool, rng: np.random.Generator) -> Rows | None:
-        return self._core.index.slices(rng.random(2 * count + 16), count, length, cross_episodes)
+        return self._core.known_store().index.slices(rng.random(2 * count + 16), count, length, cross_episodes)
 
     def ages_on_device(self, ids: Rows) -> Array | None:
         return self._core.index.ages_on_device(ids)
 
     def read_summed(self, ids: Rows, powers: Host) -> Leaves | None:
         return self._core.known_store().read_summed(ids, powers)
+
+    def read_sequences(self, ids: Rows) -> Leaves | None:
+        return self._core.known_store().read_sequences(ids)
 
     def read_leaves(self, request: Request) -> Leaves:
         return self._core.known_store().read(request)

@@ -27,6 +27,8 @@ from ._tables import FIRST, FREE, HIGH, WRITING
 _NO_CUTS = np.zeros(0, bool)
 _NOT_PLACED = np.zeros((0, 3), np.int64)
 _BYTE = np.dtype(np.uint8)
+_ID = np.dtype(np.int64)
+_DISCOUNT = np.dtype(np.float32)
 _MOST_STEPS = (1 << 30) - (1 << 20)  # Frames, of which a step may have two, are numbered in 32 bits.
 
 
@@ -237,6 +239,10 @@ class StepStore:
             return self.records.gather((), ids, self.index.counters[FIRST])
         return self.read(dict.fromkeys(self.layout.leaves, ids))
 
+    def read_sequences(self, ids: Rows) -> Leaves | None:
+        """Every leaf in the leading shape of `ids`, if that is quicker than reshaping them."""
+        return self.records.gather((), ids, self.index.counters[FIRST]) if self._all_in_record else None
+
     def read(self, request: Request) -> Leaves:
         """Each leaf of the request, of the steps whose ids it gives."""
         layout = self.layout
@@ -291,7 +297,9 @@ class StepStore:
             return None
         rewards, of_first, of_last = self._sum_plan
         index = self.index
-        lasts, totals, discounts = kernels().sum_rewards(ids, powers, rewards, index.streams, index.steps, index.order)
+        count = len(ids)
+        lasts, totals, discounts = np.empty(count, _ID), np.empty(count, rewards.dtype), np.empty(count, _DISCOUNT)
+        kernels().sum_rewards(ids, powers, rewards, index.streams, index.steps, index.order, lasts, totals, discounts)
         leaves: Leaves = {(self.layout.names.reward,): totals, ("discount",): discounts}
         if not (self._all_in_record and of_first and of_last):
             return leaves | self.read(dict.fromkeys(of_first, ids) | dict.fromkeys(of_last, lasts))

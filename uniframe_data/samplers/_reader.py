@@ -16,7 +16,7 @@ from uniframe_interface.backends import to_host
 from ..batches import SAMPLE_ROWS, Batch, BufferNode, below_views, blank_out
 from ..common import KeyNames, Lock, Rows, completely
 from ._base import Sampler, State, draw_with, give_priorities
-from ._draw import NothingToSample
+from ._draw import Draw, NothingToSample
 from ._holding import call_holding
 from ._mixture import MixtureSampler
 from ._n_step import NStep
@@ -330,16 +330,30 @@ class SampleReader(BufferReader):
             draw = settings.sampler.draw_slices(timeline, self.state, count, rng, may_use_device=True)
         else:
             draw = draw_with(settings.sampler, timeline, self.state, count, rng)
+        leaves = None
+        if settings.sums is None and draw.relabel is None and draw.padding is None and not draw.lookups:
+            if draw.ids.ndim > 1:
+                leaves = timeline.read_sequences(draw.ids)
+            elif not self._is_random:
+                leaves = timeline.read_steps(draw.ids)
+        if leaves is None:
+            leaves = self._read_drawn(draw)
+        for name, value in draw.extras.items():
+            leaves[name,] = value
+        return leaves, draw.ids
+
+    def _read_drawn(self, draw: Draw) -> Leaves:
+        """The steps of any draw, with their sums, relabelling, lookups and padding."""
+        timeline = self.timeline
+        settings = self._settings
         ids = draw.ids if draw.ids.ndim == 1 else draw.ids.reshape(-1)
         if settings.sums is not None:
             if "discount" in draw.extras:
                 raise ValueError(f"n_step adds the key 'discount', which {settings.sampler!r} also gives")
             leaves = settings.sums.read(timeline, ids, draw)
         else:
-            if self._is_random:
-                leaves = self._read_sequences(ids, len(ids) // len(draw.ids))
-            else:
-                leaves = timeline.read_steps(ids)
+            length = len(ids) // len(draw.ids)
+            leaves = self._read_alike(ids, length) if self._is_random else timeline.read_steps(ids)
             if draw.relabel is not None:
                 leaves[timeline.names.reward,] = draw.relabel(leaves, ids[:, None])
         for name, (key, others) in draw.lookups.items():
@@ -350,12 +364,10 @@ class SampleReader(BufferReader):
             for path, space in self.batch.space.leaves.items():
                 leaves[path] = blank_out(leaves[path], draw.padding.reshape(-1), space)
         if draw.ids.ndim > 1:
-            leaves = {path: value.reshape(draw.ids.shape + value.shape[1:]) for path, value in leaves.items()}
-        for name, value in draw.extras.items():
-            leaves[name,] = value
-        return leaves, draw.ids
+            return {path: value.reshape(draw.ids.shape + value.shape[1:]) for path, value in leaves.items()}
+        return leaves
 
-    def _read_sequences(self, ids: Rows, length: int) -> Leaves:
+    def _read_alike(self, ids: Rows, length: int) -> Leaves:
         """Tells random transforms to treat the `length` steps of each sequence alike."""
         token = SAMPLE_ROWS.set(length)
         try:

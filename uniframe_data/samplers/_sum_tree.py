@@ -39,10 +39,11 @@ def assign(tree: Host, starts: Host, slots: Host, masses: Host) -> None:
 
 
 @kernel
-def find(tree: Host, starts: Host, fractions: Host, first: int, capacity: int) -> tuple[Host, Host]:
-    """The id whose slot holds each fraction of the total mass, and its mass, which is never 0."""
-    nodes = np.zeros(len(fractions), np.int64)
-    left = fractions * tree[0]
+def find(tree: Host, starts: Host, left: Host, first: int, capacity: int, nodes: Host) -> None:
+    """`left` has fractions of the total mass. The zeros `nodes` become the id whose slot holds each of them, and `left`
+    its mass, which is never 0."""
+    for n in range(len(left)):
+        left[n] *= tree[0]
     before = np.zeros(FAN)
     for level in range(1, len(starts) - 1):
         for n in range(len(nodes)):
@@ -63,7 +64,6 @@ def find(tree: Host, starts: Host, fractions: Host, first: int, capacity: int) -
     for n in range(len(nodes)):
         left[n] = tree[starts[-2] + nodes[n]]
         nodes[n] += first - oldest + (capacity if nodes[n] < oldest else 0)
-    return nodes, left
 
 
 @kernel

@@ -137,6 +137,10 @@ class Timeline:
         """How many steps of its episode came before each, as an array of the device that counts them, or None."""
         return None
 
+    def read_sequences(self, ids: Rows) -> Leaves | None:
+        """A shortcut to `read_steps` for ids of any shape, which is then the leading shape of each leaf; or None."""
+        return None
+
     def read_summed(self, ids: Rows, powers: Host) -> Leaves | None:
         """A shortcut to n-step transitions, or None. `powers` are those of gamma, from 0 to n."""
         return None

@@ -11,9 +11,8 @@ _modules = sys.modules
 def _current_trace() -> str | None:
     """The name of the jax transformation that this thread is in, if any."""
     context = getattr(_modules.get("jax._src.core"), "trace_ctx", None)
-    if context is None or context.is_top_level():
-        return None
-    return type(context.trace).__name__
+    name = None if context is None else type(context.trace).__name__
+    return None if name == "EvalTrace" else name
 
 
 def check_sampling_is_not_traced() -> None:

@@ -11,6 +11,7 @@ from ._draw import Draw, NothingToSample
 from ._timeline import Timeline, TimelineInTurn, allowed_ids
 
 _EXACT_IN_A_FLOAT = 1 << 32  # Up to here scaling a random float favours no id by more than a millionth.
+_ID = np.dtype(np.int64)
 _AT_ONCE = 4096
 _SAMPLES_AHEAD = 128  # A pass is worked out for many samples at once, which shares the cost of a call.
 _MOST_AHEAD = 1 << 14
@@ -21,7 +22,7 @@ def uniform(ids: range, count: int, rng: np.random.Generator) -> Rows:
     size = len(ids)
     if size > _EXACT_IN_A_FLOAT:
         return rng.integers(ids.start, ids.stop, count)
-    drawn = (rng.random(count) * size).astype(np.int64)  # Twice as fast as rng.integers.
+    drawn = (rng.random(count) * float(size)).astype(_ID)  # Twice as fast as rng.integers.
     return drawn + ids.start if ids.start else drawn
 
 

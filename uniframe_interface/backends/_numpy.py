@@ -36,8 +36,10 @@ class NumpyBackend(ComputeBackend):
         return array.astype(as_dtype(dtype), copy=False)
 
     def hand_over(self, leaves: Leaves) -> Leaves:
-        is_plain = all(type(value) is np.ndarray and not value.dtype.hasobject for value in leaves.values())
-        return leaves if is_plain else super().hand_over(leaves)
+        for value in leaves.values():
+            if type(value) is not np.ndarray or value.dtype.hasobject:
+                return super().hand_over(leaves)
+        return leaves
 
     def take_rows(self, array: Array, rows: Array) -> Array:
         if not (array.flags.c_contiguous and array.flags.aligned):

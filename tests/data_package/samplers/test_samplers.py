@@ -152,9 +152,9 @@ def test_the_sum_tree_agrees_with_a_cumulative_sum(capacity):
     masses[0] = 1
     _sum_tree.assign(tree, starts, np.arange(capacity), masses)
     slots = np.cumsum(masses).searchsorted(fractions * masses.sum(), "right")
-    assert (
-        tree[0] == masses.sum() and _sum_tree.find(tree, starts, fractions, 0, capacity)[0].tolist() == slots.tolist()
-    )
+    found = np.zeros(len(fractions), np.int64)
+    _sum_tree.find(tree, starts, fractions, 0, capacity, found)
+    assert tree[0] == masses.sum() and found.tolist() == slots.tolist() and fractions.tolist() == masses[slots].tolist()
 
 
 def test_a_sampler_of_your_own():

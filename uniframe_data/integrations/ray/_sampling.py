@@ -1,7 +1,6 @@
 """Draws a sample from all shards, each in proportion to its steps or its priorities."""
 
 import functools
-import pickle
 from collections import deque
 from typing import Any
 
@@ -27,7 +26,7 @@ from ...samplers import (
     takes_priorities,
 )
 from ._cluster import Cluster
-from ._shard import Sample, Status
+from ._shard import Sample, Status, unpack_samples
 
 _WEIGHT = ("weight",)
 _MOST_TRIES = 100
@@ -53,7 +52,7 @@ class _Asked:
 
     @functools.cached_property
     def answers(self) -> list[tuple[Status, list[Sample | None]]]:
-        return list(map(pickle.loads, ray.get(self._answers)))
+        return list(map(unpack_samples, ray.get(self._answers)))
 
 
 def formula_of(sampler: Sampler) -> list[dict[str, Any]]:
@@ -180,7 +179,9 @@ class ShardedReader(BufferReader):
         shard_count = len(self._cluster.shards)
         ids = np.concatenate([sample.ids * shard_count + shard for shard, (_, sample) in parts.items()])
         order = rng.permutation(len(ids))
-        leaves = {path: np.concatenate([each.leaves[path] for each in samples])[order] for path in samples[0].leaves}
+        leaves = {
+            path: np.concatenate([each.leaves[path] for each in samples]).take(order, 0) for path in samples[0].leaves
+        }
         if (prioritized := self._prioritized) is not None:
             chances = np.concatenate(
                 [sample.masses * believed[shard] / status.mass for shard, (status, sample) in parts.items()]

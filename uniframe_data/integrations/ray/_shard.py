@@ -1,5 +1,6 @@
 """One shard: an ordinary replay core in a Ray actor, in which each writer has streams of its own."""
 
+import itertools
 import pickle
 import secrets
 import time
@@ -14,11 +15,22 @@ from uniframe_interface.arrays import Host, Leaves, Tree
 from ...batches import node_of
 from ...common import Request, Rows
 from ...replay import SAVE_MANIFEST, ReplayBuffer, core_of
-from ...samplers import BASE, NothingToSample, Priorities, PrioritizedSampler, layers_of
+from ...samplers import (
+    BASE,
+    NothingToSample,
+    Priorities,
+    PrioritizedSampler,
+    RecencySampler,
+    SliceSampler,
+    UniformSampler,
+    layers_of,
+)
 
 LIVES = 1 << 12
 _LEASE_SECONDS = 30  # A reader that is silent for this long has probably died.
 _MOST_DEFERRED_BYTES = 256 << 20
+# One large sample of these is as good as several small ones, and costs hardly more than one.
+_DRAW_EACH_ROW_ALONE = (UniformSampler, PrioritizedSampler, RecencySampler, SliceSampler)
 
 
 class Status(NamedTuple):
@@ -38,6 +50,22 @@ class Sample(NamedTuple):
     leaves: Leaves
     ids: Rows
     masses: Host
+
+    def take(self, rows: slice) -> "Sample":
+        return Sample({path: values[rows] for path, values in self.leaves.items()}, self.ids[rows], self.masses[rows])
+
+
+def unpack_samples(answer: bytes) -> tuple[Status, list[Sample | None]]:
+    """What `Shard.sample` gave: its Status, and a Sample or None for each count."""
+    status, drawn = pickle.loads(answer)
+    samples = []
+    for counts, sample in drawn:
+        if len(counts) == 1:
+            samples.append(sample)
+            continue
+        for start, stop in itertools.pairwise(itertools.accumulate(counts, initial=0)):
+            samples.append(sample.take(slice(start, stop)) if sample is not None and start < stop else None)
+    return status, samples
 
 
 class Lease(NamedTuple):
@@ -175,12 +203,14 @@ class Shard:
     # Sampling
 
     def sample(self, counts: list[int], largest: float, errors: bytes) -> bytes:
-        """Takes the errors, and gives its Status with a Sample or None for each count, pickled."""
+        """Takes the errors, and draws a sample of each count. `unpack_samples` reads the answer."""
         self._begin_call()
         self._take_errors(errors)
         status = self.status(largest)
-        samples = [self._sample(count) if count and status.mass else None for count in counts]
-        return pickle.dumps((status, samples))
+        is_independent = all(type(layer) in _DRAW_EACH_ROW_ALONE for layer in layers_of(self._reader.sampler))
+        together = [counts] if is_independent else [[count] for count in counts]
+        drawn = [(each, self._sample(sum(each)) if sum(each) and status.mass else None) for each in together]
+        return pickle.dumps((status, drawn))
 
     def _sample(self, count: int) -> Sample | None:
         try:
@@ -196,10 +226,13 @@ class Shard:
         return ids % LIVES == self._life
 
     def _take_errors(self, pickled: bytes) -> None:
-        for ids, errors in pickle.loads(pickled):
-            is_mine = self._of_this_life(ids)
-            if is_mine.any():
-                self._reader.update(ids[is_mine] // LIVES, errors[is_mine])
+        updates = pickle.loads(pickled)
+        if not updates:
+            return
+        ids, errors = map(np.concatenate, zip(*updates, strict=True))
+        is_mine = self._of_this_life(ids)
+        if is_mine.any():
+            self._reader.update(ids[is_mine] // LIVES, errors[is_mine])
 
     def update_priorities(self, errors: bytes) -> Status:
         self._begin_call()
