@@ -13,7 +13,7 @@ from ..common import Rows, completely
 from ..storages import TensorStorage
 from ._index import StepIndex, kernels
 from ._memory import Memory
-from ._tables import AGE, NEXT_AGE
+from ._tables import AGE, NEXT_AGE, STREAM
 
 
 class _Report(NamedTuple):
@@ -41,6 +41,8 @@ class DeviceIndex(StepIndex):
         self.confirmed = 0
         self._frame_stack = frame_stack
         self._report: _Report | None = None
+        self._in_turn_from = 0
+        self._last_looked_at = 0
 
     def ages_on_device(self, ids: Rows) -> Array:
         return self.ages.read(ids.reshape(-1) % self.capacity).reshape(ids.shape)
@@ -83,9 +85,32 @@ class DeviceIndex(StepIndex):
     def catch_up(self) -> None:
         self._confirm_up_to(np.array([self.next_id - 1]))
 
-    def guess_ahead(self, ids: Rows, limit: int) -> Rows:
-        """As `ahead`, at once. It may count steps of the next episode, but never leaves out one of this."""
-        return super().ahead(ids, limit)[0]
+    def slots_ahead(self, ids: Rows, length: int) -> Rows:
+        """A row for each id: its slot, and those of the steps that may follow it in its episode. It never waits.
+
+        A row may go on into the next episode. If it has run out of steps, it is filled with slots that it has already.
+        """
+        if not self._streams_take_turns():
+            offsets = np.minimum(np.arange(length), super().ahead(ids, length - 1)[0][:, None])
+            return self.shift(ids, offsets) % self.capacity
+        own = ids % self.capacity
+        slots = np.empty((len(ids), length), np.int64)
+        for offset in range(length):
+            distance = offset * len(self.streams)
+            later = own + distance * (ids < self.next_id - distance)
+            slots[:, offset] = later - self.capacity * (later >= self.capacity)
+        return slots
+
+    def _streams_take_turns(self) -> bool:
+        """Whether they do in all the steps that are there. Then no table is needed to find a stream's next step."""
+        ids = self.ids
+        start = max(self._last_looked_at, ids.start)
+        streams = self.steps[np.arange(start, ids.stop) % self.capacity, STREAM]
+        out_of_turn = np.flatnonzero((np.diff(streams) - 1) % len(self.streams))
+        if len(out_of_turn):
+            self._in_turn_from = start + int(out_of_turn[-1]) + 1
+        self._last_looked_at = ids.stop - 1
+        return self._in_turn_from <= ids.start
 
     def ahead(self, ids: Rows, limit: int, crosses: bool = False) -> tuple[Rows, Host]:
         counts, may_grow = super().ahead(ids, limit, crosses)

@@ -196,8 +196,7 @@ class DeviceStore(StepStore):
         if not layout.devices.keys() >= {reward, *of_last, *self._roles.boundaries}:
             return None
         length = len(powers) - 1
-        offsets = np.minimum(np.arange(length), self.index.guess_ahead(ids, length - 1)[:, None])
-        slots = self.index.shift(ids, offsets).reshape(-1) % self.capacity
+        slots = self.index.slots_ahead(ids, length).reshape(-1)
         sent = device.from_numpy(slots)
         is_summed = self._is_summed(sent, length)
         counts = is_summed.sum(1)

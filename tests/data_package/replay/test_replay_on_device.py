@@ -127,6 +127,35 @@ def test_samples_are_the_hosts_although_the_device_lags(lag, name):
     assert lag.waits == 0
 
 
+def test_sums_follow_each_env_before_and_after_one_was_left_out(lag):
+    lag.adds = 2
+    buffers = [ud.ReplayBuffer(6 * ENVS + 1, ENVS, seed=0, n_step=4, gamma=0.5, **way) for way in (AS_A_DEVICE, {})]
+    for time, step in enumerate(each_step(rollout(40, PICTURE))):
+        for buffer in buffers:
+            lag.add(buffer, step | {"where": np.arange(ENVS) != time % 17})
+        assert_same(*(buffer.sample(60) for buffer in buffers))
+
+
+def test_jax_is_not_waited_for_and_keeps_no_array_of_the_callers(monkeypatch):
+    jax = pytest.importorskip("jax")
+    kind = type(ui.get_backend("jax"))
+    steps = rollout(6)
+    on_host = ud.ReplayBuffer(100, ENVS, seed=0, n_step=2, gamma=0.5, frame_stack=2)
+    on_host.extend(**steps)
+    with monkeypatch.context() as patch:
+        patch.setattr(kind, "is_on_host", lambda self, array: False)
+        patch.setattr(kind, "to_numpy", lambda self, array: pytest.fail("an array was read"))
+        patch.setattr(kind, "start_fetch", lambda self, array: Fetch(lambda: False, pytest.fail))
+        patch.setattr(type(jax.numpy.zeros(1)), "block_until_ready", lambda array: pytest.fail("jax was waited for"))
+        buffer = ud.ReplayBuffer(100, ENVS, backend="jax", seed=0, n_step=2, gamma=0.5, frame_stack=2)
+        for time in range(6):
+            buffer.add(**{key: values[time] for key, values in steps.items()})
+            for values in steps.values():
+                values[time] = 0
+        rows = buffer.sample(50)
+    assert_same(rows, on_host.sample(50))
+
+
 @pytest.mark.parametrize("stack", [1, 4])
 def test_each_picture_takes_memory_once(lag, stack):
     lag.adds = 2
