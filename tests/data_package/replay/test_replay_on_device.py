@@ -230,6 +230,23 @@ def test_an_episode_goes_on_from_a_device_to_the_host_and_back(lag, tmp_path, st
     assert_same(buffer.episodes.lengths, expected.episodes.lengths)
 
 
+def test_a_stack_is_cut_short_although_its_steps_were_evicted_before_their_report(lag, tmp_path):
+    lag.adds = 1000
+
+    def add(buffer, env, obs, terminated=False):
+        buffer.add(where=np.arange(2) == env, obs=[obs] * 2, next_obs=[obs + 1] * 2, terminated=[terminated] * 2)
+
+    buffer = ud.ReplayBuffer(3, 2, frame_stack=3, **AS_A_DEVICE)
+    add(buffer, 0, 1, terminated=True)
+    add(buffer, 0, 10)
+    for obs in (20, 21, 22):
+        add(buffer, 1, obs)
+    buffer.save(tmp_path)
+    on_host = ud.ReplayBuffer.load(tmp_path, "numpy")
+    add(on_host, 0, 11)
+    assert on_host[0]["obs"].tolist() == [10, 10, 11]
+
+
 def test_a_step_is_never_half_stored_when_the_device_runs_out_of_memory(monkeypatch):
     steps = each_step(rollout(3, PICTURE))
     upload = TorchBackend.from_numpy
