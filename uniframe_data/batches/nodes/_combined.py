@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from uniframe_interface import Resize, Space
-from uniframe_interface.arrays import Array, KeyPath, describe_key, empty, path_text
+from uniframe_interface.arrays import Array, Host, KeyPath, describe_key, empty, path_text
 from uniframe_interface.backends import backend_of
 
 from ...common import Parts, Request, Rows, groups, map_shared
@@ -40,16 +40,26 @@ def interleave(pieces: list[tuple[Rows, Array]]) -> Array:
     """One array with the values of each piece at its positions."""
     if len(pieces) == 1:
         return pieces[0][1]
-    positions = np.concatenate([piece[0] for piece in pieces])
     values = [piece[1] for piece in pieces]
     on_device = next((value for value in values if not isinstance(value, np.ndarray)), None)
     if on_device is not None:
         backend = backend_of(on_device)
+        positions = np.concatenate([piece[0] for piece in pieces])
         return backend.take_rows(backend.concatenate(backend.convert(tuple(values))), positions.argsort())
-    out = empty((len(positions), *values[0].shape[1:]), np.result_type(*{value.dtype for value in values}))
+    out = empty((sum(map(len, values)), *values[0].shape[1:]), np.result_type(*{value.dtype for value in values}))
     for where, value in pieces:
-        out[where] = value
+        _put_rows(out, where, value)
     return out
+
+
+def _put_rows(out: Host, rows: Rows, values: Host) -> None:
+    """Assignment by an index moves a short row number by number, so a row is passed off as one item where it can be."""
+    is_alike = values.dtype == out.dtype and values.shape[1:] == out.shape[1:] and values.flags.c_contiguous
+    if out.ndim == 1 or not is_alike or out.dtype.kind not in "biufc" or not values.size:
+        out[rows] = values
+        return
+    row = np.dtype((np.void, out.strides[0]))
+    out.reshape(-1).view(row).put(rows, values.reshape(-1).view(row))
 
 
 class CombinedNode(Node):
