@@ -37,6 +37,11 @@ def _of_rank(permutation: Permutation | None, settings: Settings, positions: Row
     return positions if permutation is None else permutation(positions)
 
 
+def _generator(key: tuple[int, ...]) -> np.random.Generator:
+    """`default_rng(key)`. Most of that time goes to turning each number into 32-bit words, which a small one is."""
+    return np.random.Generator(np.random.PCG64(np.array(key, np.uint32) if max(key) < 1 << 32 else key))
+
+
 class Epoch:
     """Reads the batches of one epoch of one rank, by number."""
 
@@ -71,7 +76,7 @@ class Epoch:
         if self._reader is not None:
             if self._blocks is not None:
                 self._blocks.open_for_sample(number)
-            rng = np.random.default_rng([*self._key, number])
+            rng = _generator((*self._key, number))
             leaves, ids = self._reader.read_on_any_thread(self._settings.batch_size, rng)
             return leaves | {IDS: ids}
         rows = self._order.rows(number)
