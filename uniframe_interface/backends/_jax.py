@@ -14,7 +14,7 @@ import numpy as np
 
 from ..arrays import LARGE_BYTES, Array, Host, Leaves, as_dtype, cast_exactly, describe_key
 from ._base import ComputeBackend, Fetch
-from ._foreign import foreign_to_numpy
+from ._foreign import is_torch_tensor, tensor_to_numpy
 from ._xbarray import load_namespace
 
 # A jitted identity hands over several small arrays five times as fast as device_put, but compiles for every new
@@ -127,9 +127,10 @@ class JaxBackend(ComputeBackend):
         return result.block_until_ready() if self.is_on_host(result) else result
 
     def adopt_to_put(self, value: Any) -> Any:
-        on_host = None if self.owns(value) else value if isinstance(value, np.ndarray) else foreign_to_numpy(value)
-        # jax reads host memory after the call has returned.
-        return self.adopt_array(value if on_host is None else on_host.copy())
+        if is_torch_tensor(value):
+            value = tensor_to_numpy(value)
+        # jax may read host memory after the call has returned.
+        return self.adopt_array(value.copy() if isinstance(value, np.ndarray) else value)
 
     def start_fetch(self, array: Array) -> Fetch:
         array.copy_to_host_async()

@@ -72,15 +72,14 @@ class Cluster:
             messages.popleft()
         self.confirm()
 
-    def take_errors(self, shard: int) -> bytes:
-        """Ray sends plain bytes far quicker than arrays."""
+    def take_errors(self, shard: int) -> list[tuple[Rows, Host]]:
         errors, self.unsent_errors[shard] = self.unsent_errors[shard], []
-        return pickle.dumps(errors)
+        return errors
 
     def send_errors(self) -> None:
         for number, shard in enumerate(self.shards):
             if self.unsent_errors[number]:
-                self.expect(number, shard.update_priorities.remote(self.take_errors(number)))
+                self.expect(number, shard.update_priorities.remote(pickle.dumps(self.take_errors(number))))
         self.confirm()
 
     def flush(self) -> None:

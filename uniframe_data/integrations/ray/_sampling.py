@@ -1,6 +1,7 @@
 """Draws a sample from all shards, each in proportion to its steps or its priorities."""
 
 import functools
+import pickle
 from collections import deque
 from typing import Any
 
@@ -135,7 +136,7 @@ class ShardedReader(BufferReader):
             shares = rng.multinomial(count, masses / masses.sum(), samples)
         # A shard that gives no rows is asked too, so that its mass is known for the next draw.
         answers = [
-            shard.sample.remote(counts, cluster.largest_priority, cluster.take_errors(number))
+            shard.sample.remote(pickle.dumps((counts, cluster.largest_priority, cluster.take_errors(number))))
             for number, (shard, counts) in enumerate(zip(cluster.shards, shares.T.tolist(), strict=True))
         ]
         return _Asked(count, samples, masses, answers)

@@ -202,8 +202,12 @@ class Shard:
 
     # Sampling
 
-    def sample(self, counts: list[int], largest: float, errors: bytes) -> bytes:
-        """Takes the errors, and draws a sample of each count. `unpack_samples` reads the answer."""
+    def sample(self, message: bytes) -> bytes:
+        """Takes the errors, and draws a sample of each count. `unpack_samples` reads the answer.
+
+        Both ways are pickled, since Ray sends plain bytes far quicker than anything else.
+        """
+        counts, largest, errors = pickle.loads(message)
         self._begin_call()
         self._take_errors(errors)
         status = self.status(largest)
@@ -225,8 +229,7 @@ class Shard:
         """After a restart, an old id may name another step."""
         return ids % LIVES == self._life
 
-    def _take_errors(self, pickled: bytes) -> None:
-        updates = pickle.loads(pickled)
+    def _take_errors(self, updates: list[tuple[Rows, Host]]) -> None:
         if not updates:
             return
         ids, errors = map(np.concatenate, zip(*updates, strict=True))
@@ -236,7 +239,7 @@ class Shard:
 
     def update_priorities(self, errors: bytes) -> Status:
         self._begin_call()
-        self._take_errors(errors)
+        self._take_errors(pickle.loads(errors))
         return self.status()
 
     def update(self, ids: Rows, space: Space, leaves: Leaves) -> Status:
