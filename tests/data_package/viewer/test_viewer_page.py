@@ -239,6 +239,22 @@ def test_a_slow_machine_skips_frames_and_space_works_anywhere(visit):
         expect(page.locator("#play")).to_have_text(text)
 
 
+def test_space_plays_an_episode_that_is_still_on_its_way(visit):
+    page = visit(ud.from_arrays({"n": np.arange(90_000)}, episode_lengths=[89_990, 10]))
+    wait_for_step(page, 0, 0)
+    page.click("#play")
+    held = []
+    page.route("**/api/episode/1", lambda route: held.append(route))
+    page.click("#episode-1")
+    expect(page.locator("#play")).to_have_text("Play")
+    while not held:
+        page.wait_for_timeout(10)
+    page.keyboard.press("Space")
+    expect(page.locator("#play")).to_have_text("Pause")
+    held[0].continue_()
+    wait_for_step(page, 1, 9)
+
+
 def test_camera_and_plots_are_in_view_together_in_a_narrow_window(visit, spoilt):
     page = visit(ud.open_dataset(spoilt), width=800)
     page.wait_for_selector(".graph[data-shown]")

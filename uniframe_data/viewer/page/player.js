@@ -107,6 +107,6 @@ export function startPlayer() {
   byId("step").oninput = (event) => goTo(Number(event.target.value), true);
   byId("step").onchange = keepInAddress;
   byId("play").onclick = () => play();
-  on("episode", () => play(false));
+  on("leaving", () => play(false)); // Not when the episode arrives, since the user may have pressed Play by then.
   on("step", showStep);
 }

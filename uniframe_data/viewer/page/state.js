@@ -1,4 +1,5 @@
-// What the page shows, which its address keeps. The other modules listen for "episode", "step", "checks" and "marks".
+// What the page shows, which its address keeps. The other modules listen for "episode", "step", "checks" and "marks",
+// and for "leaving", which comes as soon as another episode is asked for.
 
 import { askJson, showError } from "./api.js";
 
@@ -36,6 +37,7 @@ let wanted = null;
 
 export async function showEpisode(number, step = 0) {
   wanted = number;
+  tell("leaving");
   const about = await askJson(`episode/${number}`);
   if (wanted !== number) return;
   showError(null);
