@@ -127,6 +127,30 @@ def test_samples_are_the_hosts_although_the_device_lags(lag, name):
     assert lag.waits == 0
 
 
+@pytest.mark.parametrize(
+    "sampler",
+    [
+        ud.SliceSampler(3, pad=True, stride=2),
+        ud.SliceSampler(5, cross_episodes=True, pad=True, stride=2),
+        ud.EpisodeSampler(),
+        ud.GoalSampler(0.9),
+    ],
+    ids=repr,
+)
+def test_samplers_that_need_the_episodes_draw_as_on_the_host(lag, sampler):
+    lag.adds = 3
+    buffers = [ud.ReplayBuffer(20 * ENVS, ENVS, seed=0, sampler=sampler, **way) for way in (AS_A_DEVICE, {})]
+    samples = 0
+    for step in each_step(rollout(50)):
+        for buffer in buffers:
+            lag.add(buffer, step)
+        assert buffers[0].can_sample(2) == buffers[1].can_sample(2)
+        if buffers[1].can_sample(2):
+            assert_same(*(buffer.sample(2) for buffer in buffers))
+            samples += 1
+    assert samples > 20
+
+
 def test_sums_follow_each_env_before_and_after_one_was_left_out(lag):
     lag.adds = 2
     buffers = [ud.ReplayBuffer(6 * ENVS + 1, ENVS, seed=0, n_step=4, gamma=0.5, **way) for way in (AS_A_DEVICE, {})]
