@@ -26,7 +26,7 @@ from ._errors import (
 from ._extras import need
 from ._key_names import KeyNames
 from ._permutation import Permutation
-from ._rows import Parts, Request, Rows, groups, map_shared, ranges, rows_within, run_starts, spans
+from ._rows import Parts, Request, Rows, groups, map_shared, paths_by_rows, ranges, rows_within, run_starts, spans
 from ._threads import NO_COLLECTION, ThreadPool, map_waiting, retire_helpers, run_parallel, thread_count
 
 __all__ = [
@@ -60,6 +60,7 @@ __all__ = [
     "map_waiting",
     "naming_key",
     "need",
+    "paths_by_rows",
     "positive",
     "ranges",
     "retire_helpers",

@@ -30,6 +30,14 @@ def map_shared(function: Callable[[Rows], T], request: Request) -> dict[KeyPath,
     return result
 
 
+def paths_by_rows(request: Request) -> list[tuple[Rows, list[KeyPath]]]:
+    """Each distinct array of a request, with the paths that ask for it."""
+    found: dict[int, tuple[Rows, list[KeyPath]]] = {}
+    for path, rows in request.items():
+        found.setdefault(id(rows), (rows, []))[1].append(path)
+    return list(found.values())
+
+
 def groups(labels: NDArray[Any]) -> Iterator[tuple[int, Rows]]:
     """Each distinct label, in ascending order, with the positions at which it stands."""
     order = labels.argsort(kind="stable")

@@ -11,12 +11,11 @@ from uniframe_interface import ComputeBackend
 from uniframe_interface.arrays import Array, Host, KeyPath, Leaves, is_float
 from uniframe_interface.backends import backend_of
 
-from ..common import Request, Rows
-from ..samplers import Roles, roles_of
+from ..common import Request, Rows, paths_by_rows
+from ..samplers import Roles, discounted_sums, roles_of
 from ._device_ages import Succession, ages_of_new_rows, any_of_each_row, bytes_differ
 from ._device_index import DeviceIndex
 from ._store import Insertion, StepStore
-from ._tables import FREE, HIGH
 
 _ADDS_AHEAD = 8  # Frames are kept spare, so that the host can get this far ahead of what the device has reported.
 
@@ -102,8 +101,7 @@ class DeviceStore(StepStore):
         index = self.index
 
         def lacking(wanted: int) -> int:
-            in_use = int(index.head[HIGH] - index.head[FREE])
-            return min(in_use + wanted, index.most_frames) - len(self.frames)
+            return min(index.frames_in_use + wanted, index.most_frames) - len(self.frames)
 
         if lacking(count) <= 0:
             return
@@ -140,12 +138,9 @@ class DeviceStore(StepStore):
         super().settle()
 
     def read(self, request: Request) -> Leaves:
-        together: dict[int, list[KeyPath]] = {}
-        for path, ids in request.items():
-            together.setdefault(id(ids), []).append(path)
         leaves: Leaves = {}
-        for paths in together.values():
-            slots = request[paths[0]] % self.capacity
+        for ids, paths in paths_by_rows(request):
+            slots = ids % self.capacity
             leaves |= self._read_slots(paths, slots, self.device.from_numpy(slots))
         return leaves
 
@@ -235,8 +230,5 @@ class DeviceStore(StepStore):
         space = self.layout.leaves[self.layout.names.reward,]
         dtype = space.dtype if is_float(space.dtype) else np.dtype(np.float32)
         wide = dtype if dtype.itemsize >= 4 else np.dtype(np.float32)
-        rewards = device.astype(rewards, wide).reshape((*is_summed.shape, -1))
-        # Zeros are put in, not multiplied in: an infinite reward must not turn into NaN.
-        rewards = device.xp.where(is_summed[..., None], rewards, device.xp.zeros_like(rewards))
-        totals = (rewards * device.from_numpy(powers.astype(wide)[:, None])).sum(1)
+        totals = discounted_sums(device, rewards, is_summed, powers.astype(wide))
         return device.astype(totals, dtype).reshape((len(totals), *space.shape))

@@ -107,6 +107,10 @@ class StepIndex:
         """Those of the steps that are there."""
         return range(self.counters[FIRST], self.counters[STOP])
 
+    @property
+    def frames_in_use(self) -> int:
+        return self.counters[HIGH] - self.counters[FREE]
+
     def catch_up(self) -> None:
         """Comes before the tables are read directly. Only the index of a device has anything to do."""
 

@@ -9,7 +9,7 @@ from uniframe_interface import Space
 from uniframe_interface.arrays import Host, KeyPath, Leaves, Tree, empty
 from uniframe_interface.backends import to_host
 
-from ..common import Request, Rows
+from ..common import Request, Rows, paths_by_rows
 from ..files import as_bytes
 from ..storages import Storage
 from ._index import kernels
@@ -73,12 +73,9 @@ class PackedStorage(Storage):
 
     def read_leaves(self, request: Request, first: int = 0) -> Leaves:
         """One pass over the table for all the leaves that ask for the same rows. `first` is as for `gather`."""
-        together: dict[int, list[KeyPath]] = {}
-        for path, rows in request.items():
-            together.setdefault(id(rows), []).append(path)
         leaves: Leaves = {}
-        for paths in together.values():
-            leaves.update(self.gather(tuple(paths), request[paths[0]], first))
+        for rows, paths in paths_by_rows(request):
+            leaves.update(self.gather(tuple(paths), rows, first))
         return leaves
 
     @property

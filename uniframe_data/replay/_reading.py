@@ -109,7 +109,7 @@ class BufferTimeline(Timeline):
         return self._core.index.shift(ids, offsets)
 
     def uniform_slices(self, count: int, length: int, cross_episodes: bool, rng: np.random.Generator) -> Rows | None:
-        return self._core.known_store().index.slices(rng.random(2 * count + 16), count, length, cross_episodes)
+        return self._core.index.slices(rng.random(2 * count + 16), count, length, cross_episodes)
 
     def ages_on_device(self, ids: Rows) -> Array | None:
         return self._core.index.ages_on_device(ids)

@@ -22,7 +22,7 @@ from ._packed import PackedStorage
 from ._segments import SegmentedSlots
 from ._shared_rows import SharedEncodedSlots
 from ._slots import EncodedSlots, Slots
-from ._tables import FIRST, FREE, HIGH, WRITING
+from ._tables import FIRST, WRITING
 
 _NO_CUTS = np.zeros(0, bool)
 _NOT_PLACED = np.zeros((0, 3), np.int64)
@@ -221,9 +221,8 @@ class StepStore:
             self.slots[path].settle(ended)
 
     def _grow(self) -> None:
-        head = self.index.head
         self.index.widen_order()
-        if self.layout.shares and len(self.frames) - head[HIGH] + head[FREE] < 2:
+        if self.layout.shares and len(self.frames) - self.index.frames_in_use < 2:
             self.grow_frames(len(self.frames) + len(self.frames) // 16 + 2)
 
     def grow_frames(self, count: int) -> None:
@@ -344,7 +343,7 @@ class StepStore:
             index.rebuild()
         copied = slots[index.uses[index.refs[slots, column]] > 1]
         if len(copied):
-            self.grow_frames(int(index.head[HIGH] - index.head[FREE]) + len(copied) + 2)
+            self.grow_frames(index.frames_in_use + len(copied) + 2)
             self.has_moved_frames = True
             index.head[WRITING] = -1
             old = index.refs[copied, column]
@@ -386,7 +385,7 @@ class StepStore:
         held = len(self.index.ids)
         frames = steps
         if held > 100 or steps == held > 0:
-            frames = steps * int(self.index.head[HIGH] - self.index.head[FREE]) // held
+            frames = steps * self.index.frames_in_use // held
         stored = sum(
             slots.bytes_of(frames if path in self.layout.shared else steps) for path, slots in self.slots.items()
         )

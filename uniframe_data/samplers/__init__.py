@@ -10,6 +10,7 @@ from ._hindsight import HindsightSampler
 from ._holding import raise_hidden_interrupt
 from ._mixture import MixtureSampler
 from ._mixture_reader import reader_of
+from ._n_step import discounted_sums
 from ._prioritized import Priorities, PrioritizedSampler
 from ._reader import BufferReader, HasSampleReader, Reader, SampleReader, check_ids, without_padding
 from ._recency import RecencySampler
@@ -52,6 +53,7 @@ __all__ = [
     "check_change_is_not_traced",
     "check_ids",
     "check_sampling_is_not_traced",
+    "discounted_sums",
     "layers_of",
     "raise_hidden_interrupt",
     "reader_of",

@@ -4,14 +4,22 @@ import operator
 
 import numpy as np
 
-from uniframe_interface import Space
-from uniframe_interface.arrays import Array, KeyPath, Leaves, is_float, path_text
+from uniframe_interface import ComputeBackend, Space
+from uniframe_interface.arrays import Array, Host, KeyPath, Leaves, is_float, path_text
 from uniframe_interface.backends import backend_of, to_host
 
 from ..common import Rows
 from ._draw import Draw
 from ._roles import Roles, roles_of
 from ._timeline import Timeline
+
+
+def discounted_sums(backend: ComputeBackend, rewards: Array, is_summed: Array, powers: Host) -> Array:
+    """A flat sum for each row of the mask `is_summed`, in the dtype of `powers`. `rewards` has a row for each entry."""
+    rewards = backend.astype(rewards, powers.dtype).reshape((*is_summed.shape, -1))
+    # Zeros are put in, not multiplied in: an infinite reward must not turn into NaN.
+    rewards = backend.xp.where(is_summed[..., None], rewards, backend.xp.zeros_like(rewards))
+    return (rewards * backend.from_numpy(powers[:, None])).sum(1)
 
 
 class NStep:
@@ -81,17 +89,12 @@ class NStep:
         backend = backend_of(rewards)
         space = spaces[reward]
         dtype = space.dtype if is_float(space.dtype) else np.dtype(np.float32)
-        # Zeros are put in, not multiplied in: an infinite reward must not turn into NaN.
-        is_summed = self._is_summed.take(ahead, 0).reshape(-1, *(1,) * len(space.shape))
+        is_summed = self._is_summed.take(ahead, 0)
         if backend.name == "numpy":
-            rewards = np.where(is_summed, rewards, 0).reshape(*summed.shape, -1).swapaxes(1, 2)
+            rewards = np.where(is_summed[..., None], rewards.reshape(*summed.shape, -1), 0).swapaxes(1, 2)
             total = (rewards.reshape(-1, summed.shape[1]) @ self._powers).astype(dtype)
         else:
-            xp = backend.xp
-            rewards = backend.astype(rewards, dtype)
-            rewards = xp.where(backend.from_numpy(is_summed), rewards, xp.zeros_like(rewards))
-            rewards = rewards.reshape(*summed.shape, -1)
-            total = (rewards * backend.from_numpy(self._powers.astype(dtype)[:, None])).sum(1)
+            total = discounted_sums(backend, rewards, backend.from_numpy(is_summed), self._powers.astype(dtype))
         leaves[reward] = total.reshape((len(ids), *space.shape))
         leaves["discount",] = self._discounts.take(ahead)
         return leaves

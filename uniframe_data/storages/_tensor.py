@@ -147,9 +147,11 @@ class TensorStorage(ColumnStorage):
 
     def _make_room(self, rows: int) -> None:
         old = self._array
-        if self.backend.name == "torch" or not len(old):  # What torch joins in inference mode cannot be written later.
+        if not len(old):
+            self._array = self.backend.zeros((rows, *self.space.shape), self.space.dtype)
+        elif self.backend.name == "torch":  # What it joins in inference mode cannot be written later.
             larger = self.backend.zeros((rows, *self.space.shape), self.space.dtype)
-            self._array = self.backend.put_rows(larger, np.arange(len(old)), old) if len(old) else larger
+            self._array = self.backend.put_rows(larger, np.arange(len(old)), old)
         else:
             room = self.backend.zeros((rows - len(old), *self.space.shape), self.space.dtype)
             self._array = self.backend.concatenate([old, room])

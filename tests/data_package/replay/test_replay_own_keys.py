@@ -150,26 +150,26 @@ FIRST_USE = """
     from uniframe_data.replay import _index, _kernels
     from uniframe_interface.compiled import _warming
 
-    def use():
+    def use(dtype):
         buffer = ud.ReplayBuffer(30, 2, sampler=ud.PrioritizedSampler(), n_step=3, frame_stack=2, seed=0)
         for step in range(20):
             obs = np.array([step, 100 + step])
-            buffer.add(obs=obs, next_obs=obs + 1, reward=np.ones(2), terminated=[step % 7 == 6] * 2)
+            buffer.add(obs=obs, next_obs=obs + 1, reward=np.ones(2, dtype), terminated=[step % 7 == 6] * 2)
         buffer.update_priorities(buffer.sample(8)["index"], np.arange(8))
         rows = buffer.sample(8)
         buffer.update(rows["index"], reward=np.arange(8))
         buffer.sampler = ud.SliceSampler(2)
         return repr([rows, buffer.sample(4)])
 
-    first = use()
+    first = {dtype: use(dtype) for dtype in ("float32", "float64")}
     assert not _kernels.commit.signatures, "it has waited for the compiler"
     ud.ReplayBuffer(10_000).extend(n=np.arange(10_000))
-    assert _kernels.commit.stats.cache_hits and not _kernels.commit.stats.cache_misses
-    assert use() == first  # Some kernels are compiled by now.
+    assert use("float32") == first["float32"]  # Some kernels are compiled by now.
     _warming._compiler_for("uniframe_data.replay._warm_up")._process.wait()
-    assert use() == first
+    assert {dtype: use(dtype) for dtype in first} == first
     kernels = [getattr(_kernels, name) for name in _index._ROWS_OF_A_CALL]
     assert all(map(_warming._is_cached, kernels)) and _kernels.slices.stats.cache_hits
+    assert _kernels.commit.stats.cache_hits and not [kernel for kernel in kernels if kernel.stats.cache_misses]
 """
 
 

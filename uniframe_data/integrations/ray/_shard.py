@@ -60,7 +60,7 @@ def unpack_samples(answer: bytes) -> tuple[Status, list[Sample | None]]:
     status, drawn = pickle.loads(answer)
     samples = []
     for counts, sample in drawn:
-        if len(counts) == 1:
+        if len(counts) == 1:  # It stays whole, since a user's sampler may have given another number of rows.
             samples.append(sample)
             continue
         for start, stop in itertools.pairwise(itertools.accumulate(counts, initial=0)):
